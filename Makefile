@@ -1,0 +1,39 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+WITH_SANDBOXES := $(BIN)/python -m rigs.with_sandboxes
+
+.PHONY: demo test test-all test-slow lint bench constraints
+
+demo: $(VENV)/.local
+	@$(WITH_SANDBOXES) any $(BIN)/kimi-agent demo
+
+test: $(VENV)/.dev
+	$(WITH_SANDBOXES) all $(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+
+test-all: test test-slow
+
+SLOW ?= slow
+test-slow: $(VENV)/.dev $(VENV)/.local
+	$(WITH_SANDBOXES) all $(BIN)/pytest -m "$(SLOW)" $(ARGS)
+
+lint: $(VENV)/.dev $(VENV)/.local
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(VENV)/.dev
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
+
+# Pins what is installed now. To upgrade, first run: pip install --upgrade -e '.[dev,local]'
+constraints: $(VENV)/.dev $(VENV)/.local
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@sh rigs/make_venv.sh $(VENV)
+
+$(VENV)/.dev $(VENV)/.local: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing kimi-agent[$*] into $(VENV)"
+	@$(PIP) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,62 @@
+"""The `kimi-agent` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent import __version__
+from agent.cli import config, demo, doctor, login, run, sandbox
+from agent.cli.terminal import print_error
+from agent.errors import AgentError
+
+app = typer.Typer(
+    help="A sandboxed coding agent for Kimi K3.1 Pro.",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, demo.demo, doctor.doctor, login.login):
+    app.command()(command)
+app.add_typer(config.app, name="config")
+app.add_typer(sandbox.app, name="sandbox")
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"kimi-agent {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main() -> None:
+    # httpx would load its own command line, and with it click, rich and pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    try:
+        code = app(prog_name="kimi-agent", standalone_mode=False)
+    except AgentError as error:
+        print_error(str(error))
+        code = error.exit_code
+    except typer.TyperException as error:
+        _report_usage_error(error)
+        code = 2
+    except typer.Abort:
+        code = 130
+    sys.exit(code)
+
+
+def _report_usage_error(error: typer.TyperException) -> None:
+    command = getattr(getattr(error, "ctx", None), "command_path", "kimi-agent")
+    message = f"{error.format_message()}\nSee `{command} --help`."
+    if "--json" in sys.argv:
+        from agent.cli.report import JsonReport
+        from agent.protocol import Result
+        from agent.text import well_formed
+
+        JsonReport().finish(Result("error", error=well_formed(message)))
+    else:
+        print_error(message)

@@ -1,0 +1,60 @@
+"""Options that several commands share. Values stay text here; `agent.config` checks them."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(name: str, metavar: str, panel: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+
+
+_MODEL, _SANDBOX, _LIMITS, _SESSION = "Model", "Sandbox", "Limits", "Session"
+
+Model = Annotated[
+    str | None,
+    _option("--model", "NAME", _MODEL, "kimi-k3.1-pro (default), local, or provider/model."),
+]
+BaseUrl = Annotated[
+    str | None, _option("--base-url", "URL", _MODEL, "An OpenAI-style server, such as SGLang.")
+]
+Effort = Annotated[
+    str | None, _option("--effort", "LEVEL", _MODEL, "Reasoning: low, high (default) or max.")
+]
+Transport = Annotated[str | None, _option("--transport", "NAME", _MODEL, "direct or litellm.")]
+ContextWindow = Annotated[
+    str | None, _option("--context-window", "TOKENS", _MODEL, "The endpoint's window.")
+]
+Sandbox = Annotated[
+    str | None, _option("--sandbox", "KIND", _SANDBOX, "auto (default), docker, bwrap or none.")
+]
+Image = Annotated[str | None, _option("--image", "NAME", _SANDBOX, "The Docker image to use.")]
+Mode = Annotated[
+    str | None, _option("--mode", "MODE", _SANDBOX, "ask, auto (default in a sandbox) or plan.")
+]
+Env = Annotated[
+    list[str] | None, _option("--env", "NAME", _SANDBOX, "Pass this variable to commands.")
+]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Obey all of this project's settings.", rich_help_panel=_SANDBOX),
+]
+MaxSteps = Annotated[
+    str | None, _option("--max-steps", "N", _LIMITS, "Stop after N model replies (default 500).")
+]
+MaxCost = Annotated[str | None, _option("--max-cost", "USD", _LIMITS, "Stop at this cost.")]
+Timeout = Annotated[str | None, _option("--timeout", "SECONDS", _LIMITS, "Stop after this long.")]
+Continue = Annotated[
+    bool,
+    typer.Option("--continue", help="Go on with this folder's last one.", rich_help_panel=_SESSION),
+]
+Resume = Annotated[str | None, _option("--resume", "ID", _SESSION, "Go on with that session.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")]
+
+
+def setting_flags(context: typer.Context) -> dict[str, Any]:
+    """The options given to this command that are also settings."""
+    from agent.config.settings import NAMES
+
+    given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    return {name: value for name, value in given.items() if name in NAMES}

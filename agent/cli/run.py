@@ -1,0 +1,85 @@
+"""`kimi-agent run`."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from agent.cli import options
+from agent.errors import AgentError, UsageError
+from agent.text import decode, well_formed
+
+_EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
+_MAX_PROMPT_BYTES = 16 * 2**20
+
+
+def run(
+    context: typer.Context,
+    prompt: Annotated[
+        str | None, typer.Argument(help="The task, or - to read it from stdin.", show_default=False)
+    ] = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    effort: options.Effort = None,
+    transport: options.Transport = None,
+    context_window: options.ContextWindow = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    mode: options.Mode = None,
+    env: options.Env = None,
+    trust: options.Trust = False,
+    continue_latest: options.Continue = False,
+    resume: options.Resume = None,
+    max_steps: options.MaxSteps = None,
+    max_cost: options.MaxCost = None,
+    timeout: options.Timeout = None,
+    json: options.Json = False,
+) -> None:
+    """Do one task in the current folder, without asking questions."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    from agent.cli.interruption import run_interruptibly
+    from agent.cli.report import JsonReport, Report, TextReport
+    from agent.core.opening import Opening, open_session
+    from agent.paths import Home, current_workspace
+    from agent.protocol import Result
+
+    report: Report = JsonReport() if json else TextReport()
+    result = Result("interrupted", error="Interrupted.")
+    failure: AgentError | None = None
+
+    async def one_turn(opening: Opening, text: str) -> None:
+        nonlocal result, failure
+        async with open_session(opening, Home.locate(), report.show) as session:
+            result = await session.run_turn(text)
+            failure = session.error
+
+    try:
+        text = _read_prompt(prompt, resuming=continue_latest or resume is not None)
+        flags = options.setting_flags(context)
+        opening = Opening(current_workspace(), flags, trust, resume, continue_latest)
+        run_interruptibly(one_turn(opening, text))
+    except AgentError as error:
+        result, failure = Result("error", error=well_formed(str(error))), error
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        # A fault of ours. Scripts still get their last line, and people the traceback.
+        report.finish(Result("error", error=well_formed(f"Internal error: {error!r}")))
+        raise
+    report.finish(result)
+    raise typer.Exit(failure.exit_code if failure else _EXIT_CODES[result.status])
+
+
+def _read_prompt(prompt: str | None, resuming: bool) -> str:
+    if prompt is None and resuming:
+        return "Go on with the task."
+    if prompt == "-":
+        data = sys.stdin.buffer.read(_MAX_PROMPT_BYTES + 1) if sys.stdin else b""
+        decoded = decode(data) if len(data) <= _MAX_PROMPT_BYTES else None
+        if decoded is None:
+            raise UsageError("The prompt on stdin is not text of 16 MiB or less. Name files in it.")
+        prompt = decoded.text.replace("\r\n", "\n").rstrip("\n")
+    if not prompt or not prompt.strip():
+        raise UsageError('The prompt is empty. Give a task: kimi-agent run "Fix the failing test".')
+    return prompt

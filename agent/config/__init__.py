@@ -1,0 +1,1 @@
+"""Typed settings: flags > environment > resumed session > project file > user file."""

@@ -1,0 +1,103 @@
+"""Reading and changing settings files."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agent.config.settings import FORMAT_VERSION, check_name, check_value
+from agent.errors import UsageError
+from agent.paths import write_private
+from agent.text import decode
+from agent.workspace.files import read_within
+
+PROJECT_FILE = Path(".kimi-agent/config.toml")
+_MAX_BYTES = 2**20
+
+
+class Entry(NamedTuple):
+    value: Any
+    origin: str
+
+
+def read_user_file(path: Path) -> dict[str, Entry]:
+    return _parse(path, _user_text(path))
+
+
+def read_project_file(workspace: Path) -> dict[str, Entry]:
+    path = workspace / PROJECT_FILE
+    data = read_within(path, workspace, _MAX_BYTES + 1)
+    if data is None and path.is_symlink():
+        raise UsageError(f"{path} links to no file inside the workspace. Make it a regular file.")
+    return _parse(path, _as_text(path, data or b""))
+
+
+def update_user_file(path: Path, changes: dict[str, Any]) -> bool:
+    """Set values, or remove those given as None, and say whether that changed any.
+
+    Comments and other lines are kept.
+    """
+    import tomlkit
+
+    text = _user_text(path)
+    _load_toml(path, text)
+    document = tomlkit.parse(text)
+    document.setdefault("version", FORMAT_VERSION)
+    before = document.unwrap()
+    for name, value in changes.items():
+        spellings = [key for key in document if key.replace("-", "_") == name]
+        if value is None:
+            for key in spellings:
+                del document[key]
+        else:
+            document[(spellings or [name])[0]] = list(value) if isinstance(value, tuple) else value
+    if document.unwrap() == before:
+        return False
+    write_private(path, tomlkit.dumps(document).encode(errors="surrogateescape"))
+    return True
+
+
+def _user_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return _as_text(path, file.read(_MAX_BYTES + 1))
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Correct or remove it.") from None
+
+
+def _as_text(path: Path, data: bytes) -> str:
+    decoded = decode(data) if len(data) <= _MAX_BYTES else None
+    if decoded is None:
+        raise UsageError(f"{path} is not a text file of 1 MiB or less. Correct or remove it.")
+    return re.sub(r"\r\n?", "\n", decoded.text)
+
+
+def _load_toml(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Write each line as name = "value" or name = 12.'
+        ) from None
+
+
+def _parse(path: Path, text: str) -> dict[str, Entry]:
+    table = _load_toml(path, text)
+    version = table.pop("version", FORMAT_VERSION)
+    if str(version) != str(FORMAT_VERSION):
+        raise UsageError(
+            f"{path} has version {version!r}, and this kimi-agent reads version {FORMAT_VERSION}. "
+            "Upgrade kimi-agent, or correct that line."
+        )
+    entries = {}
+    for key, value in table.items():
+        found = re.search(rf"(?m)^[ \t\[\"']*{re.escape(key)}\b", text)
+        line = f", line {len(text[: found.end()].splitlines())}" if found else ""
+        origin = f"{path}{line}"
+        name = check_name(key, origin)
+        if name in entries:
+            raise UsageError(f"{origin}: `{name}` is set twice. Keep one.")
+        entries[name] = Entry(check_value(name, value, origin), origin)
+    return entries

@@ -1,0 +1,108 @@
+"""Every setting, its default, and the check of one value."""
+
+import difflib
+import math
+from typing import Annotated, Any, Literal, get_args, get_type_hints
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta
+
+from agent.errors import UsageError
+from agent.text import shorten
+
+FORMAT_VERSION = 1
+
+Effort = Literal["low", "high", "max"]
+Transport = Literal["direct", "litellm"]
+SandboxKind = Literal["auto", "docker", "bwrap", "none"]
+Mode = Literal["ask", "auto", "plan"]
+
+_Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\ud800-\udfff]+\Z")]
+_Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+_Positive = Annotated[float, Meta(gt=0, le=1e9)]
+_Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+def _expects(description: str) -> Meta:
+    return Meta(description=description)
+
+
+_SECONDS = _expects("a number of seconds above 0")
+_PRICE = _expects("dollars per million tokens, such as 0.2")
+_IMAGE = _expects("a Docker image's name")
+
+
+class Settings(msgspec.Struct, frozen=True):
+    model: Annotated[_Name, _expects("a model's name")] = "kimi-k3.1-pro"
+    base_url: Annotated[_Name | None, _expects("a URL such as http://localhost:30000/v1")] = None
+    effort: Annotated[Effort, _expects("low, high or max")] = "high"
+    transport: Annotated[Transport | None, _expects("direct or litellm")] = None
+    context_window: Annotated[
+        Annotated[int, Meta(ge=1024)] | None, _expects("a number of tokens, 1024 or more")
+    ] = None
+    price_input: Annotated[_Dollars | None, _PRICE] = None
+    price_cached: Annotated[_Dollars | None, _PRICE] = None
+    price_output: Annotated[_Dollars | None, _PRICE] = None
+    first_token_timeout: Annotated[_Positive, _SECONDS] = 600.0
+    stream_idle_timeout: Annotated[_Positive, _SECONDS] = 60.0
+    max_retries: Annotated[int, Meta(ge=0, le=100), _expects("a whole number from 0 to 100")] = 5
+    retry_delay: Annotated[_Positive, _SECONDS] = 0.5
+    sandbox: Annotated[SandboxKind, _expects("auto, docker, bwrap or none")] = "auto"
+    image: Annotated[_Name | None, _IMAGE] = None
+    base_image: Annotated[_Name | None, _IMAGE] = None
+    memory_mb: Annotated[int, Meta(ge=64, le=2**30), _expects("whole MiB, 64 or more")] = 4096
+    max_processes: Annotated[int, Meta(ge=16, le=2**22), _expects("a whole number, 16 or more")] = (
+        1024
+    )
+    env: Annotated[
+        tuple[_Variable, ...], _expects("names of environment variables, without their values")
+    ] = ()
+    mode: Annotated[Mode | None, _expects("ask, auto or plan")] = None
+    max_steps: Annotated[int, Meta(ge=1), _expects("a whole number, 1 or more")] = 500
+    max_cost: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
+    timeout: Annotated[_Positive | None, _SECONDS] = None
+
+
+_TYPES = get_type_hints(Settings, include_extras=True)
+NAMES: tuple[str, ...] = Settings.__struct_fields__
+
+
+def check_name(name: str, origin: str) -> str:
+    canonical = name.replace("-", "_")
+    if canonical in NAMES:
+        return canonical
+    if "key" in name.lower():
+        remedy = "Keys go in `kimi-agent login` or KIMI_AGENT_API_KEY."
+    elif similar := difflib.get_close_matches(canonical.lower(), NAMES, n=1):
+        remedy = f"Did you mean `{similar[0]}`?"
+    else:
+        remedy = f"The settings are: {', '.join(NAMES)}."
+    raise UsageError(f"{origin}: there is no setting `{shorten(name, 60)}`. {remedy}")
+
+
+def check_value(name: str, value: Any, origin: str) -> Any:
+    """The value in its proper type. Text is converted, as flags and variables give only text."""
+    given = value
+    if isinstance(value, str):
+        value = value.replace(",", " ").split() if name == "env" else value.strip()
+    try:
+        checked = msgspec.convert(value, _TYPES[name], strict=False)
+        if checked is None or (isinstance(checked, float) and not math.isfinite(checked)):
+            raise ValueError
+        return _check_url(checked) if name == "base_url" else checked
+    except (msgspec.ValidationError, ValueError):
+        expected = get_args(_TYPES[name])[-1].description
+        # These two may have been given a secret by mistake.
+        secret = name == "env" or (name == "base_url" and "@" in str(given))
+        shown = "" if secret else f", not {shorten(repr(given), 80)}"
+        raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError
+    if "@" in parts.netloc or parts.query or parts.fragment or " " in url:
+        raise ValueError
+    return url.rstrip("/").removesuffix("/chat/completions")

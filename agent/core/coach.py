@@ -1,0 +1,78 @@
+"""Leading a weak model through a change.
+
+Models of a few billion parameters find a simple fix when they answer in words, but copy the old
+code when they go straight to a call, and they write before they read. So the coach shows them
+the files, asks for words first, and only then for the call.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+
+from agent.core.loop import Advice
+from agent.sandbox.sandbox import Refused
+from agent.store.records import AssistantMessage, CallResult
+from agent.text import decode, well_formed
+from agent.tools.base import Context
+
+_PATH = re.compile(r"[\w./-]{0,200}\w\.[A-Za-z]\w{0,5}\b")
+_ASKS_FOR_CHANGE = re.compile(
+    r"\b(fix|repair|correct|change|add|implement|make|update|rename|remove|rewrite)\b", re.I
+)
+_SOURCE_FILE = re.compile(r"[^.].*\.(py|js|ts|c|h|cpp|go|rs|rb|java|sh)")
+_TEST_FILE = re.compile(r"(^|[/_.])tests?[/_.]")
+_MAX_FILES = 4
+_MAX_REMINDERS = 2
+
+_THINK = (
+    "First say in one sentence what must change, then show the new code. Do not call a tool yet."
+)
+_SAVE = "Now save the new code. Reply only with <tool_call>{call}</tool_call>"
+_SUM_UP = "The file is saved. Tell me in one sentence what you changed."
+
+
+class Coach:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._target: str | None = None
+        """The file that is still to be changed."""
+        self._reminders = 0
+
+    async def open(self, prompt: str) -> Advice:
+        wants_change = bool(_ASKS_FOR_CHANGE.search(prompt))
+        files = await self._read(list(dict.fromkeys(_PATH.findall(prompt)))[:20])
+        if wants_change and all(map(_TEST_FILE.search, files)):
+            _, names = await self._context.sandbox.list_folder(".")
+            sources = [name for name in names if _SOURCE_FILE.fullmatch(name)]
+            if len(sources) <= _MAX_FILES:
+                files = await self._read(list(dict.fromkeys([*files, *sources])))
+        shown = [f"{path} contains:\n```\n{text.rstrip()}\n```" for path, text in files.items()]
+        targets = [path for path in files if not _TEST_FILE.search(path)]
+        if wants_change and targets and not self._context.sandbox.spec.read_only:
+            self._target = targets[0] if len(targets) == 1 else "the file's path"
+            return Advice(well_formed("\n\n".join([*shown, _THINK])), tool_choice="none")
+        return Advice(well_formed("\n\n".join(shown)) or None)
+
+    def after_step(self, message: AssistantMessage, results: Sequence[CallResult]) -> Advice | None:
+        if self._target is None:
+            return None
+        if any(result.diff for result in results):
+            self._target = None
+            return Advice(_SUM_UP)
+        if message.calls or self._reminders == _MAX_REMINDERS:
+            return None
+        self._reminders += 1
+        arguments = {"path": self._target, "content": "the complete file"}
+        return Advice(_SAVE.format(call=json.dumps([{"name": "write", "arguments": arguments}])))
+
+    async def _read(self, paths: list[str]) -> dict[str, str]:
+        files: dict[str, str] = {}
+        room = self._context.output_limit
+        for path in paths:
+            with contextlib.suppress(Refused):
+                decoded = decode(await self._context.sandbox.read_file(path))
+                if decoded and len(decoded.text) <= room and len(files) < _MAX_FILES:
+                    files[path] = decoded.text.replace("\r\n", "\n")
+                    room -= len(decoded.text)
+        return files

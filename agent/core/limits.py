@@ -1,0 +1,74 @@
+"""Limits on steps, cost and repetition."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+
+from agent.protocol import Usage
+from agent.store.records import AssistantMessage, CallResult, Charge
+
+WARN_AFTER_ROUNDS = 3
+STOP_AFTER_ROUNDS = 6
+_LONGEST_CYCLE = 8
+# Durations, clock times, addresses and spill files differ between runs that are otherwise alike.
+_NOISE = re.compile(
+    r"(?<![\d.])\d+(?:\.\d+)? ?m?s\b|\d\d:\d\d:\d\d|0x[0-9a-f]{6,}|/output/\d+\.log"
+)
+
+
+class LimitReached(Exception):
+    pass
+
+
+class Budget:
+    def __init__(self, max_steps: int, max_cost: float | None, priced: bool) -> None:
+        self.steps = 0
+        self.usage = Usage()
+        self.cost_usd = 0.0 if priced else None
+        self.estimated = False
+        self._max_steps = max_steps
+        self._max_cost = max_cost
+
+    def charge(self, charge: Charge) -> None:
+        self.usage += charge.usage
+        self.estimated |= charge.estimated
+        if self.cost_usd is not None and charge.cost_usd is not None:
+            self.cost_usd = round(self.cost_usd + charge.cost_usd, 12)
+
+    def check(self) -> None:
+        """Before each request."""
+        if self.steps >= self._max_steps:
+            raise LimitReached(f"Reached the limit of {self._max_steps} steps (--max-steps).")
+        if self._max_cost and self.cost_usd and self.cost_usd >= self._max_cost:
+            raise LimitReached(f"Reached the cost limit of ${self._max_cost:g} (--max-cost).")
+
+
+class RepetitionGuard:
+    """Notices steps that go round in a cycle with the same results."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque(maxlen=_LONGEST_CYCLE)
+        # For each cycle length: how many steps in a row have equalled the one a cycle before.
+        self._streaks = dict.fromkeys(range(1, _LONGEST_CYCLE + 1), 0)
+
+    def review(self, message: AssistantMessage, results: Sequence[CallResult]) -> str | None:
+        """A warning for the model, or LimitReached once warnings have not helped."""
+        calls = tuple((call.name, call.arguments) for call in message.calls)
+        outcomes = tuple((_NOISE.sub("", result.text), result.images) for result in results)
+        step = hash((calls or message.text, outcomes))
+        for length, streak in self._streaks.items():
+            repeats = len(self._recent) >= length and self._recent[-length] == step
+            self._streaks[length] = streak + 1 if repeats else 0
+        self._recent.append(step)
+        rounds = max(1 + streak // length for length, streak in self._streaks.items())
+        if rounds >= STOP_AFTER_ROUNDS:
+            raise LimitReached(
+                f"The model is in a loop: it repeated itself {rounds} times with the same results."
+            )
+        if rounds >= WARN_AFTER_ROUNDS:
+            return (
+                f"Warning: you have repeated the same calls {rounds} times with the same results. "
+                "Try another approach, or stop and say what blocks you. "
+                f"At {STOP_AFTER_ROUNDS} times the session ends."
+            )
+        return None

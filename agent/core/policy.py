@@ -1,0 +1,38 @@
+"""When a turn goes on, and what the model is told between steps."""
+
+from collections.abc import Sequence
+
+from agent.core.coach import Coach
+from agent.core.limits import Budget, LimitReached, RepetitionGuard
+from agent.core.loop import Advice
+from agent.core.prompt import harness_note
+from agent.store.records import AssistantMessage, CallResult
+
+_MAX_CUT_REPLIES = 3
+_CUT_OFF = "Your reply reached the output limit. Go on from where it stopped, briefly."
+
+
+class TurnPolicy:
+    def __init__(self, budget: Budget, coach: Coach | None) -> None:
+        self._budget = budget
+        self._coach = coach
+        self._repetition = RepetitionGuard()
+        self._cut_replies = 0
+
+    def before_step(self) -> None:
+        self._budget.check()
+
+    def after_step(self, message: AssistantMessage, results: Sequence[CallResult]) -> Advice | None:
+        self._cut_replies = self._cut_replies + 1 if message.finish == "length" else 0
+        if self._cut_replies > _MAX_CUT_REPLIES:
+            raise LimitReached(
+                f"The model's reply reached its output limit {self._cut_replies} times in a row. "
+                "Its window may be full."
+            )
+        if message.calls and (warning := self._repetition.review(message, results)):
+            return Advice(harness_note(warning))
+        if self._coach and (advice := self._coach.after_step(message, results)):
+            return advice
+        if message.calls:
+            return Advice()
+        return Advice(harness_note(_CUT_OFF)) if self._cut_replies else None

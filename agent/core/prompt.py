@@ -1,0 +1,60 @@
+"""What the model is told: a fixed system prompt, and facts that are appended as they change."""
+
+import hashlib
+import time
+from pathlib import Path
+
+from agent.sandbox.sandbox import Sandbox
+from agent.text import well_formed
+from agent.workspace.repository import find_repository
+
+_PROMPTS = Path(__file__).parent / "prompts"
+_INSTRUCTIONS = "AGENTS.md"
+_MODES = {
+    "auto": "auto: tools run without approval",
+    "ask": "ask: commands and file changes need the user's approval",
+    "plan": "plan: the workspace is read-only; investigate, and answer with a plan",
+}
+
+
+def system_prompt(instructions: str, small: bool) -> str:
+    base = (_PROMPTS / ("small.md" if small else "system.md")).read_text(encoding="utf-8").strip()
+    if not instructions:
+        return base
+    heading = "# Project instructions\n\nFollow these. Later ones win, and the user wins over all."
+    return f"{base}\n\n{heading}\n\n{instructions}"
+
+
+def gather_facts(sandbox: Sandbox, mode: str, instructions: str) -> dict[str, str]:
+    workspace = sandbox.spec.workspace
+    repository = find_repository(workspace)
+    git = f"branch {repository.branch()}" if repository else "not a repository"
+    if repository and repository.root != workspace and sandbox.backend.isolated:
+        git += "; files above the workspace are hidden and look deleted, so pass git the path `.`"
+    facts = {
+        "Workspace": str(workspace),
+        "Date": time.strftime("%Y-%m-%d"),
+        "Git": git,
+        "Sandbox": f"{sandbox.backend.name}; Linux, no network, only the workspace persists"
+        if sandbox.backend.isolated
+        else "none; commands run on the user's own machine",
+        "Mode": _MODES[mode],
+        _INSTRUCTIONS: hashlib.sha256(instructions.encode()).hexdigest()[:16],
+    }
+    return {name: well_formed(value) for name, value in facts.items()}
+
+
+def describe_changes(
+    known: dict[str, str], facts: dict[str, str], instructions: str, small: bool
+) -> str | None:
+    """Small models are told only of new instructions: the rest distracts them."""
+    changed = {name: value for name, value in facts.items() if known.get(name) != value}
+    new_instructions = changed.pop(_INSTRUCTIONS, None) and known
+    lines = [] if small else [f"{name}: {value}" for name, value in changed.items()]
+    if new_instructions:
+        lines.append(f"The project instructions are now:\n\n{instructions or '(none)'}")
+    return harness_note("\n".join(lines)) if lines else None
+
+
+def harness_note(text: str) -> str:
+    return f"<harness>\n{text}\n</harness>"

@@ -1,0 +1,1 @@
+"""`kimi-agent demo`: a live model works on a small buggy project."""

@@ -1,0 +1,1 @@
+"""Talking to a model: endpoints, transports, stream assembly, retries and prices."""

@@ -1,0 +1,148 @@
+"""One reply from the model, with timeouts, retries and accounting."""
+
+import asyncio
+import contextlib
+import random
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from agent.config.settings import Settings
+from agent.model.endpoint import Endpoint
+from agent.model.failures import RETRYABLE, Failure, Kind
+from agent.model.profiles import Profile
+from agent.model.stream import Assembler
+from agent.model.tokens import InputEstimator, estimate_output
+from agent.model.transport import Request, Transport
+from agent.protocol import Emit, Retrying, Usage
+from agent.store.records import AssistantMessage, Charge, Record
+
+_MIN_OUTPUT_TOKENS = 256
+_MAX_BACKOFF_SECONDS = 60.0
+_MAX_RETRY_AFTER_SECONDS = 600.0
+# Rate limits are counted by the minute, so their five default waits add up to more than one.
+_RATE_LIMIT_FACTOR = 5
+_RETRIES_BEFORE_FIRST_CONTACT = 2
+_STATED_WINDOW = re.compile(
+    r"(?:context length (?:of |is |\()|token limit: ?|supports at most )(\d+)", re.IGNORECASE
+)
+
+
+class ModelClient:
+    def __init__(
+        self, endpoint: Endpoint, transport: Transport, profile: Profile, settings: Settings
+    ) -> None:
+        self.endpoint = endpoint
+        self.profile = profile
+        self._transport = transport
+        self._settings = settings
+        self._window = profile.window
+        self._estimator = InputEstimator()
+        self._reached = False
+
+    async def complete(
+        self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
+    ) -> AssistantMessage:
+        """`record` gets a Charge for each billed attempt, and the message, even a cut one."""
+        request = replace(
+            request,
+            max_output=self._output_cap(request),
+            effort=self._settings.effort if self.profile.takes_effort else None,
+            cache_key=request.cache_key if self.profile.is_kimi else None,
+        )
+        attempt, shrunk = 0, False
+        while True:
+            attempt += 1
+            try:
+                return await self._attempt(request, step, emit, record)
+            except Failure as failure:
+                if not shrunk and (smaller := self._with_smaller_cap(request, failure)):
+                    request, shrunk = smaller, True
+                    continue
+                delay = self._retry_delay(failure, attempt)
+                if delay is None:
+                    raise failure.explain(self.endpoint, attempt) from None
+                emit(Retrying(attempt, round(delay, 2), failure.reason(self.endpoint)))
+            await asyncio.sleep(delay)
+
+    async def _attempt(
+        self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
+    ) -> AssistantMessage:
+        assembler = Assembler(emit)
+        try:
+            await self._receive(request, assembler)
+            message = assembler.complete_message(step)
+            record(message)
+            return message
+        except asyncio.CancelledError:
+            if assembler.characters:
+                record(assembler.interrupted_message(step))
+            raise
+        finally:
+            if assembler.usage or assembler.characters:
+                record(self._charge(request, assembler))
+
+    async def _receive(self, request: Request, assembler: Assembler) -> None:
+        first, idle = self._settings.first_token_timeout, self._settings.stream_idle_timeout
+        loop = asyncio.get_running_loop()
+        try:
+            async with (
+                asyncio.timeout(first) as deadline,
+                contextlib.aclosing(self._transport.stream(request)) as chunks,
+            ):
+                async for chunk in chunks:
+                    self._reached = True
+                    assembler.add(chunk)
+                    # Some servers send the role at once, and only then read the prompt.
+                    if assembler.characters or assembler.finish:
+                        deadline.reschedule(loop.time() + idle)
+        except (TimeoutError, Failure) as error:
+            if assembler.finish:  # Only the usage is lost.
+                return
+            if isinstance(error, Failure):
+                raise
+            reason = (
+                f"the stream was silent for {idle:g} s"
+                if assembler.characters
+                else f"no token came in {first:g} s"
+            )
+            raise Failure(Kind.TRANSIENT, reason) from None
+
+    def _charge(self, request: Request, assembler: Assembler) -> Charge:
+        usage = assembler.usage
+        if usage:
+            self._estimator.observe(request, usage.input)
+        else:
+            usage = Usage(self._estimator.likely(request), 0, estimate_output(assembler.characters))
+        price = self.profile.price
+        return Charge(usage, price.cost(usage) if price else None, assembler.usage is None)
+
+    def _output_cap(self, request: Request) -> int | None:
+        """Input and cap together must fit the window."""
+        if self._window is None:
+            return self.profile.max_output
+        room = max(self._window - self._estimator.at_most(request), _MIN_OUTPUT_TOKENS)
+        return min(room, self.profile.max_output or room)
+
+    def _with_smaller_cap(self, request: Request, failure: Failure) -> Request | None:
+        """The server's window may be smaller than the model's, and the input may still fit it."""
+        stated = _STATED_WINDOW.search(str(failure))
+        if failure.kind is not Kind.OVERFLOW or not stated or not request.max_output:
+            return None
+        self._window = int(stated[1])
+        cap = self._output_cap(request)
+        fits = self._estimator.likely(request) < self._window
+        return replace(request, max_output=cap) if fits and cap != request.max_output else None
+
+    def _retry_delay(self, failure: Failure, attempt: int) -> float | None:
+        allowed = self._settings.max_retries
+        if failure.kind is Kind.UNREACHABLE and not self._reached:
+            allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
+        if failure.kind not in RETRYABLE or attempt > allowed:
+            return None
+        if failure.retry_after is not None:
+            return failure.retry_after if failure.retry_after <= _MAX_RETRY_AFTER_SECONDS else None
+        delay: float = self._settings.retry_delay * 2 ** (attempt - 1)
+        if failure.kind is Kind.RATE_LIMIT:
+            delay *= _RATE_LIMIT_FACTOR
+        return min(delay, _MAX_BACKOFF_SECONDS) * random.uniform(0.9, 1.1)

@@ -1,0 +1,65 @@
+"""From settings to a ready client."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from agent.config.settings import Settings
+from agent.errors import UsageError
+from agent.model.client import ModelClient
+from agent.model.endpoint import Endpoint, is_local, resolve_endpoint
+from agent.model.profiles import LOCAL, Price, Profile, known_profile
+from agent.model.transport import Transport
+from agent.paths import Home
+
+
+def check_model_settings(settings: Settings, home: Home) -> None:
+    """Raise what can be known without waiting for anything."""
+    _configured_price(settings)
+    if not is_local(settings.model):
+        resolve_endpoint(settings, home)
+
+
+async def connect_model(
+    settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
+) -> ModelClient:
+    profile: Profile | None
+    if is_local(settings.model):
+        from agent.model.local.launch import start_local_model
+
+        endpoint, profile = await start_local_model(settings, home, progress, cleanup), LOCAL
+    else:
+        endpoint, profile = resolve_endpoint(settings, home), known_profile(settings.model)
+    transport = await make_transport(endpoint)
+    cleanup.push_async_callback(transport.close)
+    profile = profile or transport.profile()
+    profile = replace(
+        profile,
+        window=settings.context_window or profile.window,
+        price=_configured_price(settings) or profile.price,
+    )
+    return ModelClient(endpoint, transport, profile, settings)
+
+
+async def make_transport(endpoint: Endpoint) -> Transport:
+    if endpoint.transport == "direct":
+        from agent.model.direct import DirectTransport
+
+        return DirectTransport(endpoint)
+    return await asyncio.to_thread(_make_litellm_transport, endpoint)
+
+
+def _make_litellm_transport(endpoint: Endpoint) -> Transport:
+    from agent.model.litellm_transport import LiteLLMTransport
+
+    return LiteLLMTransport(endpoint)
+
+
+def _configured_price(settings: Settings) -> Price | None:
+    fresh, cached, output = settings.price_input, settings.price_cached, settings.price_output
+    if fresh is cached is output is None:
+        return None
+    if fresh is None or output is None:
+        raise UsageError("A price needs both `price_input` and `price_output`. Set the other too.")
+    return Price(fresh, fresh if cached is None else cached, output)

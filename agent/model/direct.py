@@ -1,0 +1,142 @@
+"""The direct transport: one httpx stream to an OpenAI-style endpoint."""
+
+import asyncio
+import contextlib
+import ipaddress
+import json
+import ssl
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+import msgspec
+from httpx_sse import EventSource
+
+from agent import __version__
+from agent.errors import UsageError
+from agent.model.endpoint import Endpoint
+from agent.model.failures import Failure, Kind, from_response
+from agent.model.profiles import Profile
+from agent.model.transport import Request
+
+_MAX_ERROR_BYTES = 2**16
+
+
+class DirectTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        assert endpoint.base_url
+        self._endpoint = endpoint
+        self._client = _make_client(endpoint.base_url, endpoint.key)
+
+    def profile(self) -> Profile:
+        # A self-hosted Kimi may be served under any name.
+        return Profile(takes_effort=True)
+
+    async def stream(self, request: Request) -> AsyncGenerator[Any, None]:
+        body = msgspec.json.encode({"model": self._endpoint.model, **request.fields()})
+        headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+        with _as_failure():
+            async with self._client.stream(
+                "POST", "chat/completions", content=body, headers=headers
+            ) as response:
+                await _check(response)
+                events = EventSource(response).aiter_sse()
+                async with contextlib.aclosing(events):
+                    async for event in events:
+                        if event.data.strip() == "[DONE]":
+                            await _drain(events)
+                            return
+                        if event.data.strip():
+                            yield _parse(event.data)
+
+    async def list_models(self) -> list[str]:
+        with _as_failure():
+            response = await self._client.get("models", timeout=15)
+        if not response.is_success:
+            raise from_response(response.status_code, response.content[:_MAX_ERROR_BYTES])
+        try:
+            return [str(model["id"]) for model in response.json()["data"]]
+        except (ValueError, KeyError, TypeError):
+            raise Failure(Kind.NOT_FOUND, "/models did not answer with a list of models") from None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def _make_client(base_url: str, key: str | None) -> httpx.AsyncClient:
+    headers = {"User-Agent": f"kimi-agent/{__version__}"}
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+    parts = urlsplit(base_url)
+    secure = parts.scheme == "https"
+    try:
+        return httpx.AsyncClient(
+            base_url=base_url,
+            headers=headers,
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(keepalive_expiry=60),
+            # Loading the system's certificates takes tens of milliseconds; plain HTTP needs none.
+            verify=True if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            # A proxy cannot reach this machine's loopback.
+            trust_env=secure or not _is_loopback(parts.hostname or ""),
+        )
+    except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:
+        raise UsageError(
+            f"Cannot set up a connection to {base_url}: {error}. Check --base-url, and the "
+            "variables HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
+        ) from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@contextlib.contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise Failure(Kind.UNREACHABLE, f"no connection ({str(error) or 'timed out'})") from None
+    except (httpx.HTTPError, ssl.SSLError) as error:
+        cause = str(error) or type(error).__name__
+        raise Failure(Kind.TRANSIENT, f"the connection broke ({cause})") from None
+
+
+async def _check(response: httpx.Response) -> None:
+    content_type = response.headers.get("content-type", "")
+    if response.is_success and "text/event-stream" in content_type:
+        return
+    body = b""
+    async for block in response.aiter_bytes():
+        body += block
+        if len(body) > _MAX_ERROR_BYTES:
+            break
+    if response.is_redirect:
+        raise Failure(Kind.NOT_FOUND, f"it redirects to {response.headers.get('location')}")
+    if not response.is_success:
+        raise from_response(response.status_code, body, response.headers.get("retry-after"))
+    if not body.strip():
+        raise Failure(Kind.TRANSIENT, "the reply was empty")
+    if b'"error"' in body[:200]:
+        raise from_response(None, body)
+    raise Failure(Kind.NOT_FOUND, f"the reply is {content_type or 'untyped'}, not an event stream")
+
+
+async def _drain(events: AsyncGenerator[Any, None]) -> None:
+    """Reading to the end lets the connection be used again."""
+    with contextlib.suppress(TimeoutError, httpx.HTTPError):
+        async with asyncio.timeout(0.2):
+            async for _ in events:
+                pass
+
+
+def _parse(data: str) -> Any:
+    # Not msgspec: it refuses half of a surrogate pair, and a chunk may end in one.
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        raise Failure(Kind.TRANSIENT, "the stream held a chunk that is not JSON") from None

@@ -1,0 +1,99 @@
+"""From settings to an endpoint: which URL, which transport, which key."""
+
+import importlib.util
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from agent.config.credentials import check_key, saved_key
+from agent.config.settings import Settings
+from agent.errors import UsageError
+from agent.paths import Home
+
+MOONSHOT_URL = "https://api.moonshot.ai/v1"
+MOONSHOT_CHINA_URL = "https://api.moonshot.cn/v1"
+_MOONSHOT_HOSTS = ("api.moonshot.ai", "api.moonshot.cn")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    model: str
+    """As the transport wants it."""
+    transport: Literal["direct", "litellm"]
+    base_url: str | None
+    """None leaves it to LiteLLM's provider."""
+    key: str | None = field(default=None, repr=False)
+    key_origin: str | None = None
+
+    @property
+    def is_moonshot(self) -> bool:
+        return is_moonshot(self.base_url)
+
+    @property
+    def label(self) -> str:
+        return self.base_url or f"the provider of {self.model}"
+
+
+class MissingKey(UsageError):
+    pass
+
+
+def is_local(model: str) -> bool:
+    return model == "local" or model.startswith("local:")
+
+
+def is_moonshot(url: str | None) -> bool:
+    parts = urlsplit(url or "")
+    return parts.scheme == "https" and parts.hostname in _MOONSHOT_HOSTS
+
+
+def resolve_endpoint(settings: Settings, home: Home) -> Endpoint:
+    model, transport, base_url = route(settings)
+    key, key_origin = _find_key(home, base_url)
+    if key is None and is_moonshot(base_url):
+        raise MissingKey(
+            "There is no key for Moonshot. Run `kimi-agent login` or set MOONSHOT_API_KEY; "
+            "or name your own server with --base-url; or try `--model local`."
+        )
+    return Endpoint(model, transport, base_url, key, key_origin)
+
+
+def route(settings: Settings) -> tuple[str, Literal["direct", "litellm"], str | None]:
+    """The model's name on the wire, the transport and the URL."""
+    model, base_url = settings.model, settings.base_url
+    provider, slash, rest = model.partition("/")
+    # Beside a URL, `moonshotai/Kimi-K3.1-Pro` is a served name and `anthropic/x` is a provider.
+    has_provider = bool(slash) and (base_url is None or _is_litellm_provider(provider))
+    transport = settings.transport or ("litellm" if has_provider else "direct")
+    if base_url is None and (not has_provider or provider == "moonshot"):
+        base_url = MOONSHOT_URL
+    if base_url and not urlsplit(base_url).path and not (has_provider and transport == "litellm"):
+        base_url += "/v1"
+    if transport == "litellm" and not has_provider:
+        # This route changes requests least.
+        model = f"hosted_vllm/{model}"
+    elif transport == "direct" and has_provider and provider == "moonshot":
+        model = rest
+    elif transport == "direct" and base_url is None:
+        raise UsageError(f"The direct transport needs --base-url to reach {model}.")
+    return model, transport, base_url
+
+
+def _find_key(home: Home, base_url: str | None) -> tuple[str | None, str | None]:
+    variables = ["KIMI_AGENT_API_KEY", *(["MOONSHOT_API_KEY"] if is_moonshot(base_url) else [])]
+    for variable in variables:
+        if key := check_key(os.environ.get(variable, ""), variable):
+            return key, variable
+    if base_url and (saved := saved_key(home, base_url)):
+        return check_key(saved, str(home.credentials_file)), "`kimi-agent login`"
+    return None, None
+
+
+def _is_litellm_provider(name: str) -> bool:
+    """Judged by LiteLLM's folders, because importing it takes seconds."""
+    spec = importlib.util.find_spec("litellm")
+    if not (name and spec and spec.origin):
+        return False
+    return name == "ollama_chat" or name in os.listdir(Path(spec.origin).parent / "llms")

@@ -1,0 +1,1 @@
+"""The embedded model: llama.cpp behind a loopback port."""

@@ -1,0 +1,44 @@
+"""Cheap checks that an endpoint answers and takes its key."""
+
+import asyncio
+import contextlib
+
+from agent.model.connect import make_transport
+from agent.model.direct import DirectTransport
+from agent.model.endpoint import Endpoint
+from agent.model.failures import Failure, Kind
+from agent.model.transport import Request
+
+_TIMEOUT_SECONDS = 60
+
+
+async def served_models(endpoint: Endpoint) -> list[str]:
+    """Costs nothing. Raises ModelError."""
+    transport = DirectTransport(endpoint)
+    try:
+        return await transport.list_models()
+    except Failure as failure:
+        raise failure.explain(endpoint) from failure
+    finally:
+        await transport.close()
+
+
+async def ask_for_a_token(endpoint: Endpoint) -> None:
+    """For endpoints with no list of models. Costs a few tokens. Raises ModelError."""
+    transport = await make_transport(endpoint)
+    request = Request([{"role": "user", "content": "Say OK."}], [], max_output=16)
+    try:
+        async with (
+            asyncio.timeout(_TIMEOUT_SECONDS),
+            contextlib.aclosing(transport.stream(request)) as chunks,
+        ):
+            async for _ in chunks:
+                pass
+    except TimeoutError:
+        raise Failure(Kind.TRANSIENT, f"no reply in {_TIMEOUT_SECONDS} s").explain(
+            endpoint
+        ) from None
+    except Failure as failure:
+        raise failure.explain(endpoint) from failure
+    finally:
+        await transport.close()

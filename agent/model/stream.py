@@ -1,0 +1,148 @@
+"""Assembling streamed chunks into one message. Both transports feed this."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent.model.failures import Failure, Kind, from_response
+from agent.protocol import Emit, ReasoningDelta, TextDelta, Usage
+from agent.store.records import AssistantMessage, ToolCall
+from agent.text import well_formed
+
+_REASONING_KEYS = ("reasoning_content", "reasoning")
+_CALL_EXTRAS = ("provider_specific_fields", "extra_content")
+
+
+@dataclass
+class _PartialCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+class Assembler:
+    def __init__(self, emit: Emit) -> None:
+        self.usage: Usage | None = None
+        self.finish: str | None = None
+        self.characters = 0
+        """Generated so far, in text, reasoning and arguments."""
+        self._emit = emit
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_key = _REASONING_KEYS[0]
+        self._calls: list[_PartialCall] = []
+        self._call_at: dict[int, _PartialCall] = {}
+        self._thinking_blocks: list[dict[str, Any]] = []
+
+    def add(self, chunk: Any) -> None:
+        try:
+            if chunk.get("error") or chunk.get("object") == "error":
+                raise from_response(None, chunk)
+            self._add_usage(chunk.get("usage"))
+            for choice in (chunk.get("choices") or [])[:1]:
+                self._add_usage(choice.get("usage"))
+                self._add_delta(choice.get("delta") or {})
+                self.finish = _string(choice.get("finish_reason")) or self.finish
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+            raise Failure(Kind.TRANSIENT, "the stream held a malformed chunk") from None
+
+    def complete_message(self, step: int) -> AssistantMessage:
+        if self.finish == "content_filter":
+            raise Failure(Kind.FILTERED, "the reply was stopped by content_filter")
+        if self.finish in ("abort", "error") or (self.finish is None and self.characters):
+            raise Failure(Kind.TRANSIENT, "the stream ended before the reply did")
+        calls = tuple(
+            ToolCall(
+                well_formed(call.id) or f"call_{step}_{index}",
+                well_formed(call.name),
+                well_formed("".join(call.arguments)),
+                call.extra,
+            )
+            for index, call in enumerate(self._calls)
+        )
+        message = self._message(step, calls, self.finish or "stop")
+        if not (message.text.strip() or calls or self.finish == "length"):
+            raise Failure(Kind.TRANSIENT, "the reply was empty")
+        return message
+
+    def interrupted_message(self, step: int) -> AssistantMessage:
+        return self._message(step, (), "interrupted")
+
+    def _message(self, step: int, calls: tuple[ToolCall, ...], finish: str) -> AssistantMessage:
+        signed = [
+            block for block in self._thinking_blocks if block.get("signature") or block.get("data")
+        ]
+        return AssistantMessage(
+            step,
+            well_formed("".join(self._text)),
+            well_formed("".join(self._reasoning)),
+            self._reasoning_key,
+            calls,
+            well_formed(finish),
+            {"thinking_blocks": signed} if signed else {},
+        )
+
+    def _add_delta(self, delta: dict[str, Any]) -> None:
+        for key in _REASONING_KEYS:
+            if reasoning := _string(delta.get(key)):
+                self._reasoning_key = key
+                self._keep(self._reasoning, reasoning)
+                self._emit(ReasoningDelta(well_formed(reasoning)))
+                break
+        if text := _string(delta.get("content")):
+            self._keep(self._text, text)
+            self._emit(TextDelta(well_formed(text)))
+        for fragment in delta.get("tool_calls") or []:
+            self._add_call(fragment)
+        for block in delta.get("thinking_blocks") or []:
+            self._add_thinking_block(block)
+
+    def _add_call(self, fragment: dict[str, Any]) -> None:
+        function = fragment.get("function") or {}
+        call_id, name = _string(fragment.get("id")), _string(function.get("name"))
+        index = fragment.get("index") or 0
+        call = self._call_at.get(index)
+        # Some servers give every call the same index, or none.
+        if call is None or (name and call_id and call.id and call_id != call.id):
+            call = self._call_at[index] = _PartialCall()
+            self._calls.append(call)
+        call.id = call.id or call_id
+        if name != call.name:
+            call.name += name
+            self.characters += len(name)
+        self._keep(call.arguments, _string(function.get("arguments")))
+        call.extra |= {key: fragment[key] for key in _CALL_EXTRAS if fragment.get(key)}
+
+    def _add_thinking_block(self, block: dict[str, Any]) -> None:
+        """Anthropic's blocks come in pieces, and a signature closes each."""
+        last = self._thinking_blocks[-1] if self._thinking_blocks else {}
+        if not block.get("type") == last.get("type") == "thinking" or last.get("signature"):
+            self._thinking_blocks.append(dict(block))
+            return
+        so_far, piece = _string(last.get("thinking")), _string(block.get("thinking"))
+        # LiteLLM repeats the whole text beside the signature.
+        repeated = block.get("signature") and piece == so_far
+        last.update(block, thinking=so_far if repeated else so_far + piece)
+
+    def _add_usage(self, reported: dict[str, Any] | None) -> None:
+        if reported and reported.get("prompt_tokens"):
+            details = reported.get("prompt_tokens_details") or {}
+            total = _tokens(reported["prompt_tokens"])
+            cached = _tokens(details.get("cached_tokens") or reported.get("cached_tokens"))
+            self.usage = Usage(
+                total, min(cached, total), _tokens(reported.get("completion_tokens"))
+            )
+
+    def _keep(self, parts: list[str], text: str) -> None:
+        parts.append(text)
+        self.characters += len(text)
+
+
+def _string(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise TypeError
+
+
+def _tokens(value: Any) -> int:
+    return min(max(int(value or 0), 0), 2**40)

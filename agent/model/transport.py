@@ -1,0 +1,41 @@
+"""What the client needs from a way of reaching a model."""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agent.model.profiles import Profile
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]]
+    max_output: int | None = None
+    effort: str | None = None
+    cache_key: str | None = None
+    tool_choice: str | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """The OpenAI-style body, less the model. Kimi refuses sampling parameters."""
+        fields = {
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "reasoning_effort": self.effort,
+            "prompt_cache_key": self.cache_key,
+            "tools": self.tools or None,
+            "messages": self.messages,
+            "tool_choice": self.tool_choice,
+            "max_completion_tokens": self.max_output,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+class Transport(Protocol):
+    def profile(self) -> Profile:
+        """What the transport knows of a model that has no profile of ours."""
+
+    def stream(self, request: Request) -> AsyncGenerator[Any, None]:
+        """OpenAI-style chunks. Raises Failure; never retries or times out by itself."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Where tools run: Docker, bubblewrap or the host, behind one interface."""

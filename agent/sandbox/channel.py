@@ -1,0 +1,108 @@
+"""Requests and replies over one long-lived pipe to the helper."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import queue
+import threading
+from pathlib import Path
+from typing import Any
+
+from agent.sandbox.helper import frames
+from agent.sandbox.spec import Pipe
+
+Reply = tuple[dict[str, Any], bytes]
+
+# In import order.
+_HELPER_MODULES = ("frames", "linux", "capture", "descendants", "job", "files", "server")
+# Reads unbuffered, so that the first request stays in the pipe for the server.
+_BOOTSTRAP = """\
+import json, os, sys
+def read(size):
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit()
+    return data
+if sys.version_info < (3, 8):
+    sys.exit("python3 is older than 3.8")
+sys.modules["helper"] = type(sys)("helper")
+for name, source in json.loads(read(int(read(8)))):
+    module = sys.modules["helper." + name] = type(sys)("helper." + name)
+    module.__package__ = "helper"
+    exec(compile(source, name, "exec"), module.__dict__)
+module.main()
+"""
+# -I keeps the workspace's own modules from shadowing the standard library.
+PYTHON_ARGUMENTS = ["-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP]
+
+
+class ChannelLost(Exception):
+    pass
+
+
+def helper_source(module: str) -> str:
+    return (Path(__file__).parent / "helper" / f"{module}.py").read_text(encoding="utf-8")
+
+
+class Channel:
+    def __init__(self, pipe: Pipe) -> None:
+        self.lost = False
+        self._pipe = pipe
+        self._loop = asyncio.get_running_loop()
+        self._ids = itertools.count()
+        self._pending: dict[int, asyncio.Future[Reply]] = {}
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        sources = json.dumps([(name, helper_source(name)) for name in _HELPER_MODULES]).encode()
+        self._outbox.put(b"%08d%s" % (len(sources), sources))
+        for work in (self._send_forever, self._receive_forever):
+            threading.Thread(target=work, daemon=True).start()
+
+    async def request(self, op: str, body: bytes = b"", **fields: Any) -> Reply:
+        if self.lost:
+            raise ChannelLost
+        request_id = self.post(op, body, **fields)
+        self._pending[request_id] = self._loop.create_future()
+        try:
+            return await self._pending[request_id]
+        finally:
+            del self._pending[request_id]
+
+    def post(self, op: str, body: bytes = b"", **fields: Any) -> int:
+        """Send a request without waiting for its reply."""
+        request_id = next(self._ids)
+        self._outbox.put(frames.encode({"id": request_id, "op": op, **fields}, body))
+        return request_id
+
+    async def close(self) -> str:
+        """End the helper, and return the end of its stderr."""
+        self._on_lost()
+        self._outbox.put(b"")
+        await asyncio.to_thread(self._pipe.close)
+        return self._pipe.diagnostics()
+
+    def _send_forever(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            while data := self._outbox.get():
+                self._pipe.send(data)
+
+    def _receive_forever(self) -> None:
+        decoder = frames.Decoder()
+        # RuntimeError: the event loop has closed, so nobody is waiting.
+        with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(OSError, ValueError):
+                while data := self._pipe.receive():
+                    for reply in decoder.feed(data):
+                        self._loop.call_soon_threadsafe(self._on_reply, reply)
+            self._loop.call_soon_threadsafe(self._on_lost)
+
+    def _on_reply(self, reply: Reply) -> None:
+        future = self._pending.get(reply[0].get("id", -1))
+        if future and not future.done():
+            future.set_result(reply)
+
+    def _on_lost(self) -> None:
+        self.lost = True
+        for future in self._pending.values():
+            if not future.done():
+                future.set_exception(ChannelLost())

@@ -1,0 +1,1 @@
+"""The Docker sandbox, and the only home of the docker SDK."""

@@ -1,0 +1,181 @@
+"""Serves the host's requests on stdin and stdout until stdin closes.
+
+One thread does it all, so it keeps working when a command has used up the process limit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from typing import Any, Callable
+
+from . import descendants, frames, linux
+from .capture import Capture, SpillFolder
+from .files import Files
+from .frames import Refused
+from .job import Job
+
+_GRACE_SECONDS = 1.0
+
+
+class _Wait:
+    """A request that is answered when its job exits, or at a deadline."""
+
+    def __init__(self, request: dict[str, Any], job: Job) -> None:
+        self.id = request["id"]
+        self.job = job
+        self.deadline = time.monotonic() + request["wait"]
+        self.stop_at_deadline = request["stop"]
+        self.last = request["op"] == "run"
+
+
+class Server:
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._decoder = frames.Decoder()
+        self._selector = selectors.DefaultSelector()
+        self._jobs: dict[int, Job] = {}
+        self._running: dict[int, Job] = {}
+        self._waits: list[_Wait] = []
+
+    def serve(self) -> None:
+        wake_reader, wake_writer = os.pipe()
+        os.set_blocking(wake_writer, False)
+        signal.set_wakeup_fd(wake_writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._watch(wake_reader, lambda: os.read(wake_reader, 4096))
+        self._watch(0, self._read_requests)
+        while True:
+            deadline = min((wait.deadline for wait in self._waits), default=None)
+            timeout = None if deadline is None else deadline - time.monotonic()
+            for key, _ in self._selector.select(timeout):
+                key.data()
+            self._reap()
+            self._waits = [wait for wait in self._waits if not self._settle(wait)]
+
+    def end_all_processes(self) -> None:
+        descendants.kill_all(descendants.of_helper)
+        for job in self._jobs.values():
+            job.kill()
+
+    def _watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        self._selector.register(descriptor, selectors.EVENT_READ, on_readable)
+
+    def _read_requests(self) -> None:
+        data = os.read(0, 2**20)
+        if not data:
+            raise SystemExit
+        for request, body in self._decoder.feed(data):
+            try:
+                getattr(self, "_op_" + request["op"])(request, body)
+            except Refused as error:
+                _reply(request["id"], {"error": str(error), "code": error.code})
+            except (OSError, UnicodeError) as error:
+                reason = getattr(error, "strerror", None) or error
+                message = f"{request.get('path', request['op'])}: {reason}."
+                _reply(request["id"], {"error": message, "code": "failed"})
+
+    def _op_hello(self, request: dict[str, Any], _: bytes) -> None:
+        self._workspace = request["workspace"]
+        os.chdir(self._workspace)
+        if request["private_home"]:
+            os.environ["HOME"] = os.path.join(self._scratch, "home")
+            os.mkdir(os.environ["HOME"])
+        os.environ.update(request["env"])
+        self._env = dict(os.environ, PWD=self._workspace)
+        spill_folder = os.path.join(self._scratch, "output")
+        self._spills = SpillFolder(spill_folder)
+        self._files = Files(self._workspace, spill_folder, request["hidden"])
+        programs = [name for name in request["programs"] if shutil.which(name)]
+        _reply(request["id"], {"programs": programs, "python": sys.executable})
+
+    def _op_read(self, request: dict[str, Any], _: bytes) -> None:
+        _reply(request["id"], {}, self._files.read(request["path"], request["max_bytes"]))
+
+    def _op_write(self, request: dict[str, Any], body: bytes) -> None:
+        self._files.write(request["path"], body, request["expected_crc"])
+        _reply(request["id"], {})
+
+    def _op_list(self, request: dict[str, Any], _: bytes) -> None:
+        folders, files = self._files.list_folder(request["path"])
+        _reply(request["id"], {"folders": folders, "files": files})
+
+    def _op_describe(self, request: dict[str, Any], _: bytes) -> None:
+        path, is_folder = self._files.describe(request["path"])
+        _reply(request["id"], {"path": path, "is_folder": is_folder})
+
+    def _op_run(self, request: dict[str, Any], stdin: bytes) -> None:
+        os.chdir(self._workspace)
+        capture = Capture(request["limit"], self._spills)
+        job = Job(request["job"], request["argv"], self._env, stdin, capture)
+        self._jobs[job.number] = self._running[job.pid] = job
+        self._watch(job.output_fd, lambda: self._pump(job))
+        self._waits.append(_Wait(request, job))
+
+    _op_start = _op_run
+
+    def _op_poll(self, request: dict[str, Any], _: bytes) -> None:
+        job = self._jobs.get(request["job"])
+        if job is None:
+            raise Refused("no_job", "That job no longer exists. Start it again.")
+        if request["stop"] and job.exit_code is not None:
+            job.kill()
+        self._waits.append(_Wait(request, job))
+
+    def _pump(self, job: Job) -> None:
+        job.pump()
+        if not job.output_open:
+            self._selector.unregister(job.output_fd)
+            os.close(job.output_fd)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
+                if pid in self._running:
+                    job = self._running.pop(pid)
+                    job.on_exit(status)
+
+    def _settle(self, wait: _Wait) -> bool:
+        job = wait.job
+        if job.exit_code is None:
+            if time.monotonic() < wait.deadline:
+                return False
+            if wait.stop_at_deadline:
+                job.kill() if job.stopped else job.terminate()
+                wait.deadline = time.monotonic() + _GRACE_SECONDS
+                return False
+        _reply(wait.id, *job.report())
+        if wait.last:
+            job.discard_output()
+            del self._jobs[job.number]
+        return True
+
+
+def _reply(request_id: int, header: dict[str, Any], body: bytes = b"") -> None:
+    data = memoryview(frames.encode({"id": request_id, **header}, body))
+    while data:
+        data = data[os.write(1, data) :]
+
+
+def main() -> None:
+    linux.hide_memory()
+    linux.adopt_orphans()
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit())
+    scratch = tempfile.mkdtemp(prefix="kimi-agent-")
+    server = Server(scratch)
+    try:
+        with contextlib.suppress(BrokenPipeError):
+            server.serve()
+    finally:
+        server.end_all_processes()
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,20 @@
+"""`--sandbox none`: commands run on the host, as the user."""
+
+import sys
+
+from agent.sandbox.environment import host_environment
+from agent.sandbox.helper import linux
+from agent.sandbox.process_pipe import ProcessPipe
+from agent.sandbox.spec import Pipe
+
+
+class HostBackend:
+    name = "none"
+    isolated = False
+
+    def launch(self, python_arguments: list[str]) -> Pipe:
+        linux.hide_memory()
+        return ProcessPipe([sys.executable, *python_arguments], host_environment())
+
+    def missing_program(self, program: str) -> str:
+        return f"{program} is not on this machine's PATH. Install it, or use --sandbox docker."

@@ -1,0 +1,175 @@
+"""The one interface through which tools reach files and processes."""
+
+import asyncio
+import contextlib
+import itertools
+import zlib
+from typing import Any
+
+import msgspec
+
+from agent.errors import SandboxError
+from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
+from agent.sandbox.environment import command_environment
+from agent.sandbox.helper.frames import Refused
+from agent.sandbox.spec import Backend, SandboxSpec
+
+__all__ = ["MAX_FILE_BYTES", "Output", "Refused", "Sandbox"]
+
+MAX_FILE_BYTES = 32 * 2**20
+_PROGRAMS = ("bash", "git", "rg")
+# How long past a request's own deadline the helper may take before it counts as hung.
+_PATIENCE_SECONDS = 30.0
+_RESTARTED = (
+    "It is started afresh for the next call: the workspace is intact, but background jobs and "
+    "files outside the workspace are gone."
+)
+
+
+class Output(msgspec.Struct):
+    """What a command printed since it was last asked, and how it stands."""
+
+    exit_code: int | None
+    """None while it runs."""
+    stages: list[int]
+    """Exit codes in bash's last pipeline."""
+    stopped: bool
+    seconds: float
+    omitted: int
+    omitted_at: int
+    spill: str | None
+    spilled: int
+    data: bytes = b""
+
+
+class Sandbox:
+    """Methods raise Refused for what a model can mend, SandboxError for what only a user can."""
+
+    def __init__(self, backend: Backend, spec: SandboxSpec) -> None:
+        self.backend = backend
+        self.spec = spec
+        self.programs: frozenset[str] = frozenset()
+        """Which of bash, git and rg are there; known once `ready` returns."""
+        self.python = ""
+        self._connecting: asyncio.Task[Channel] | None = None
+        self._job_numbers = itertools.count(1)
+        self._background: list[int] = []
+
+    def start(self) -> asyncio.Task[Channel]:
+        """Begin starting, or restarting, without waiting for it."""
+        task = self._connecting
+        if task is None or (task.done() and not task.exception() and task.result().lost):
+            task = self._connecting = asyncio.create_task(self._connect(task))
+        return task
+
+    async def ready(self) -> None:
+        await asyncio.shield(self.start())
+
+    async def close(self) -> None:
+        task, self._connecting = self._connecting, None
+        if task:
+            with contextlib.suppress(SandboxError):
+                await (await task).close()
+
+    async def run(self, argv: list[str], timeout: float, limit: int, stdin: bytes = b"") -> Output:
+        """Run to the end. Past `timeout`, or on cancellation, every descendant is killed."""
+        job = next(self._job_numbers)
+        try:
+            return await self._output(
+                "run", stdin, job=job, argv=argv, limit=limit, wait=timeout, stop=True
+            )
+        except asyncio.CancelledError:
+            task = self._connecting
+            if task and task.done() and not task.exception():
+                task.result().post("poll", job=job, wait=0, stop=True)
+            raise
+
+    async def start_job(self, argv: list[str], wait: float, limit: int) -> tuple[int, Output]:
+        job = next(self._job_numbers)
+        self._background.append(job)
+        job_id = len(self._background)
+        return job_id, await self._output(
+            "start", job=job, argv=argv, limit=limit, wait=wait, stop=False
+        )
+
+    async def poll_job(self, job_id: int, wait: float = 0, stop: bool = False) -> Output:
+        if not 1 <= job_id <= len(self._background):
+            known = f"The ids are 1 to {len(self._background)}." if self._background else ""
+            raise Refused("no_job", f"There is no job {job_id}. {known or 'None was started.'}")
+        return await self._output("poll", job=self._background[job_id - 1], wait=wait, stop=stop)
+
+    async def read_file(self, path: str) -> bytes:
+        return (await self._request("read", path=path, max_bytes=MAX_FILE_BYTES))[1]
+
+    async def write_file(self, path: str, data: bytes, replacing: bytes | None = None) -> None:
+        """With `replacing`, refuse if the file no longer holds those bytes."""
+        if len(data) > MAX_FILE_BYTES:
+            raise Refused("too_large", f"{path} would pass {MAX_FILE_BYTES:,} bytes. Use shell.")
+        expected = None if replacing is None else zlib.crc32(replacing)
+        await self._request("write", data, path=path, expected_crc=expected)
+
+    async def list_folder(self, path: str) -> tuple[list[str], list[str]]:
+        """Names of the folders and of the regular files in a folder."""
+        header, _ = await self._request("list", path=path)
+        return header["folders"], header["files"]
+
+    async def describe(self, path: str) -> tuple[str, bool]:
+        """The path as commands should name it, and whether it is a folder."""
+        header, _ = await self._request("describe", path=path)
+        return header["path"], header["is_folder"]
+
+    async def _output(self, op: str, stdin: bytes = b"", **fields: Any) -> Output:
+        header, data = await self._request(op, stdin, **fields)
+        output = msgspec.convert(header, Output)
+        output.data = data
+        return output
+
+    async def _request(self, op: str, body: bytes = b"", **fields: Any) -> Reply:
+        channel = await asyncio.shield(self.start())
+        try:
+            async with asyncio.timeout(fields.get("wait", 0) + _PATIENCE_SECONDS):
+                header, data = await channel.request(op, body, **fields)
+        except (ChannelLost, TimeoutError):
+            channel.lost = True
+            raise Refused("lost", f"The sandbox stopped during this call. {_RESTARTED}") from None
+        if header.get("code") == "no_program":
+            raise Refused("no_program", self.backend.missing_program(header["error"]))
+        if header.get("code") == "exhausted":
+            channel.lost = True
+            raise Refused("exhausted", f"{header['error']} {_RESTARTED}")
+        if "error" in header:
+            raise Refused(header["code"], header["error"])
+        return header, data
+
+    async def _connect(self, previous: asyncio.Task[Channel] | None) -> Channel:
+        if previous:
+            await previous.result().close()
+        channel = Channel(await asyncio.to_thread(self.backend.launch, PYTHON_ARGUMENTS))
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                hello, _ = await channel.request(
+                    "hello",
+                    workspace=str(self.spec.workspace),
+                    env=command_environment(self.spec, self.backend.isolated),
+                    private_home=self.backend.isolated,
+                    hidden=[str(folder) for folder in self.spec.hidden_folders()],
+                    programs=_PROGRAMS,
+                )
+        except (ChannelLost, TimeoutError):
+            hello = {"error": ""}
+        if "error" in hello:
+            stderr = await channel.close()
+            raise self._explain_failed_start(hello["error"] or stderr)
+        if "bash" not in hello["programs"]:
+            await channel.close()
+            raise SandboxError(self.backend.missing_program("bash"))
+        self.programs, self.python = frozenset(hello["programs"]), hello["python"]
+        return channel
+
+    def _explain_failed_start(self, cause: str) -> SandboxError:
+        if "python3" in cause:
+            return SandboxError(self.backend.missing_program("python3 (3.8 or later)"))
+        return SandboxError(
+            f"The {self.backend.name} sandbox did not start: {cause.strip() or 'no answer'}\n"
+            "Run `kimi-agent doctor`, or choose another with --sandbox."
+        )

@@ -1,0 +1,52 @@
+"""Choosing a backend."""
+
+from collections.abc import Callable
+
+from agent.errors import SandboxError, UsageError
+from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.spec import Backend, SandboxSpec
+
+
+def open_sandbox(kind: str, spec: SandboxSpec, progress: Callable[[str], None]) -> Sandbox:
+    """Check that the sandbox can exist, building its image if need be. Nothing is started."""
+    if spec.workspace == spec.workspace.parent:
+        raise UsageError("The workspace cannot be /. Run kimi-agent in a project's folder.")
+    if spec.workspace in spec.private_folders:
+        raise UsageError(
+            "This folder holds kimi-agent's keys and sessions, so it cannot be the workspace. "
+            "Run in a project's folder, or point KIMI_AGENT_HOME elsewhere."
+        )
+    return Sandbox(_choose_backend(kind, spec, progress), spec)
+
+
+def _choose_backend(kind: str, spec: SandboxSpec, progress: Callable[[str], None]) -> Backend:
+    if kind == "none":
+        from agent.sandbox.host import HostBackend
+
+        return HostBackend()
+    if kind == "bwrap":
+        return _bubblewrap(spec)
+
+    from agent.sandbox.docker.backend import DockerBackend
+    from agent.sandbox.docker.engine import connect
+
+    try:
+        client = connect()
+    except SandboxError as no_docker:
+        # Bubblewrap cannot stand in for an image that the user chose.
+        if kind == "docker" or spec.image:
+            raise
+        try:
+            return _bubblewrap(spec)
+        except SandboxError as no_bubblewrap:
+            raise SandboxError(
+                f"No sandbox is available.\n- {no_docker}\n- {no_bubblewrap}\n"
+                "Mend one of them, or run commands unprotected with `--sandbox none --mode auto`."
+            ) from None
+    return DockerBackend(client, spec, progress)
+
+
+def _bubblewrap(spec: SandboxSpec) -> Backend:
+    from agent.sandbox.bubblewrap import BubblewrapBackend
+
+    return BubblewrapBackend(spec)

@@ -1,0 +1,120 @@
+"""The session log: append-only, owner-only, with one writer."""
+
+import contextlib
+import fcntl
+import os
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from agent.errors import UsageError
+from agent.paths import unwritable
+from agent.store.records import FORMAT_VERSION, AnyRecord, Header, Record
+
+_ENCODER = msgspec.json.Encoder()
+_DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(AnyRecord)
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class SessionLog:
+    def __init__(self, path: Path, descriptor: int, header: Header) -> None:
+        self.path = path
+        self.header = header
+        self.records: list[Record] = []
+        """Everything after the header."""
+        self.unreadable_lines: list[int] = []
+        self._descriptor = descriptor
+        self._line_open = False
+
+    @classmethod
+    def create(cls, path: Path, header: Header) -> Self:
+        """The log appears under its name with the header complete and the lock held."""
+        staged = path.with_suffix(".new")
+        try:
+            path.parent.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            path.parent.mkdir(exist_ok=True, mode=0o700)
+            descriptor = os.open(staged, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _write_all(descriptor, _ENCODER.encode(header) + b"\n")
+            staged.rename(path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                staged.unlink()
+            raise unwritable(path, error) from None
+        return cls(path, descriptor, header)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
+        except OSError as error:
+            raise unwritable(path, error) from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return cls._load(path, descriptor)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise UsageError(
+                f"Session {path.stem} is in use by another kimi-agent. "
+                "Wait for it to finish, or start a new session."
+            ) from None
+        except BaseException:
+            os.close(descriptor)
+            raise
+
+    @classmethod
+    def _load(cls, path: Path, descriptor: int) -> Self:
+        with open(descriptor, "rb", closefd=False) as file:
+            line = file.readline()
+            log = cls(path, descriptor, parse_header(path, line))
+            for number, line in enumerate(file, start=2):
+                try:
+                    log.records.append(_DECODER.decode(line))
+                except (ValueError, RecursionError):
+                    log.unreadable_lines.append(number)
+        log._line_open = not line.endswith(b"\n")
+        return log
+
+    def append(self, record: Record) -> None:
+        # A cut record is closed off, not removed: no byte of a log is ever rewritten.
+        data = b"\n" * self._line_open + _ENCODER.encode(record) + b"\n"
+        self._line_open = True
+        try:
+            _write_all(self._descriptor, data)
+        except OSError as error:
+            raise unwritable(self.path, error) from None
+        self._line_open = False
+        self.records.append(record)
+
+    def sync(self) -> None:
+        """A write already survives a kill; this makes it survive a power cut."""
+        with contextlib.suppress(OSError):
+            os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def parse_header(path: Path, line: bytes) -> Header:
+    try:
+        version = msgspec.json.decode(line, type=_Versioned).version
+        if version > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format {version}, and this kimi-agent reads up to {FORMAT_VERSION}. "
+                "Upgrade kimi-agent."
+            )
+        return msgspec.json.decode(line, type=Header)
+    except (ValueError, RecursionError):
+        raise UsageError(
+            f"The first line of {path} is damaged. Restore the file, or start a new session."
+        ) from None
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]

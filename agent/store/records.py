@@ -1,0 +1,107 @@
+"""The records of a session log, one JSON object a line.
+
+Changing what a field means needs a new FORMAT_VERSION and a migration. Adding an optional
+field does not.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from agent.protocol import Usage
+
+FORMAT_VERSION = 1
+
+
+class Record(Struct, tag_field="type", frozen=True, omit_defaults=True):
+    pass
+
+
+class Header(Record, tag="session", frozen=True):
+    """Prompt and tools are stored, so that an upgrade or an edit cannot change the prefix."""
+
+    version: int
+    id: str
+    created: str
+    workspace: str
+    system: str
+    tools: list[dict[str, Any]]
+
+
+class TurnStarted(Record, tag="turn", frozen=True):
+    time: str
+    settings: dict[str, Any]
+    """The model and endpoint, which a resumed session keeps."""
+    facts: dict[str, str]
+    """Date, branch and so on, as the model has been told them."""
+
+
+class UserMessage(Record, tag="user", frozen=True):
+    text: str
+
+
+class Note(Record, tag="note", frozen=True):
+    """Something that the harness tells the model."""
+
+    text: str
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    id: str
+    name: str
+    arguments: str
+    """Exactly as received, valid or not."""
+    extra: dict[str, Any] = {}
+
+
+class AssistantMessage(Record, tag="assistant", frozen=True):
+    step: int
+    """Counts through the whole session."""
+    text: str = ""
+    reasoning: str = ""
+    reasoning_key: str = "reasoning_content"
+    calls: tuple[ToolCall, ...] = ()
+    finish: str = "stop"
+    extra: dict[str, Any] = {}
+    """Provider fields that must be sent back, such as signed thinking blocks."""
+
+
+class Charge(Record, tag="usage", frozen=True):
+    usage: Usage
+    cost_usd: float | None
+    estimated: bool = False
+
+
+class CallStarted(Record, tag="call_started", frozen=True):
+    """Written before a call that can change something."""
+
+    step: int
+    index: int
+
+
+class CallResult(Record, tag="call_result", frozen=True):
+    step: int
+    index: int
+    text: str
+    is_error: bool = False
+    images: tuple[str, ...] = ()
+    """Data URLs."""
+    diff: str | None = None
+
+
+class TurnEnded(Record, tag="turn_end", frozen=True):
+    status: str
+    error: str | None = None
+
+
+AnyRecord = (
+    Header
+    | TurnStarted
+    | UserMessage
+    | Note
+    | AssistantMessage
+    | Charge
+    | CallStarted
+    | CallResult
+    | TurnEnded
+)

@@ -1,0 +1,47 @@
+"""Naming and finding stored sessions: sessions/FOLDER-HASH/ID.jsonl."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.store.log import SessionLog
+from agent.text import shorten, well_formed
+
+
+class SessionStore:
+    def __init__(self, root: Path, workspace: Path) -> None:
+        self._root = root
+        self._workspace = workspace
+        self._folder = root / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+
+    def new_path(self) -> Path:
+        return self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
+
+    def open_latest(self) -> SessionLog:
+        paths = list(self._folder.glob("*.jsonl"))
+        if not paths:
+            raise UsageError(
+                f"There is no session to continue in {self._workspace}. "
+                "Leave out --continue, or name one with --resume ID."
+            )
+        return SessionLog.open(max(paths, key=lambda path: (path.stat().st_mtime_ns, path.name)))
+
+    def open(self, session_id: str) -> SessionLog:
+        """Takes an id, or a start of one that only one session has."""
+        matches = sorted(
+            path for path in self._root.glob("*/*.jsonl") if path.stem.startswith(session_id)
+        )
+        if len(matches) != 1 or not session_id:
+            problem = "Several sessions begin with" if matches else "There is no session"
+            recent = ", ".join(path.stem for path in sorted(self._folder.glob("*.jsonl"))[-5:])
+            remedy = f"This folder's latest: {recent}." if recent else "This folder has none."
+            raise UsageError(f"{problem} {shorten(session_id, 60)!r}. {remedy}")
+        log = SessionLog.open(matches[0])
+        began_in = log.header.workspace
+        # A folder that has gone was probably moved here.
+        if began_in != well_formed(str(self._workspace)) and os.path.isdir(began_in):
+            log.close()
+            raise UsageError(f"Session {log.header.id} belongs to {began_in}. Resume it there.")
+        return log

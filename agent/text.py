@@ -1,0 +1,90 @@
+"""Keeping text as text: decoding it, and making it safe to store or show."""
+
+import codecs
+import re
+from dataclasses import dataclass
+
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_WORD_WITH_STRAY_BYTE = re.compile("[A-Za-z][\udcc0-\udcff]|[\udcc0-\udcff][A-Za-z]")
+# Controls other than tab and newline, and the marks that reorder a line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Text that encodes back to exactly the bytes it came from, stray ones included."""
+
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, _error_handler(self.encoding))
+
+
+def decode(data: bytes) -> Decoded | None:
+    """None for binary data."""
+    mark, encoding = next(
+        (entry for entry in _BYTE_ORDER_MARKS if data.startswith(entry[0])),
+        (b"", _guess_unmarked(data)),
+    )
+    try:
+        text = data[len(mark) :].decode(encoding, _error_handler(encoding))
+    except UnicodeDecodeError:
+        return None
+    if "\0" in text[:8192]:
+        return None
+    if not mark and encoding == "utf-8" and _looks_like_latin1(text):
+        return Decoded(data.decode("latin-1"), "latin-1")
+    return Decoded(text, encoding, mark)
+
+
+def well_formed(text: str) -> str:
+    """Join split surrogate pairs and replace lone ones, which JSON and UTF-8 cannot carry."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that a terminal does not obey them."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _error_handler(encoding: str) -> str:
+    return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+def _guess_unmarked(data: bytes) -> str:
+    """UTF-16 without a mark shows as a zero in every other byte."""
+    sample = data[:4096]
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if max(even, odd) > len(sample) * 0.35 and min(even, odd) <= len(sample) * 0.02:
+        encoding = "utf-16-le" if odd > even else "utf-16-be"
+        if "".join(sample.decode(encoding, "ignore").split()).isprintable():
+            return encoding
+    return "utf-8"
+
+
+def _looks_like_latin1(text: str) -> bool:
+    """No valid UTF-8 beyond ASCII, and an invalid byte that reads as a letter in a word."""
+    if text.isascii() or _BEYOND_ASCII.search(text):
+        return False
+    return bool(_WORD_WITH_STRAY_BYTE.search(text))

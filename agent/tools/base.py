@@ -1,0 +1,64 @@
+"""What a tool is."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from agent.sandbox.sandbox import Sandbox
+
+
+class Effect(Enum):
+    READS = auto()
+    INSPECTS = auto()
+    """Changes nothing itself, but runs a program that obeys the workspace's configuration."""
+    WRITES = auto()
+    EXECUTES = auto()
+
+
+class Arguments(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class ToolError(Exception):
+    """The message goes to the model, and says how to recover."""
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    text: str
+    is_error: bool = False
+    images: tuple[str, ...] = ()
+    diff: str | None = None
+    """For the person; the model does not see it."""
+
+
+@dataclass(frozen=True)
+class Context:
+    sandbox: Sandbox
+    output_limit: int = 30_000
+    """Roughly the most characters that one result may hold."""
+    sees_images: bool = True
+    numbers_lines: bool = True
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    name: str
+    description: str
+    arguments: type[A]
+    effect: Effect
+    run: Callable[[A, Context], Awaitable[ToolOutput]]
+    summarise: Callable[[A], str]
+
+    @property
+    def runs_concurrently(self) -> bool:
+        return self.effect in (Effect.READS, Effect.INSPECTS)
+
+
+AnyTool = Tool[Any]

@@ -1,0 +1,55 @@
+"""What `write` and `edit` share: encoding the new text, and showing the change."""
+
+import difflib
+
+from agent.text import Decoded
+from agent.tools.base import ToolError
+from agent.tools.lines import body_of, split_lines, window
+
+_MAX_DIFF_LINES = 400
+_MAX_COMPARED_LINES = 4000
+_CONTEXT_LINES = 3
+
+
+def encode_like(original: Decoded, text: str, path: str) -> bytes:
+    try:
+        return original.encode(text)
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise ToolError(
+            f"Not changed: {path} is in {original.encoding}, which cannot hold {character!r} "
+            f"(U+{ord(character):04X}). Use an escape or another character."
+        ) from None
+
+
+def unified_diff(path: str, before: str, after: str) -> str:
+    """For display: long lines and long diffs are cut."""
+    old, new = split_lines(before), split_lines(after)
+    same = _common_length(old, new)
+    start = max(0, same - _CONTEXT_LINES)
+    unchanged_end = max(0, _common_length(old[same:][::-1], new[same:][::-1]) - _CONTEXT_LINES)
+    old, new = old[start : len(old) - unchanged_end], new[start : len(new) - unchanged_end]
+    old, new = old[:_MAX_COMPARED_LINES], new[:_MAX_COMPARED_LINES]
+    lines = [f"--- a/{path}", f"+++ b/{path}"]
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
+        (_, a, _, b, _), (_, _, a_end, _, b_end) = group[0], group[-1]
+        lines.append(f"@@ -{_span(start + a, a_end - a)} +{_span(start + b, b_end - b)} @@")
+        for tag, i, i_end, j, j_end in group:
+            lines += [_marked(" " if tag == "equal" else "-", line) for line in old[i:i_end]]
+            lines += [_marked("+", line) for line in new[j:j_end] if tag != "equal"]
+    if len(lines) > _MAX_DIFF_LINES:
+        lines[_MAX_DIFF_LINES:] = ["[… the rest is not shown]"]
+    return "\n".join(lines)
+
+
+def _common_length(a: list[str], b: list[str]) -> int:
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
+
+
+def _span(start: int, length: int) -> str:
+    return f"{start + 1 if length else start},{length}"
+
+
+def _marked(mark: str, line: str) -> str:
+    return mark + window(body_of(line), 0, 400)

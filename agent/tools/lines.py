@@ -1,0 +1,37 @@
+"""Lines as the model sees them."""
+
+import re
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def split_lines(text: str) -> list[str]:
+    """With their endings. Unlike str.splitlines, this agrees with grep and editors."""
+    return _LINE.findall(text)
+
+
+def ending_of(line: str) -> str:
+    return "\r\n" if line.endswith("\r\n") else "\n" if line.endswith("\n") else ""
+
+
+def body_of(line: str) -> str:
+    return line[: len(line) - len(ending_of(line))]
+
+
+def as_shown(text: str) -> str:
+    """A replacement character for each stray byte, so that positions stay the same."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def window(line: str, start: int, width: int) -> str:
+    """Part of a long line, with the size of what is left out on each side."""
+    if len(line) <= width:
+        return as_shown(line)
+    start = max(0, min(start, len(line) - width))
+    after = len(line) - start - width
+    return (
+        (f"[… {start:,} characters omitted] " if start else "")
+        + as_shown(line[start : start + width])
+        + (f" [… {after:,} characters omitted]" if after else "")
+    )

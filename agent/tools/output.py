@@ -1,0 +1,72 @@
+"""A command's output and fate, in words for the model."""
+
+import re
+
+from agent.sandbox.sandbox import Output
+from agent.tools.base import Context, ToolOutput
+
+_SIGPIPE = 141
+_SIGKILL = 137
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_NOT_FOUND = re.compile(r"(?m)([^\s:]{1,80}): (?:command )?not found$")
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|Could not resolve host|Network is unreachable"
+    r"|Temporary failure resolving|EAI_AGAIN"
+)
+
+
+def describe_output(output: Output, context: Context, status: str | None = None) -> ToolOutput:
+    """`status` takes the place of the exit code."""
+    text = printed_text(output)
+    failed = failure_code(output)
+    if status is None and failed:
+        status = f"exit code {failed}"
+        if len(output.stages) > 1 and failed in output.stages:
+            status += f"; the pipeline's stages gave {' | '.join(map(str, output.stages))}"
+    notes = [status, *_hints(text, output, context)] if status else _hints(text, output, context)
+    lines = [text.rstrip("\n")] if text.strip() else [] if notes else ["(no output)"]
+    return ToolOutput("\n".join([*lines, *(f"[{note}]" for note in notes)]), bool(failed))
+
+
+def failure_code(output: Output) -> int:
+    """A stage that failed counts, unless a later one merely stopped reading from it."""
+    if output.exit_code or output.stages[-1:] != [0]:
+        return output.exit_code or 0
+    return next((code for code in reversed(output.stages) if code not in (0, _SIGPIPE)), 0)
+
+
+def printed_text(output: Output) -> str:
+    if not output.omitted:
+        return _readable(output.data)
+    gap = f"{output.omitted:,} bytes omitted"
+    if output.spill:
+        whole = output.spilled == output.omitted + len(output.data)
+        extent = "all of the output is" if whole else f"the first {output.spilled:,} bytes are"
+        gap += f"; {extent} in {output.spill}"
+    head, tail = output.data[: output.omitted_at], output.data[output.omitted_at :]
+    return f"{_readable(head)}\n[… {gap} …]\n{_readable(tail)}"
+
+
+def _readable(data: bytes) -> str:
+    text = _TERMINAL_ESCAPE.sub("", data.decode(errors="replace")).replace("\r\n", "\n")
+    text = _CONTROL.sub("\ufffd", text.replace("\0", "␀"))
+    if len(text) > 200 and text.count("\ufffd") + text.count("␀") > len(text) * 0.3:
+        return f"[{len(data):,} bytes of binary output; inspect it with od or file]"
+    return text.replace("\r", "\n")
+
+
+def _hints(text: str, output: Output, context: Context) -> list[str]:
+    backend, failed = context.sandbox.backend, failure_code(output)
+    hints = []
+    if failed and (missing := _NOT_FOUND.search(text)):
+        hints.append(f"{backend.missing_program(missing[1])} Use another way, or tell the user.")
+    if failed and backend.isolated:
+        if _NO_NETWORK.search(text):
+            hints.append("The sandbox has no network. Use what is installed, or tell the user.")
+        if "Read-only file system" in text:
+            writable = "only /tmp is" if context.sandbox.spec.read_only else "workspace files are"
+            hints.append(f"Git metadata is read-only in the sandbox; {writable} writable.")
+        if output.exit_code == _SIGKILL and not output.stopped:
+            hints.append("It was killed, perhaps for passing the sandbox's memory limit.")
+    return hints

@@ -1,0 +1,69 @@
+"""A tool's arguments as Kimi wants them described, and as a model sends them."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from agent.text import shorten, well_formed
+from agent.tools.base import A, AnyTool, Tool, ToolError
+
+_JSON_TYPES = {
+    inspect.StrType: "string",
+    inspect.IntType: "integer",
+    inspect.FloatType: "number",
+    inspect.BoolType: "boolean",
+}
+
+
+def declare(tool: AnyTool, required_only: bool = False) -> dict[str, Any]:
+    """Plain types only: Kimi handles $ref, oneOf and the like badly."""
+    fields = [field for field in _fields(tool) if field.required or not required_only]
+    parameters = {
+        "type": "object",
+        "properties": {field.name: _describe(field.type) for field in fields},
+        "required": [field.name for field in fields if field.required],
+    }
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def parse_arguments(tool: Tool[A], text: str) -> A:
+    try:
+        given = json.loads(well_formed(text) or "{}")
+        msgspec.json.encode(given)  # Fails on half a surrogate pair, which no file can hold.
+    except (ValueError, RecursionError) as error:
+        raise ToolError(
+            f"Not run: the arguments are not valid JSON ({error}). They began {shorten(text, 120)}"
+            f"\nSend the call again as {_signature(tool)}."
+        ) from None
+    if isinstance(given, dict):
+        given = {name: value for name, value in given.items() if value is not None}
+    try:
+        return msgspec.convert(given, tool.arguments, strict=False)
+    except msgspec.ValidationError as error:
+        cause = shorten(str(error).replace("$.", ""), 200)
+        raise ToolError(f"Not run: {cause}. The tool is {_signature(tool)}.") from None
+
+
+def _fields(tool: AnyTool) -> tuple[inspect.Field, ...]:
+    info = inspect.type_info(tool.arguments)
+    assert isinstance(info, inspect.StructType)
+    return info.fields
+
+
+def _describe(info: inspect.Type) -> dict[str, Any]:
+    if isinstance(info, inspect.Metadata):
+        return _describe(info.type) | (info.extra_json_schema or {})
+    if isinstance(info, inspect.ListType):
+        return {"type": "array", "items": _describe(info.item_type)}
+    return {"type": _JSON_TYPES[type(info)]}
+
+
+def _signature(tool: AnyTool) -> str:
+    parts = [
+        f"{field.name}{'' if field.required else '?'}: {_describe(field.type)['type']}"
+        for field in _fields(tool)
+    ]
+    return f"{tool.name}({', '.join(parts)})"

@@ -1,0 +1,44 @@
+"""The `write` tool."""
+
+from agent.sandbox.sandbox import Refused
+from agent.text import Decoded, count, decode
+from agent.tools.base import Arguments, Context, Effect, Tool, ToolOutput
+from agent.tools.changes import encode_like, unified_diff
+from agent.tools.lines import split_lines
+
+DESCRIPTION = (
+    "Create a file, and its folders, or replace all of its content. "
+    "To change part of a file, use edit."
+)
+
+
+class WriteArguments(Arguments):
+    path: str
+    content: str
+
+
+async def write(arguments: WriteArguments, context: Context) -> ToolOutput:
+    path, content = arguments.path, arguments.content
+    try:
+        before: bytes | None = await context.sandbox.read_file(path)
+    except Refused as refusal:
+        if refusal.code != "missing":
+            raise
+        before = None
+    original = decode(before or b"") or Decoded("")
+    if original.mark:
+        content = content.lstrip("\ufeff")
+    if "\r" not in content and original.text.count("\r\n") * 2 > original.text.count("\n"):
+        content = content.replace("\n", "\r\n")
+    data = encode_like(original, content, path)
+    if data == before:
+        return ToolOutput(f"Nothing changed: {path} already has exactly this content.")
+    await context.sandbox.write_file(path, data, replacing=before)
+    verb = "Created" if before is None else "Replaced"
+    return ToolOutput(
+        f"{verb} {path} ({count(len(split_lines(content)), 'line')}).",
+        diff=unified_diff(path, original.text, content),
+    )
+
+
+WRITE = Tool("write", DESCRIPTION, WriteArguments, Effect.WRITES, write, lambda a: a.path)

@@ -1,0 +1,24 @@
+"""Reading a workspace's files on the host."""
+
+import os
+import stat
+from pathlib import Path
+
+
+def read_within(path: Path, folder: Path, max_bytes: int) -> bytes | None:
+    """The start of a regular file, unless it is missing or a link leads out of `folder`."""
+    try:
+        real = path.resolve()
+        if not real.is_relative_to(folder):
+            return None
+        # Non-blocking, or a named pipe would hang us.
+        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except (OSError, RuntimeError):  # RuntimeError: a loop of links
+        return None
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return None
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(max_bytes)
+    finally:
+        os.close(descriptor)

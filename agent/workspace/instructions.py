@@ -1,0 +1,41 @@
+"""AGENTS.md files."""
+
+from pathlib import Path
+
+from agent.text import decode, well_formed
+from agent.workspace.files import read_within
+from agent.workspace.repository import find_repository
+
+FILE_NAME = "AGENTS.md"
+_MAX_BYTES = 2**20
+
+
+def load_instructions(workspace: Path, user_folder: Path, limit: int) -> tuple[str, list[str]]:
+    """The user's file, then each from the repository's root down; and notices for the user.
+
+    Headings hold no absolute path, so that every checkout gives the same prompt.
+    """
+    repository = find_repository(workspace)
+    root = repository.root if repository else workspace
+    folders = [
+        path for path in [*reversed(workspace.parents), workspace] if path.is_relative_to(root)
+    ]
+    sources = [(f"The user's own {FILE_NAME}", user_folder / FILE_NAME, Path("/"))] + [
+        (f"{'../' * depth}{FILE_NAME}", folder / FILE_NAME, root)
+        for depth, folder in zip(reversed(range(len(folders))), folders, strict=True)
+    ]
+    sections, notices = [], []
+    for heading, path, boundary in sources:
+        data = read_within(path, boundary, _MAX_BYTES)
+        decoded = None if data is None else decode(data)
+        if decoded is None:
+            if data is not None or path.is_symlink():
+                notices.append(f"{path} is left out: it is not a text file inside {boundary}.")
+            continue
+        text = "\n".join(well_formed(decoded.text).splitlines()).strip()
+        if len(text) > limit:
+            notices.append(f"Only the first {limit:,} characters of {path} are in the prompt.")
+            text = f"{text[:limit]}\n[Cut here. Read the file for the rest.]"
+        if text:
+            sections.append(f"## {heading}\n\n{text}")
+    return "\n\n".join(sections), notices

@@ -1,0 +1,73 @@
+"""Where a workspace's git metadata lies, found without running git on it."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.workspace.files import read_within
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+    git_folder: Path
+    common_folder: Path
+    """Differs from `git_folder` in a linked worktree."""
+
+    def branch(self) -> str:
+        head = _read_text(self.git_folder / "HEAD")
+        if head.startswith("ref: "):
+            name = head.removeprefix("ref: ").removeprefix("refs/heads/")
+            return "unknown" if name == ".invalid" else name[:200]  # A reftable hides it.
+        return f"none (detached at {head[:12]})"
+
+
+def find_repository(workspace: Path) -> Repository | None:
+    for root in (workspace, *workspace.parents):
+        # A repository of dotfiles has nothing to do with a project below it.
+        if root != workspace and root == Path.home():
+            return None
+        marker = root / ".git"
+        if os.path.islink(marker):
+            return None
+        if os.path.isfile(marker):
+            return _follow_pointer(root)
+        if os.path.isfile(marker / "HEAD"):
+            return Repository(root, marker, marker)
+    return None
+
+
+def submodule_markers(root: Path, depth: int = 4) -> list[Path]:
+    """The `.git` entries of the submodules below `root`."""
+    markers = []
+    for name in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _read_text(root / ".gitmodules")):
+        folder = Path(os.path.normpath(root / name.strip('"')))
+        if root in folder.parents and os.path.exists(folder / ".git"):
+            markers.append(folder / ".git")
+            markers += submodule_markers(folder, depth - 1) if depth else []
+    return markers
+
+
+def _follow_pointer(root: Path) -> Repository | None:
+    """A `.git` file can name any folder. Believe it only if that folder points back."""
+    git_folder = _resolve(root, _read_text(root / ".git").removeprefix("gitdir: "))
+    if git_folder.is_relative_to(root) or not os.path.isfile(git_folder / "HEAD"):
+        return None
+    if _resolve(git_folder, _read_text(git_folder / "gitdir")) == root / ".git":
+        common_folder = _resolve(git_folder, _read_text(git_folder / "commondir"))
+        if git_folder.parent == common_folder / "worktrees":
+            return Repository(root, git_folder, common_folder)
+    submodule = re.search(r"(?m)^\s*worktree\s*=\s*(.+?)\s*$", _read_text(git_folder / "config"))
+    if submodule and _resolve(git_folder, submodule[1].strip('"')) == root:
+        return Repository(root, git_folder, git_folder)
+    return None
+
+
+def _resolve(base: Path, relative: str) -> Path:
+    return Path(os.path.realpath(base / relative))
+
+
+def _read_text(path: Path) -> str:
+    data = read_within(path, path.parent, 2**16) or b""
+    return os.fsdecode(data.replace(b"\0", b"")).strip()

@@ -1,0 +1,1 @@
+"""Real parts for tests and benchmarks, and the one scripted part: the model."""

@@ -1,0 +1,88 @@
+"""What a scripted model can be told to answer."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: str
+    id: str | None = None
+    """By default NAME:INDEX, which repeats across turns as Kimi's ids do."""
+
+
+def call(name: str, /, **arguments: Any) -> Call:
+    return Call(name, json.dumps(arguments))
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+    reasoning: str = "Let me think."
+    reasoning_key: str = "reasoning_content"
+    finish: str | None = None
+    usage: tuple[int, int, int] | None = (1000, 900, 20)
+    """Input, cached and output tokens."""
+    usage_shape: Literal["details", "flat", "in_choice"] = "details"
+    first_token_delay: float = 0
+    fault: Literal["silence", "cut", "early_end", "garbage", "error_event"] | None = None
+    fault_after: int = 2
+    """How many chunks go out first. The first is the role, and the second is the reasoning."""
+
+    def chunks(self) -> list[dict[str, Any]]:
+        deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}]
+        deltas += [{self.reasoning_key: self.reasoning}] if self.reasoning else []
+        deltas += [{"content": part} for part in _halves(self.text)]
+        for index, entry in enumerate(self.calls):
+            function = {"name": entry.name, "arguments": ""}
+            call_id = entry.id or f"{entry.name}:{index}"
+            opening = {"index": index, "id": call_id, "type": "function", "function": function}
+            deltas.append({"tool_calls": [opening]})
+            for part in _halves(entry.arguments):
+                deltas.append({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
+        choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+        finish = self.finish or ("tool_calls" if self.calls else "stop")
+        last: dict[str, Any] = {"index": 0, "delta": {}, "finish_reason": finish}
+        chunks: list[dict[str, Any]] = [{"choices": [choice]} for choice in [*choices, last]]
+        if self.usage and self.usage_shape == "in_choice":
+            last["usage"] = self._usage(*self.usage)
+        elif self.usage:
+            chunks.append({"choices": [], "usage": self._usage(*self.usage)})
+        common = {"id": "scripted", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+        return [common | chunk for chunk in chunks]
+
+    def _usage(self, total: int, cached: int, output: int) -> dict[str, Any]:
+        counts = {"prompt_tokens": total, "completion_tokens": output}
+        hits = {"cached_tokens": cached}
+        details = {"prompt_tokens_details": hits} if self.usage_shape == "details" else hits
+        return {**counts, "total_tokens": total + output, **details}
+
+
+def calling(*calls: Call, **options: Any) -> Reply:
+    return Reply(calls=calls, **options)
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A whole HTTP response."""
+
+    status: int
+    body: str = ""
+    content_type: str = "application/json"
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def http_error(status: int, kind: str, message: str, retry_after: str | None = None) -> Raw:
+    headers = {"Retry-After": retry_after} if retry_after else {}
+    return Raw(status, json.dumps({"error": {"type": kind, "message": message}}), headers=headers)
+
+
+def event_stream(*events: Any) -> Raw:
+    return Raw(200, "".join(f"data: {json.dumps(e)}\n\n" for e in events), "text/event-stream")
+
+
+def _halves(text: str) -> list[str]:
+    return [part for part in (text[: len(text) // 2], text[len(text) // 2 :]) if part]
