@@ -29,7 +29,7 @@ _THINK = (
     "First say in one sentence what must change, then show the new code. Do not call a tool yet."
 )
 _SAVE = "Now save the new code. Reply only with <tool_call>{call}</tool_call>"
-_SUM_UP = "The file is saved. Tell me in one sentence what you changed."
+_SUM_UP = "The file is saved. Tell me in one sentence what was wrong."
 
 
 class Coach:

@@ -18,7 +18,14 @@ _UNATTENDED = {
     # Python trusts a .pyc whose source has the same size and second, as after a quick edit.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-_ISOLATED = {"LANG": "C.UTF-8", "USER": "agent", "LOGNAME": "agent"}
+_ISOLATED = {
+    "LANG": "C.UTF-8",
+    "USER": "agent",
+    "LOGNAME": "agent",
+    # Above a workspace that is a subfolder, the repository is another mount with another owner.
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
+    "GIT_CONFIG_PARAMETERS": "'safe.directory=*'",
+}
 # With no sandbox, commands need these to find the user's tools. None holds a secret.
 _FROM_HOST = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),

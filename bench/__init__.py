@@ -1,0 +1,1 @@
+"""Speed and memory measurements. Their targets live here, not in tests."""

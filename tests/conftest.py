@@ -1,0 +1,127 @@
+import os
+import shutil
+import sys
+
+import pytest
+from hypothesis import settings
+
+from agent.errors import SandboxError
+from agent.paths import Home
+from agent.sandbox.bubblewrap import find_bubblewrap
+from agent.sandbox.docker.engine import connect
+from agent.sandbox.docker.image import DEFAULT_IMAGE, image_exists
+from rigs.scripted_model import ScriptedModel
+from tests.harness import Agent, Command, Workbench
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(f"{reason} CI must have it; `make test` sets it up.")
+    pytest.skip(f"{reason} `make test` sets it up.")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """No test sees the developer's settings or keys, so none can reach a real endpoint."""
+    for name in list(os.environ):
+        if name.startswith(("KIMI_AGENT_", "MOONSHOT_")) or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KIMI_AGENT_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("KIMI_AGENT_RETRY_DELAY", "0.01")
+    return Home.locate()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path.resolve() / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def docker():
+    try:
+        client = connect()
+    except SandboxError:
+        unavailable("There is no Docker engine.")
+    if not image_exists(client, DEFAULT_IMAGE):
+        unavailable("There is no sandbox image.")
+    with client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def bwrap():
+    if sys.platform != "linux":
+        pytest.skip("bubblewrap is for Linux")
+    try:
+        return find_bubblewrap()
+    except SandboxError as error:
+        unavailable(str(error))
+
+
+@pytest.fixture(scope="session")
+def ripgrep():
+    return shutil.which("rg") or unavailable("There is no ripgrep.")
+
+
+def _kind(request):
+    if request.param != "none":
+        request.getfixturevalue(request.param)
+    return request.param
+
+
+@pytest.fixture(params=["docker", "bwrap", "none"])
+def kind(request):
+    return _kind(request)
+
+
+@pytest.fixture(params=["docker", "bwrap"])
+def isolated_kind(request):
+    return _kind(request)
+
+
+@pytest.fixture
+def open_tools(workspace):
+    opened = []
+
+    def opener(kind, folder=workspace, **spec):
+        opened.append(Workbench(kind, folder, **spec))
+        return opened[-1]
+
+    yield opener
+    for workbench in opened:
+        workbench.close()
+
+
+@pytest.fixture
+def tools(open_tools, kind):
+    """The tools, once on each of the three sandboxes."""
+    return open_tools(kind)
+
+
+@pytest.fixture
+def host_tools(open_tools):
+    return open_tools("none")
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+    assert server.refusals == []
+
+
+@pytest.fixture
+def agent(model, workspace, home):
+    return Agent(model, workspace, home)
+
+
+@pytest.fixture
+def cli(model, workspace):
+    command = Command(model, workspace)
+    yield command
+    command.end_all()

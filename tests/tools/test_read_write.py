@@ -1,0 +1,86 @@
+import base64
+import codecs
+import io
+
+import pytest
+from PIL import Image
+
+from tests.harness import write_files
+
+
+@pytest.mark.parametrize("content", ["new\n", "\ufeffnew\n"])
+def test_overwriting_leaves_exactly_one_bom_which_the_model_never_sees(
+    host_tools, workspace, content
+):
+    (workspace / "a").write_bytes(codecs.BOM_UTF8 + b"old\n")
+    assert host_tools("read", path="a").text == "1\told"
+    assert host_tools("search", pattern="^old").text == "a:1:old"
+    host_tools("write", path="a", content=content)
+    assert (workspace / "a").read_bytes() == codecs.BOM_UTF8 + b"new\n"
+
+
+def test_overwriting_keeps_encoding_and_line_endings(host_tools, workspace):
+    (workspace / "a").write_bytes("é\r\n".encode("utf-16"))
+    result = host_tools("write", path="a", content="è\nb\n")
+    assert (workspace / "a").read_bytes() == "è\r\nb\r\n".encode("utf-16")
+    assert result.diff == "--- a/a\n+++ b/a\n@@ -1,1 +1,2 @@\n-é\n+è\n+b"
+
+
+def test_writing_the_same_content_says_so(host_tools, workspace):
+    (workspace / "a").write_text("same")
+    assert "Nothing changed" in host_tools("write", path="a", content="same").text
+
+
+def test_long_file_is_read_in_pages_that_join_up(host_tools, workspace):
+    (workspace / "a").write_text("".join(f"{number:0>100}\n" for number in range(1, 1001)))
+    *first, hint = host_tools("read", path="a").text.split("\n")
+    assert hint == f"[Lines 1 to {len(first)} of 1000. Go on with offset={len(first) + 1}.]"
+    rest = host_tools("read", path="a", offset=len(first) + 1).text.split("\n")
+    assert [int(line.split("\t")[1]) for line in first + rest] == list(range(1, 1001))
+    assert "has 1,000 lines" in host_tools("read", path="a", offset=1001).text
+
+
+def test_folders_empty_binary_and_huge_files_are_described(host_tools, workspace):
+    write_files(workspace, {"empty": "", "sub/blob": b"\0\1\2\xff" * 9})
+    with open(workspace / "huge", "wb") as huge:
+        huge.truncate(2**30)
+    assert host_tools("read", path=".").text == "sub/\nempty\nhuge"
+    assert host_tools("read", path="empty").text == "(empty file)"
+    assert "binary (36 bytes)" in host_tools("read", path="sub/blob").text
+    assert "Use shell" in host_tools("read", path="huge").text
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "sent"),
+    [
+        ("a.png", (40, 30), ("PNG", (40, 30))),
+        ("a.gif", (40, 30), ("PNG", (40, 30))),
+        ("a.bmp", (40, 30), ("PNG", (40, 30))),
+        ("a.png", (4000, 1000), ("PNG", (2000, 500))),
+        ("a.jpg", (1000, 4000), ("JPEG", (500, 2000))),
+    ],
+)
+def test_images_are_sent_as_data_urls_of_2000_pixels_at_most(
+    host_tools, workspace, name, size, sent
+):
+    Image.new("RGB", size, "red").save(workspace / name)
+    (url,) = host_tools("read", path=name).images
+    header, data = url.split(",")
+    image = Image.open(io.BytesIO(base64.b64decode(data)))
+    assert (image.format, image.size) == sent
+    assert header == f"data:image/{sent[0].lower()};base64"
+
+
+def test_broken_image_is_an_error_and_svg_is_text(host_tools, workspace):
+    write_files(workspace, {"a.png": b"\x89PNG\r\n\x1a\nbroken", "a.svg": "<svg/>"})
+    assert "cannot be shown" in host_tools("read", path="a.png").text
+    assert host_tools("read", path="a.svg").text == "1\t<svg/>"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({}, "missing required field `path`"), ({"path": 1}, "path"), ({"path": "a", "n": 1}, "`n`")],
+)
+def test_wrong_arguments_get_the_signature(host_tools, arguments, cause):
+    text = host_tools("read", **arguments).text
+    assert cause in text and "read(path: string, offset?: integer" in text

@@ -1,0 +1,90 @@
+import os
+
+import pytest
+
+from tests.harness import write_files
+
+
+@pytest.fixture(params=["ripgrep", "built-in"])
+def search(request, host_tools, workspace, ripgrep):
+    if request.param == "built-in":
+        host_tools.sandbox.programs -= {"rg"}
+    write_files(
+        workspace,
+        {
+            ".gitignore": "*.log\n!keep.log\nbuild/\n/root-only.py\n",
+            ".git/config": "needle",
+            ".github/ci.yml": "needle\n",
+            "a.log": "needle",
+            "keep.log": "needle",
+            "root-only.py": "needle",
+            "build/out.py": "needle",
+            "src/.gitignore": "generated.py\n",
+            "src/generated.py": "needle",
+            "src/trace.log": "needle",
+            "src/root-only.py": "first\r\nNeedle\r\nneedle\r\n",
+            "src/deep/needle_test.c": "-v",
+            "blob": b"\0needle",
+        },
+    )
+    return lambda pattern, **options: host_tools("search", pattern=pattern, **options).text
+
+
+def test_content_and_names_are_found_and_ignored_files_are_not(search):
+    assert search("needle").split("\n") == [
+        ".github/ci.yml:1:needle",
+        "keep.log:1:needle",
+        "src/root-only.py:3:needle",
+        "File names that match:",
+        "src/deep/needle_test.c",
+    ]
+
+
+def test_parent_rules_hold_in_a_subfolder(search):
+    assert search("(?i)^needle$", path="src").split("\n") == [
+        "src/root-only.py:2:Needle",
+        "src/root-only.py:3:needle",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("glob", "files"),
+    [
+        ("*.py", "src/root-only.py"),
+        ("*.log", "keep.log"),
+        ("src/**/*.{c,py}", "src/deep/needle_test.c\nsrc/root-only.py"),
+        ("deep/*.c", "src/deep/needle_test.c"),
+    ],
+)
+def test_glob_narrows_and_does_not_bring_ignored_files_back(search, glob, files):
+    assert search("", glob=glob, path="src" if glob.startswith("deep") else ".") == files
+
+
+def test_an_ignored_file_can_be_searched_by_name(search):
+    assert search("needle", path="build/out.py") == "build/out.py:1:needle"
+
+
+def test_patterns_and_names_are_never_options(search, workspace):
+    write_files(workspace, {"-": "dash", "--files": "dash", "a:1:b": "dash"})
+    assert search("^-v") == "src/deep/needle_test.c:1:-v"
+    assert search("dash") == "-:1:dash\n--files:1:dash\na:1:b:1:dash"
+
+
+def test_utf16_files_and_undecodable_names_are_searched(search, workspace):
+    (workspace / "wide").write_bytes("x\r\nthé\r\n".encode("utf-16"))
+    (workspace / os.fsdecode(b"odd\xff")).write_text("thé")
+    assert search("thé") == "odd\udcff:1:thé\nwide:2:thé"
+
+
+def test_bad_pattern_says_how_to_recover(search):
+    assert "backslash" in search("call(") and "glob" in search("*.py")
+
+
+def test_no_match_says_how_much_was_searched(search):
+    assert search("absent", path="src") == "No match in 3 files."
+
+
+def test_many_matches_are_cut_and_counted(search, workspace):
+    write_files(workspace, {f"many/{'n' * 40}{number}": "hit\n" * 2 for number in range(600)})
+    lines = search("hit").split("\n")
+    assert len(lines) == 201 and lines[-1].startswith("[200 of 1,200 matching lines.")
