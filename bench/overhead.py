@@ -71,7 +71,9 @@ def measure(subject: Subject, steps: int, workspace: Path, home: Path) -> Figure
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode, ended = status, time.monotonic()
     requests = model.requests
-    replies = [m["content"] for r in requests[-1:] for m in r.body["messages"] if m["role"] == "tool"]
+    replies = [
+        m["content"] for r in requests[-1:] for m in r.body["messages"] if m["role"] == "tool"
+    ]
     if status or [reply.strip() for reply in replies] != [str(n + 1000) for n in range(steps)]:
         raise SystemExit(f"{command[0]} did not run the {steps} commands.")
     return {

@@ -1,5 +1,6 @@
 """The `kimi-agent` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -34,8 +35,8 @@ def root(
 
 
 def main() -> None:
-    # httpx would load its own command line, and with it click, rich and pygments.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Imports make many objects and no garbage, so the default threshold only slows the start.
+    gc.set_threshold(50_000)
     try:
         code = app(prog_name="kimi-agent", standalone_mode=False)
     except AgentError as error:

@@ -63,6 +63,8 @@ async def open_session(
             lambda progress: open_sandbox(settings.sandbox, spec, progress), emit
         )
         cleanup.push_async_callback(sandbox.close)
+        sandbox.start()
+        await asyncio.sleep(0)  # Lets it begin, so that it overlaps the transport's imports.
         model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
         profile = model.profile
         if settings.max_cost and not profile.price:

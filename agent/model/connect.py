@@ -1,6 +1,8 @@
 """From settings to a ready client."""
 
 import asyncio
+import importlib
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -44,10 +46,23 @@ async def connect_model(
 
 async def make_transport(endpoint: Endpoint) -> Transport:
     if endpoint.transport == "direct":
+        _import_httpx_without_extras()
         from agent.model.direct import DirectTransport
 
         return DirectTransport(endpoint)
     return await asyncio.to_thread(_make_litellm_transport, endpoint)
+
+
+def _import_httpx_without_extras() -> None:
+    """Skip httpx's command line (click, rich, pygments) and HTTP/2. Both still load on demand."""
+    unloaded = [name for name in ("httpx._main", "h2") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
+    try:
+        for name in ("httpx", "httpcore"):
+            importlib.import_module(name)
+    finally:
+        for name in unloaded:
+            del sys.modules[name]
 
 
 def _make_litellm_transport(endpoint: Endpoint) -> Transport:

@@ -28,6 +28,7 @@ class DirectTransport:
         assert endpoint.base_url
         self._endpoint = endpoint
         self._client = _make_client(endpoint.base_url, endpoint.key)
+        self._completions_url = self._client.base_url.join("chat/completions")
 
     def profile(self) -> Profile:
         # A self-hosted Kimi may be served under any name.
@@ -38,7 +39,7 @@ class DirectTransport:
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
         with _as_failure():
             async with self._client.stream(
-                "POST", "chat/completions", content=body, headers=headers
+                "POST", self._completions_url, content=body, headers=headers
             ) as response:
                 await _check(response)
                 events = EventSource(response).aiter_sse()

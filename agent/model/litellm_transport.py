@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import replace
 from typing import Any
@@ -20,8 +21,10 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 os.environ["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"
 os.environ["LITELLM_MODE"] = "PRODUCTION"
 
-import httpx
-import litellm as _litellm
+warnings.filterwarnings("ignore", module="pydantic")
+
+import httpx  # noqa: E402
+import litellm as _litellm  # noqa: E402
 
 litellm: Any = _litellm
 litellm.suppress_debug_info = True
@@ -70,7 +73,7 @@ class LiteLLMTransport:
         try:
             stream = await litellm.acompletion(**self._arguments(request))
             async for chunk in stream:
-                yield chunk.model_dump(exclude_none=True, warnings=False)
+                yield _as_received(chunk.model_dump(exclude_none=True, warnings=False), stream)
         except Exception as error:
             raise _classify(error) from None
         finally:
@@ -107,6 +110,15 @@ def _is_json_provider(name: str) -> bool:
     from litellm.llms.openai_like.json_loader import JSONProviderRegistry
 
     return bool(JSONProviderRegistry.exists(name))
+
+
+def _as_received(chunk: dict[str, Any], stream: Any) -> dict[str, Any]:
+    """LiteLLM's summary of usage drops the older, flat `cached_tokens`."""
+    if chunk.get("usage"):
+        for original in getattr(stream, "chunks", [])[-3:]:
+            if cached := getattr(getattr(original, "usage", None), "cached_tokens", None):
+                chunk["usage"]["cached_tokens"] = cached
+    return chunk
 
 
 def _copy(value: Any) -> Any:

@@ -93,11 +93,7 @@ def test_tokens_cache_hits_and_dollars_are_counted(agent, model):
 @pytest.mark.parametrize("shape", ["flat", "in_choice"])
 def test_older_usage_shapes_are_read(agent, model, shape):
     model.will(Reply("Done", usage_shape=shape))
-    result = agent.run().result
-    if shape == "in_choice" and agent.flags["transport"] == "litellm":
-        assert result.usage_estimated is True  # LiteLLM drops it.
-    else:
-        assert result.usage == Usage(1000, 900, 20)
+    assert agent.run().result.usage == Usage(1000, 900, 20)
 
 
 def test_missing_usage_is_estimated_and_marked(agent, model):

@@ -12,6 +12,7 @@ from agent.errors import SandboxError
 from agent.sandbox.docker.backend import WORKSPACE_LABEL
 from agent.sandbox.docker.image import DEFAULT_IMAGE
 from rigs.script import call, calling
+from tests.sandbox.test_isolation import LOCALHOST_ROUND_TRIP
 
 
 def containers_of(docker, workspace):
@@ -46,9 +47,16 @@ def test_one_container_serves_a_session_and_then_goes(docker, open_tools, worksp
     assert containers_of(docker, workspace) == []
 
 
+def test_engine_that_cannot_see_our_files_still_gives_localhost(docker, open_tools, monkeypatch):
+    monkeypatch.setattr("agent.sandbox.docker.backend._HOSTS_FILE", Path("/not/shared"))
+    assert open_tools("docker").shell(LOCALHOST_ROUND_TRIP).text == "connected"
+
+
 def test_default_image_has_the_promised_tools(docker, open_tools):
     program = "echo 'int main(){return 7;}' | cc -x c -o /tmp/a - && /tmp/a"
-    result = open_tools("docker").shell(f"pytest --version && python -V && rg -V && git -v && {program}")
+    result = open_tools("docker").shell(
+        f"pytest --version && python -V && rg -V && git -v && {program}"
+    )
     assert result.text.endswith("[exit code 7]")
 
 
@@ -143,7 +151,9 @@ def test_failed_build_shows_progress_and_names_the_remedy(docker, cli):
     assert "Step 1/" in finished.stderr and "sandbox build --base IMAGE" in finished.stderr
 
 
-def test_auto_takes_docker_then_bubblewrap_then_stops(docker, bwrap, open_tools, monkeypatch, tmp_path):
+def test_auto_takes_docker_then_bubblewrap_then_stops(
+    docker, bwrap, open_tools, monkeypatch, tmp_path
+):
     assert open_tools("auto").sandbox.backend.name == "docker"
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
     assert open_tools("auto").sandbox.backend.name == "bwrap"

@@ -7,6 +7,13 @@ import pytest
 
 from tests.harness import git, make_repository, write_files
 
+LOCALHOST_ROUND_TRIP = """python3 -c "
+import socket
+server = socket.create_server(('127.0.0.1', 0))
+socket.create_connection(('localhost', server.getsockname()[1]))
+print('connected')"
+"""
+
 
 def test_host_files_and_processes_are_out_of_sight(open_tools, isolated_kind, workspace):
     secret = workspace.with_name("secret")
@@ -23,6 +30,10 @@ def test_a_server_on_the_host_cannot_be_reached(open_tools, isolated_kind):
         tools = open_tools(isolated_kind)
         assert "Connection refused" in tools.shell(connect).text
     assert tools.shell("tail -n +2 /proc/net/route").text == "(no output)"
+
+
+def test_servers_inside_can_be_reached_by_name(open_tools, isolated_kind):
+    assert open_tools(isolated_kind).shell(LOCALHOST_ROUND_TRIP).text == "connected"
 
 
 def test_commands_have_no_capabilities_and_cannot_gain_any(open_tools, isolated_kind):

@@ -6,10 +6,11 @@ import socket
 import struct
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import DockerException
+from docker.errors import APIError, DockerException
 from docker.types import LogConfig, Mount
 
 from agent.sandbox.docker.engine import explained
@@ -25,6 +26,7 @@ from agent.sandbox.spec import Pipe, SandboxSpec
 WORKSPACE_LABEL = "kimi-agent.workspace"
 _STREAM_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+_HOSTS_FILE = Path(__file__).with_name("hosts")
 _ABANDONED_AFTER_SECONDS = 60
 
 
@@ -46,16 +48,12 @@ class DockerBackend:
 
     def launch(self, python_arguments: list[str]) -> Pipe:
         with explained(f"start a container from {self._image}"):
-            container = self._create(python_arguments)
+            # Docker takes as long to set up "no network" as to do all the rest, and that only
+            # yields /etc/hosts. So bring our own, unless the engine cannot see our files.
             try:
-                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                attached = self._client.attach_socket(container, params=streams)
-                self._client.start(container)
-            except BaseException:
-                _remove(self._client, container)
-                raise
-        self._remove_abandoned()
-        return _ContainerPipe(self._client, container, attached)
+                return self._start(python_arguments, own_hosts_file=True)
+            except APIError:
+                return self._start(python_arguments, own_hosts_file=False)
 
     def missing_program(self, program: str) -> str:
         return (
@@ -63,7 +61,18 @@ class DockerBackend:
             "Name an image that has it with --image (the `image` setting)."
         )
 
-    def _create(self, python_arguments: list[str]) -> str:
+    def _start(self, python_arguments: list[str], own_hosts_file: bool) -> Pipe:
+        container = self._create(python_arguments, own_hosts_file)
+        try:
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            attached = self._client.attach_socket(container, params=streams)
+            self._client.start(container)
+        except BaseException:
+            _remove(self._client, container)
+            raise
+        return _ContainerPipe(self._client, container, attached)
+
+    def _create(self, python_arguments: list[str], own_hosts_file: bool) -> str:
         spec = self._spec
         mounts = [
             Mount(str(path), None, type="tmpfs")
@@ -71,6 +80,8 @@ class DockerBackend:
             else Mount(str(path), str(path), type="bind", read_only=access == "read")
             for path, access in plan_mounts(spec)
         ]
+        if own_hosts_file:
+            mounts.append(Mount("/etc/hosts", str(_HOSTS_FILE), type="bind", read_only=True))
         container = self._client.create_container(
             self._image,
             entrypoint=["python3"],
@@ -83,6 +94,7 @@ class DockerBackend:
             # and auto_remove does the rest.
             stdin_open=True,
             use_config_proxy=False,
+            network_disabled=own_hosts_file,
             healthcheck={"test": ["NONE"]},
             host_config=self._client.create_host_config(
                 auto_remove=True,
@@ -109,14 +121,6 @@ class DockerBackend:
             return f"{owner.st_uid}:{owner.st_gid}"
         return f"{os.getuid()}:{os.getgid()}"
 
-    def _remove_abandoned(self) -> None:
-        """An agent killed between create and start leaves a container that never ran."""
-        with contextlib.suppress(DockerException, OSError):
-            filters = {"label": WORKSPACE_LABEL, "status": "created"}
-            for container in self._client.containers(all=True, filters=filters):
-                if container["Created"] < time.time() - _ABANDONED_AFTER_SECONDS:
-                    _remove(self._client, container["Id"])
-
 
 class _ContainerPipe:
     def __init__(self, client: docker.APIClient, container: str, attached: Any) -> None:
@@ -142,6 +146,7 @@ class _ContainerPipe:
 
     def close(self) -> None:
         _remove(self._client, self._container)
+        _remove_abandoned(self._client)
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.close()
@@ -159,3 +164,12 @@ def _remove(client: docker.APIClient, container: str) -> None:
         return
     with contextlib.suppress(DockerException, OSError):
         client.wait(container, timeout=10, condition="removed")
+
+
+def _remove_abandoned(client: docker.APIClient) -> None:
+    """An agent killed between create and start leaves a container that never ran."""
+    with contextlib.suppress(DockerException, OSError):
+        filters = {"label": WORKSPACE_LABEL, "status": "created"}
+        for container in client.containers(all=True, filters=filters):
+            if container["Created"] < time.time() - _ABANDONED_AFTER_SECONDS:
+                _remove(client, container["Id"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import errno
 import os
 import stat
@@ -113,6 +112,8 @@ def _within(path: str, folder: str) -> bool:
 
 
 def _suggest(real: str) -> str:
+    import difflib
+
     folder, name = os.path.split(real)
     with contextlib.suppress(OSError):
         similar = difflib.get_close_matches(name, os.listdir(folder)[:5000])
