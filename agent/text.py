@@ -1,6 +1,7 @@
 """Keeping text as text: decoding it, and making it safe to store or show."""
 
 import codecs
+import contextlib
 import re
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ _BYTE_ORDER_MARKS = (
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_WORD_WITH_STRAY_BYTE = re.compile("[A-Za-z][\udcc0-\udcff]|[\udcc0-\udcff][A-Za-z]")
+_LATIN1_SIGN = re.compile("[\udca0-\udcff]")
+_TWO_HANZI = re.compile("[\u4e00-\u9fff]{2}")
 # Controls other than tab and newline, and the marks that reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -43,8 +45,9 @@ def decode(data: bytes) -> Decoded | None:
         return None
     if "\0" in text[:8192]:
         return None
-    if not mark and encoding == "utf-8" and _looks_like_latin1(text):
-        return Decoded(data.decode("latin-1"), "latin-1")
+    invalid = not mark and encoding == "utf-8" and not text.isascii() and _SURROGATE.search(text)
+    if invalid and (legacy := _guess_legacy(data, text)):
+        return Decoded(data.decode(legacy), legacy)
     return Decoded(text, encoding, mark)
 
 
@@ -83,8 +86,11 @@ def _guess_unmarked(data: bytes) -> str:
     return "utf-8"
 
 
-def _looks_like_latin1(text: str) -> bool:
-    """No valid UTF-8 beyond ASCII, and an invalid byte that reads as a letter in a word."""
-    if text.isascii() or _BEYOND_ASCII.search(text):
-        return False
-    return bool(_WORD_WITH_STRAY_BYTE.search(text))
+def _guess_legacy(data: bytes, as_utf8: str) -> str | None:
+    """For data that is not valid UTF-8: its real encoding, or None if it only has stray bytes."""
+    with contextlib.suppress(UnicodeError):
+        # The strict subset decides, since almost any bytes pass as GBK.
+        chinese = data.decode("gb2312")
+        if _TWO_HANZI.search(chinese) and data.decode("gbk").encode("gbk") == data:
+            return "gbk"
+    return "latin-1" if _LATIN1_SIGN.search(as_utf8) and not _BEYOND_ASCII.search(as_utf8) else None

@@ -1,6 +1,7 @@
 """The `kimi-agent` command."""
 
 import gc
+import os
 import sys
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 
 from agent import __version__
 from agent.cli import config, demo, doctor, login, run, sandbox
-from agent.cli.terminal import print_error
+from agent.cli.terminal import lost_output, print_error
 from agent.errors import AgentError
 
 app = typer.Typer(
@@ -37,6 +38,9 @@ def root(
 def main() -> None:
     # Imports make many objects and no garbage, so the default threshold only slows the start.
     gc.set_threshold(50_000)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # Closed by the caller.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         code = app(prog_name="kimi-agent", standalone_mode=False)
     except AgentError as error:
@@ -47,12 +51,16 @@ def main() -> None:
         code = 2
     except typer.Abort:
         code = 130
-    sys.exit(code)
+    if lost_output:
+        print_error(lost_output[0])
+    sys.exit(code or (2 if lost_output else 0))
 
 
 def _report_usage_error(error: typer.TyperException) -> None:
     command = getattr(getattr(error, "ctx", None), "command_path", "kimi-agent")
     message = f"{error.format_message()}\nSee `{command} --help`."
+    if "No such option" in message and any(a[:1] == "-" and " " in a for a in sys.argv):
+        message += " Put -- before a prompt that begins with a dash."
     if "--json" in sys.argv:
         from agent.cli.report import JsonReport
         from agent.protocol import Result

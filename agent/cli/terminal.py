@@ -9,6 +9,9 @@ from agent.text import printable
 Style = Literal["plain", "bold", "dim", "red", "green", "yellow", "cyan"]
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
+lost_output: list[str] = []
+"""Why stdout could not be written; reported when the command ends."""
+
 
 class Terminal:
     def __init__(self, stream: TextIO) -> None:
@@ -64,8 +67,10 @@ def send(stream: TextIO, data: bytes) -> None:
     try:
         stream.buffer.write(data)
         stream.buffer.flush()
-    except OSError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            lost_output.append(f"Cannot write to stdout: {error.strerror}. Output was lost.")
 
 
 def print_error(message: str) -> None:

@@ -28,6 +28,7 @@ def load_settings(
     *,
     trust: bool = False,
     session: Mapping[str, Any] | None = None,
+    session_has_replies: bool = True,
 ) -> Loaded:
     """`flags` holds None for options not given; `session`, what a resumed session ran with."""
     entries = read_user_file(home.settings_file)
@@ -40,7 +41,12 @@ def load_settings(
     ]
     entries |= {name: entry for name, entry in project.items() if name not in ignored}
     explicit = _from_environment() | _from_flags(flags or {})
-    entries |= _from_session(session or {}, explicit) | explicit
+    kept = _from_session(session or {}, explicit)
+    if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
+        kept = {
+            name: entry for name, entry in kept.items() if name == "mode" or name not in entries
+        }
+    entries |= kept | explicit
     notice = (
         f"Ignored in {PROJECT_FILE}: {', '.join(ignored)}. A project's settings can only tighten "
         "limits, unless you pass --trust."

@@ -17,8 +17,11 @@ from agent.text import decode, well_formed
 from agent.tools.base import Context
 
 _PATH = re.compile(r"[\w./-]{0,200}\w\.[A-Za-z]\w{0,5}\b")
+# A sentence that begins with one of these verbs.
 _ASKS_FOR_CHANGE = re.compile(
-    r"\b(fix|repair|correct|change|add|implement|make|update|rename|remove|rewrite)\b", re.I
+    r"(^|[.,;:!] )\s*(please |can you |could you )?"
+    r"(fix|repair|correct|change|add|implement|make|update|rename|remove|rewrite) ",
+    re.IGNORECASE | re.MULTILINE,
 )
 _SOURCE_FILE = re.compile(r"[^.].*\.(py|js|ts|c|h|cpp|go|rs|rb|java|sh)")
 _TEST_FILE = re.compile(r"(^|[/_.])tests?[/_.]")
@@ -41,15 +44,17 @@ class Coach:
 
     async def open(self, prompt: str) -> Advice:
         wants_change = bool(_ASKS_FOR_CHANGE.search(prompt))
-        files = await self._read(list(dict.fromkeys(_PATH.findall(prompt)))[:20])
-        if wants_change and all(map(_TEST_FILE.search, files)):
-            _, names = await self._context.sandbox.list_folder(".")
+        named = list(dict.fromkeys(_PATH.findall(prompt)))[:20]
+        files = await self._read(named)
+        if wants_change and not any(map(_is_source, named)):
+            names = (await self._context.sandbox.list_folder(".")).files
             sources = [name for name in names if _SOURCE_FILE.fullmatch(name)]
             if len(sources) <= _MAX_FILES:
                 files = await self._read(list(dict.fromkeys([*files, *sources])))
         shown = [f"{path} contains:\n```\n{text.rstrip()}\n```" for path, text in files.items()]
-        targets = [path for path in files if not _TEST_FILE.search(path)]
-        if wants_change and targets and not self._context.sandbox.spec.read_only:
+        targets = list(filter(_is_source, files))
+        all_shown = all(path in files for path in named if _is_source(path))
+        if wants_change and targets and all_shown and not self._context.sandbox.spec.read_only:
             self._target = targets[0] if len(targets) == 1 else "the file's path"
             return Advice(well_formed("\n\n".join([*shown, _THINK])), tool_choice="none")
         return Advice(well_formed("\n\n".join(shown)) or None)
@@ -76,3 +81,7 @@ class Coach:
                     files[path] = decoded.text.replace("\r\n", "\n")
                     room -= len(decoded.text)
         return files
+
+
+def _is_source(path: str) -> bool:
+    return bool(_SOURCE_FILE.fullmatch(path.rpartition("/")[2]) and not _TEST_FILE.search(path))

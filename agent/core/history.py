@@ -10,6 +10,7 @@ from agent.store.records import (
     AssistantMessage,
     CallResult,
     CallStarted,
+    Charge,
     Header,
     Note,
     Record,
@@ -44,6 +45,15 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
         elif isinstance(record, UserMessage | Note):
             messages.append({"role": "user", "content": record.text})
     return Request(messages, header.tools, cache_key=header.id)
+
+
+def last_counted_request(header: Header, records: Sequence[Record]) -> tuple[Request, int] | None:
+    """The latest answered request whose input tokens the endpoint counted, and that count."""
+    for index in range(len(records) - 1, 0, -1):
+        charge, answered = records[index], isinstance(records[index - 1], AssistantMessage)
+        if isinstance(charge, Charge) and answered and not charge.estimated:
+            return build_request(header, records[: index - 1]), charge.usage.input
+    return None
 
 
 def _assistant(record: AssistantMessage) -> Message:

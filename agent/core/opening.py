@@ -25,7 +25,7 @@ from agent.protocol import Emit, Notice, Progress, SessionStarted
 from agent.sandbox.select import open_sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.store.log import SessionLog
-from agent.store.records import FORMAT_VERSION, Header
+from agent.store.records import FORMAT_VERSION, AssistantMessage, Header
 from agent.store.sessions import SessionStore
 from agent.text import well_formed
 from agent.tools.base import Context
@@ -117,12 +117,18 @@ def _settle_settings(
 ) -> Settings:
     previous = last_turn(log) if log else None
     kept = previous.settings if previous else {}
+    replied = bool(log and any(isinstance(record, AssistantMessage) for record in log.records))
     loaded = load_settings(
-        home, opening.workspace, opening.flags, trust=opening.trust, session=kept
+        home,
+        opening.workspace,
+        opening.flags,
+        trust=opening.trust,
+        session=kept,
+        session_has_replies=replied,
     )
     settings, notices = loaded.settings, list(loaded.notices)
     for name in ("model", "effort"):
-        if name in kept and kept[name] != getattr(settings, name):
+        if replied and name in kept and kept[name] != getattr(settings, name):
             notices.append(
                 f"Changing {name} from {kept[name]} to {getattr(settings, name)} loses this "
                 "session's prompt cache: the next request is billed in full."
@@ -130,6 +136,10 @@ def _settle_settings(
     if log and log.unreadable_lines:
         lines = ", ".join(map(str, log.unreadable_lines[:10]))
         notices.append(f"Passed over a cut or damaged record in {log.path} (line {lines}).")
+    if loaded.origins.get("mode") == "the session":
+        notices.append(f"The session stays in {settings.mode} mode. Change that with --mode.")
+    if settings.image and settings.sandbox in ("bwrap", "none"):
+        notices.append(f"The image {settings.image} is not used with --sandbox {settings.sandbox}.")
     for notice in notices:
         emit(Notice(well_formed(notice)))
     if settings.mode:

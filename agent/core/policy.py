@@ -10,6 +10,9 @@ from agent.store.records import AssistantMessage, CallResult
 
 _MAX_CUT_REPLIES = 3
 _CUT_OFF = "Your reply reached the output limit. Go on from where it stopped, briefly."
+_ONLY_THOUGHT = (
+    "You reached the output limit while thinking, and that is lost. Think less, and act."
+)
 
 
 class TurnPolicy:
@@ -35,4 +38,6 @@ class TurnPolicy:
             return advice
         if message.calls:
             return Advice()
-        return Advice(harness_note(_CUT_OFF)) if self._cut_replies else None
+        if not self._cut_replies:
+            return None
+        return Advice(harness_note(_CUT_OFF if message.text.strip() else _ONLY_THOUGHT))

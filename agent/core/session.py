@@ -10,6 +10,7 @@ from msgspec import UNSET
 from agent.config.settings import Settings
 from agent.core.calls import CallRunner
 from agent.core.coach import Coach
+from agent.core.history import last_counted_request
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
@@ -68,6 +69,8 @@ class Session:
         self._calls = CallRunner(tools, context, gate, emit, self._record)
         self._budget = Budget(settings.max_steps, settings.max_cost, bool(model.profile.price))
         self._resumed = any(isinstance(record, AssistantMessage) for record in log.records)
+        if counted := last_counted_request(log.header, log.records):
+            model.estimator.observe(*counted)
         self._answer = ""
         self._answer_was_cut = False
         self._turn: asyncio.Task[None] | None = None
@@ -124,6 +127,8 @@ class Session:
             self._record(Note(harness_note(_NEW_SANDBOX)))
         self._resumed = False
         kept: dict[str, Any] = {name: getattr(self._settings, name) for name in _KEPT_SETTINGS}
+        if self._settings.mode != "auto":  # Resuming must not widen what the agent may do.
+            kept["mode"] = self._settings.mode
         self._record(TurnStarted(datetime.now(UTC).isoformat(timespec="seconds"), kept, facts))
         self._record(UserMessage(prompt))
 

@@ -39,7 +39,7 @@ async def run_original_test(sandbox: Sandbox) -> Verdict:
 
 
 async def changes(sandbox: Sandbox) -> list[str]:
-    _, names = await sandbox.list_folder(".")
+    names = (await sandbox.list_folder(".")).files
     diffs = []
     for name in sorted({*names, *_FILES}):
         before = _FILES.get(name, b"")

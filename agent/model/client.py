@@ -14,7 +14,7 @@ from agent.model.profiles import Profile
 from agent.model.stream import Assembler
 from agent.model.tokens import InputEstimator, estimate_output
 from agent.model.transport import Request, Transport
-from agent.protocol import Emit, Retrying, Usage
+from agent.protocol import Emit, Notice, Retrying, Usage
 from agent.store.records import AssistantMessage, Charge, Record
 
 _MIN_OUTPUT_TOKENS = 256
@@ -37,7 +37,7 @@ class ModelClient:
         self._transport = transport
         self._settings = settings
         self._window = profile.window
-        self._estimator = InputEstimator()
+        self.estimator = InputEstimator()
         self._reached = False
 
     async def complete(
@@ -45,7 +45,7 @@ class ModelClient:
     ) -> AssistantMessage:
         """`record` gets a Charge for each billed attempt, and the message, even a cut one."""
         request = replace(
-            request,
+            request if self.profile.sees_images else request.without_images(),
             max_output=self._output_cap(request),
             effort=self._settings.effort if self.profile.takes_effort else None,
             cache_key=request.cache_key if self.profile.is_kimi else None,
@@ -58,6 +58,11 @@ class ModelClient:
             except Failure as failure:
                 if not shrunk and (smaller := self._with_smaller_cap(request, failure)):
                     request, shrunk = smaller, True
+                    continue
+                if self.profile.sees_images and _refuses_images(failure, request):
+                    self.profile = replace(self.profile, sees_images=False)
+                    emit(Notice("The endpoint refuses images, so they are left out."))
+                    request = request.without_images()
                     continue
                 delay = self._retry_delay(failure, attempt)
                 if delay is None:
@@ -111,9 +116,9 @@ class ModelClient:
     def _charge(self, request: Request, assembler: Assembler) -> Charge:
         usage = assembler.usage
         if usage:
-            self._estimator.observe(request, usage.input)
+            self.estimator.observe(request, usage.input)
         else:
-            usage = Usage(self._estimator.likely(request), 0, estimate_output(assembler.characters))
+            usage = Usage(self.estimator.likely(request), 0, estimate_output(assembler.characters))
         price = self.profile.price
         return Charge(usage, price.cost(usage) if price else None, assembler.usage is None)
 
@@ -121,7 +126,10 @@ class ModelClient:
         """Input and cap together must fit the window."""
         if self._window is None:
             return self.profile.max_output
-        room = max(self._window - self._estimator.at_most(request), _MIN_OUTPUT_TOKENS)
+        certain = self._window - self.estimator.at_most(request)
+        # Much uncounted input leaves little certain room, though there probably is plenty.
+        probable = (self._window - self.estimator.likely(request)) // 3
+        room = max(certain, probable, _MIN_OUTPUT_TOKENS)
         return min(room, self.profile.max_output or room)
 
     def _with_smaller_cap(self, request: Request, failure: Failure) -> Request | None:
@@ -131,7 +139,7 @@ class ModelClient:
             return None
         self._window = int(stated[1])
         cap = self._output_cap(request)
-        fits = self._estimator.likely(request) < self._window
+        fits = self.estimator.likely(request) < self._window
         return replace(request, max_output=cap) if fits and cap != request.max_output else None
 
     def _retry_delay(self, failure: Failure, attempt: int) -> float | None:
@@ -146,3 +154,8 @@ class ModelClient:
         if failure.kind is Kind.RATE_LIMIT:
             delay *= _RATE_LIMIT_FACTOR
         return min(delay, _MAX_BACKOFF_SECONDS) * random.uniform(0.9, 1.1)
+
+
+def _refuses_images(failure: Failure, request: Request) -> bool:
+    about_images = re.search("image|vision|multi-?modal", str(failure), re.IGNORECASE)
+    return bool(about_images) and request.without_images() != request

@@ -1,7 +1,7 @@
 """What the client needs from a way of reaching a model."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from agent.model.profiles import Profile
@@ -15,6 +15,15 @@ class Request:
     effort: str | None = None
     cache_key: str | None = None
     tool_choice: str | None = None
+
+    def without_images(self) -> "Request":
+        messages = [
+            {**message, "content": f"{message['content'][0]['text']} [This model cannot see it.]"}
+            if isinstance(message["content"], list)
+            else message
+            for message in self.messages
+        ]
+        return replace(self, messages=messages)
 
     def fields(self) -> dict[str, Any]:
         """The OpenAI-style body, less the model. Kimi refuses sampling parameters."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from agent.sandbox.spec import SandboxSpec
-from agent.workspace.repository import find_repository, submodule_markers
+from agent.workspace.repository import find_repository, inherited_files, submodule_markers
 
 
 class Mount(NamedTuple):
@@ -18,6 +18,8 @@ def plan_mounts(spec: SandboxSpec) -> list[Mount]:
     metadata = {workspace / ".git", *submodule_markers(workspace)}
     if repository := find_repository(workspace):
         metadata |= {repository.root / ".git", repository.common_folder}
+    for name in (".gitignore", ".gitattributes"):
+        metadata.update(inherited_files(workspace, name))
     mounts = {workspace: Mount(workspace, "read" if spec.read_only else "write")}
     for path in metadata:
         # A mount follows symbolic links, and the workspace may aim one anywhere.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,8 @@ from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment
 from agent.sandbox.helper.frames import Refused
 from agent.sandbox.spec import Backend, SandboxSpec
+from agent.workspace.files import read_within
+from agent.workspace.repository import inherited_files
 
 __all__ = ["MAX_FILE_BYTES", "Output", "Refused", "Sandbox"]
 
@@ -40,6 +42,12 @@ class Output(msgspec.Struct):
     spill: str | None
     spilled: int
     data: bytes = b""
+
+
+class Listing(NamedTuple):
+    folders: list[str]
+    files: list[str]
+    links: list[str]
 
 
 class Sandbox:
@@ -108,10 +116,17 @@ class Sandbox:
         expected = None if replacing is None else zlib.crc32(replacing)
         await self._request("write", data, path=path, expected_crc=expected)
 
-    async def list_folder(self, path: str) -> tuple[list[str], list[str]]:
-        """Names of the folders and of the regular files in a folder."""
+    async def list_folder(self, path: str) -> Listing:
         header, _ = await self._request("list", path=path)
-        return header["folders"], header["files"]
+        return Listing(header["folders"], header["files"], header["links"])
+
+    def inherited_ignore_rules(self) -> list[tuple[str, bytes]]:
+        """Each .gitignore above the workspace, with the workspace's path as it sees it."""
+        workspace = self.spec.workspace
+        return [
+            (f"{workspace.relative_to(path.parent)}/", read_within(path, path.parent, 2**20) or b"")
+            for path in inherited_files(workspace, ".gitignore")
+        ]
 
     async def describe(self, path: str) -> tuple[str, bool]:
         """The path as commands should name it, and whether it is a folder."""

@@ -4,10 +4,10 @@ import difflib
 
 from agent.text import Decoded
 from agent.tools.base import ToolError
-from agent.tools.lines import body_of, split_lines, window
+from agent.tools.lines import as_shown, body_of, common_length, split_lines, window
 
 _MAX_DIFF_LINES = 400
-_MAX_COMPARED_LINES = 4000
+_MAX_COMPARED_LINES = 600  # difflib is quadratic or worse on repetitive lines.
 _CONTEXT_LINES = 3
 
 
@@ -22,13 +22,23 @@ def encode_like(original: Decoded, text: str, path: str) -> bytes:
         ) from None
 
 
+def check_no_bytes_lost(before: str, after: str) -> None:
+    """The model sees an undecodable byte as U+FFFD, and would write that back in its place."""
+    if after.count("\ufffd") > before.count("\ufffd") and as_shown(before) != before:
+        raise ToolError(
+            "Not changed: \ufffd stands for bytes that are not text, and this would destroy them. "
+            "Use edit, with an `old` and a `new` that leave those characters out."
+        )
+
+
 def unified_diff(path: str, before: str, after: str) -> str:
     """For display: long lines and long diffs are cut."""
     old, new = split_lines(before), split_lines(after)
-    same = _common_length(old, new)
+    same = common_length(old, new)
     start = max(0, same - _CONTEXT_LINES)
-    unchanged_end = max(0, _common_length(old[same:][::-1], new[same:][::-1]) - _CONTEXT_LINES)
+    unchanged_end = max(0, common_length(old[same:][::-1], new[same:][::-1]) - _CONTEXT_LINES)
     old, new = old[start : len(old) - unchanged_end], new[start : len(new) - unchanged_end]
+    cut = max(len(old), len(new)) > _MAX_COMPARED_LINES
     old, new = old[:_MAX_COMPARED_LINES], new[:_MAX_COMPARED_LINES]
     lines = [f"--- a/{path}", f"+++ b/{path}"]
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES):
@@ -37,14 +47,9 @@ def unified_diff(path: str, before: str, after: str) -> str:
         for tag, i, i_end, j, j_end in group:
             lines += [_marked(" " if tag == "equal" else "-", line) for line in old[i:i_end]]
             lines += [_marked("+", line) for line in new[j:j_end] if tag != "equal"]
-    if len(lines) > _MAX_DIFF_LINES:
+    if cut or len(lines) > _MAX_DIFF_LINES:
         lines[_MAX_DIFF_LINES:] = ["[… the rest is not shown]"]
     return "\n".join(lines)
-
-
-def _common_length(a: list[str], b: list[str]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
 
 
 def _span(start: int, length: int) -> str:

@@ -46,6 +46,19 @@ class Reindenter:
         return self._file_text.count("\n\t") > self._file_text.count("\n ")
 
 
+def complete_first_line(old: str, new: str, matched: str) -> tuple[str, str]:
+    """Models often begin at a line's first word, and give only the later lines their margin."""
+    margin = _indent(matched)
+    if _indent(old) or _indent(new) or not margin or not new.partition("\n")[0]:
+        return old, new
+    theirs, ours, added = (
+        [_indent(line) for line in text.split("\n")[1:] if line.strip()]
+        for text in (old, matched, new)
+    )
+    absolute = theirs == ours if theirs else all(added)
+    return (margin + old, margin + new) if absolute else (old, new)
+
+
 def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 

@@ -1,6 +1,7 @@
 """Lines as the model sees them."""
 
 import re
+from collections.abc import Sequence
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -35,3 +36,8 @@ def window(line: str, start: int, width: int) -> str:
         + as_shown(line[start : start + width])
         + (f" [… {after:,} characters omitted]" if after else "")
     )
+
+
+def common_length(a: Sequence[str], b: Sequence[str]) -> int:
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))

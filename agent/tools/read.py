@@ -32,8 +32,8 @@ async def read(arguments: ReadArguments, context: Context) -> ToolOutput:
     except Refused as refusal:
         if refusal.code != "folder":
             raise
-        folders, files = await context.sandbox.list_folder(path)
-        names = [f"{name}/" for name in folders] + files
+        folders, files, links = await context.sandbox.list_folder(path)
+        names = [f"{name}/" for name in folders] + files + [f"{name} (link)" for name in links]
         return ToolOutput(_page(names, arguments, context, numbered=False) or "(empty folder)")
     if kind := image_format(data):
         if not context.sees_images:

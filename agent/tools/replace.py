@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.tools.base import ToolError
-from agent.tools.indentation import Reindenter
+from agent.tools.changes import check_no_bytes_lost
+from agent.tools.indentation import Reindenter, complete_first_line
+from agent.tools.inline import carry_over
 from agent.tools.lines import as_shown, body_of, ending_of, split_lines, window
 
 _QUOTES = str.maketrans(dict.fromkeys("'\u2018\u2019\u201c\u201d", '"') | {"\xa0": " "})
@@ -40,6 +42,20 @@ class _View:
         return f"line{'s' if len(spans) > 1 else ''} {', '.join(numbers)}{more}"
 
 
+class _Endings:
+    """The line ending in force at each of a rising series of positions."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._last = text.rfind("\n")
+        self._newline = -1
+
+    def near(self, position: int) -> str:
+        if self._newline < min(position, self._last):
+            self._newline = self._text.find("\n", min(position, self._last))
+        return "\r\n" if self._newline > 0 and self._text[self._newline - 1] == "\r" else "\n"
+
+
 def replace_text(text: str, old: str, new: str, everywhere: bool) -> Replaced:
     if not old:
         raise ToolError("`old` is empty. Give the text to replace; to fill a file, use write.")
@@ -64,14 +80,18 @@ def replace_text(text: str, old: str, new: str, everywhere: bool) -> Replaced:
             f"{', if whitespace and quotes are ignored' if loosely else ''}. "
             f"{remedy}, with enough neighbouring lines to be unique."
         )
+    if whole_lines:
+        old, new = complete_first_line(old, new, view.text[slice(*spans[0])])
+    endings = _Endings(text)
     pieces, done = [], 0
     for span in spans:
         start, end = map(view.real_position, span)
         reindenter = Reindenter(old, new, view.text[span[0] : span[1]], view.text, whole_lines)
-        ending = _ending_near(text, end)
+        ending = endings.near(end)
         pieces += [text[done:start], _rewrite(text[start:end], old, new, ending, reindenter)]
         done = end
     result = "".join([*pieces, text[done:]])
+    check_no_bytes_lost(text, result)
     if result == text:
         raise ToolError("Nothing would change. Read the lines, and copy `old` from them exactly.")
     return Replaced(result, view.name_lines(spans), loosely)
@@ -110,13 +130,15 @@ def _rewrite(matched: str, old: str, new: str, ending: str, reindenter: Reindent
     old_lines, new_lines = old.split("\n"), new.split("\n")
     real_lines += [""] * (len(old_lines) - len(real_lines))
     if "\n" not in old and "\n" not in new:
-        return reindenter.apply(new, 0) if old != new else matched
+        return reindenter.apply(carry_over(matched, old, new), 0)
     bodies, endings = [], []
-    matcher = difflib.SequenceMatcher(None, old_lines, new_lines, autojunk=len(old_lines) > 1000)
+    matcher = difflib.SequenceMatcher(None, old_lines, new_lines, autojunk=len(old_lines) > 200)
     for tag, i, i_end, j, j_end in matcher.get_opcodes():
         for offset, line in enumerate(new_lines[j:j_end]):
             nearest = max(0, min(i + offset, i_end - 1))
             real = real_lines[nearest]
+            if tag == "replace" and i + offset < i_end:
+                line = carry_over(body_of(real), old_lines[nearest], line)
             bodies.append(body_of(real) if tag == "equal" else reindenter.apply(line, nearest))
             endings.append(ending_of(real) or ending)
     endings[-1] = ""
@@ -124,12 +146,6 @@ def _rewrite(matched: str, old: str, new: str, ending: str, reindenter: Reindent
     if old.endswith("\n") and not matched.endswith("\n"):  # The file has no final newline.
         return body_of(rewritten)
     return rewritten
-
-
-def _ending_near(text: str, position: int) -> str:
-    newline = text.find("\n", position)
-    newline = newline if newline >= 0 else text.rfind("\n")
-    return "\r\n" if newline > 0 and text[newline - 1] == "\r" else "\n"
 
 
 def _nearest(text: str, old: str, new: str) -> str:

@@ -29,7 +29,8 @@ async def search(arguments: SearchArguments, context: Context) -> ToolOutput:
     target, is_folder = await context.sandbox.describe(arguments.path)
     finder = Finder(context.sandbox)
     files = await finder.files(target) if is_folder else [target]
-    files = _filter(files, arguments.glob, target) if arguments.glob else files
+    glob = arguments.glob.removeprefix(str(context.sandbox.spec.workspace))
+    files = _filter(files, glob, target) if glob else files
     if not files:
         return ToolOutput("No files there. Check path and glob; ignored files are left out.")
     if not arguments.pattern:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolError, ToolOutput
-from agent.tools.output import describe_output
+from agent.tools.output import describe_output, failure_code
 
 DESCRIPTION = (
     "Run a bash command. Each call starts afresh in the workspace, with no stdin or terminal. "
@@ -35,7 +35,7 @@ async def shell(arguments: ShellArguments, context: Context) -> ToolOutput:
         )
         if output.exit_code is None:
             return describe_output(output, context, f"job {job} started; use the job tool on it")
-        code = output.exit_code
+        code = failure_code(output)
         return describe_output(output, context, f"job {job} has ended with exit code {code}")
     output = await context.sandbox.run(argv, arguments.timeout, context.output_limit)
     if output.stopped:

@@ -1,58 +1,40 @@
 """Listing files as ripgrep would, for sandboxes that lack it."""
 
-import contextlib
-import posixpath
-
-from pathspec import GitIgnoreSpec
-
 from agent.sandbox.sandbox import Refused, Sandbox
-from agent.text import decode
+from agent.workspace.ignore import IgnoreRules
 
 _MAX_FILES = 200_000
-
-_Rules = list[tuple[str, GitIgnoreSpec]]
 
 
 async def walk(sandbox: Sandbox, start: str) -> tuple[list[str], bool]:
     """The files below `start` that no ignore file excludes, and whether that is all of them."""
-    rules = await _read_rules(sandbox, "", ".git/info/exclude")
+    rules = await _extend(IgnoreRules(), sandbox, "", ".git/info/exclude")
+    for above, content in sandbox.inherited_ignore_rules():
+        rules = rules.extended(content, above=above)
     parts = [] if start == "." or start.startswith("/") else start.split("/")
-    prefixes = ["".join(f"{part}/" for part in parts[:depth]) for depth in range(len(parts))]
-    for prefix in prefixes:
-        rules += await _read_rules(sandbox, prefix, ".gitignore")
+    for depth in range(len(parts)):
+        rules = await _extend(rules, sandbox, "".join(f"{part}/" for part in parts[:depth]))
     found: list[str] = []
     pending = [("" if start == "." else f"{start}/", rules)]
     while pending and len(found) < _MAX_FILES:
         prefix, rules = pending.pop()
         try:
-            folders, files = await sandbox.list_folder(prefix or ".")
+            listing = await sandbox.list_folder(prefix or ".")
         except Refused:
             continue
-        if ".gitignore" in files:
-            rules = rules + await _read_rules(sandbox, prefix, ".gitignore")
-        found += [prefix + name for name in files if not _ignored(prefix + name, rules)]
-        children = [f"{prefix}{name}/" for name in folders]
-        pending += [(child, rules) for child in children if not _ignored(child, rules)]
+        if ".gitignore" in listing.files:
+            rules = await _extend(rules, sandbox, prefix)
+        files = [prefix + name for name in listing.files if name != ".git"]
+        folders = [f"{prefix}{name}/" for name in listing.folders if name != ".git"]
+        found += [path for path in files if not rules.ignores(path)]
+        pending += [(path, rules) for path in folders if not rules.ignores(path)]
     return found, not pending
 
 
-async def _read_rules(sandbox: Sandbox, prefix: str, name: str) -> _Rules:
+async def _extend(
+    rules: IgnoreRules, sandbox: Sandbox, folder: str, name: str = ".gitignore"
+) -> IgnoreRules:
     try:
-        decoded = decode(await sandbox.read_file(prefix + name))
+        return rules.extended(await sandbox.read_file(folder + name), below=folder)
     except Refused:
-        return []
-    spec = GitIgnoreSpec([])
-    for line in decoded.text.splitlines() if decoded else []:
-        with contextlib.suppress(ValueError):  # Git, too, passes over a malformed line.
-            spec += GitIgnoreSpec.from_lines([line])
-    return [(prefix, spec)]
-
-
-def _ignored(path: str, rules: _Rules) -> bool:
-    if posixpath.basename(path.rstrip("/")) == ".git":
-        return True
-    for prefix, spec in reversed(rules):  # The nearest ignore file has the last word.
-        verdict = spec.check_file(path.removeprefix(prefix)).include
-        if verdict is not None:
-            return verdict
-    return False
+        return rules

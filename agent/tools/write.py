@@ -3,7 +3,7 @@
 from agent.sandbox.sandbox import Refused
 from agent.text import Decoded, count, decode
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolOutput
-from agent.tools.changes import encode_like, unified_diff
+from agent.tools.changes import check_no_bytes_lost, encode_like, unified_diff
 from agent.tools.lines import split_lines
 
 DESCRIPTION = (
@@ -30,6 +30,7 @@ async def write(arguments: WriteArguments, context: Context) -> ToolOutput:
         content = content.lstrip("\ufeff")
     if "\r" not in content and original.text.count("\r\n") * 2 > original.text.count("\n"):
         content = content.replace("\n", "\r\n")
+    check_no_bytes_lost(original.text, content)
     data = encode_like(original, content, path)
     if data == before:
         return ToolOutput(f"Nothing changed: {path} already has exactly this content.")

@@ -38,6 +38,16 @@ def find_repository(workspace: Path) -> Repository | None:
     return None
 
 
+def inherited_files(workspace: Path, name: str) -> list[Path]:
+    """Files of that name above the workspace in its repository, from the root down."""
+    repository = find_repository(workspace)
+    above = reversed(workspace.parents) if repository else ()
+    paths = [
+        folder / name for folder in above if repository and folder.is_relative_to(repository.root)
+    ]
+    return [path for path in paths if os.path.isfile(path) and not path.is_symlink()]
+
+
 def submodule_markers(root: Path, depth: int = 4) -> list[Path]:
     """The `.git` entries of the submodules below `root`."""
     markers = []

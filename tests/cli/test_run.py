@@ -162,5 +162,21 @@ def test_a_direct_run_loads_no_heavy_library(cli, model, workspace):
         [*command, *cli.endpoint, *UNSANDBOXED], cwd=workspace, capture_output=True, text=True
     ).stderr
     loaded = {line.rpartition("|")[2].strip() for line in stderr.splitlines()}
-    assert "httpx" in loaded
+    assert "httpx._client" in loaded
     assert not loaded & {"litellm", "docker", "git", "textual", "rich", "PIL", "numpy", "torch"}
+
+
+def test_a_corrected_endpoint_counts_for_a_session_that_never_got_a_reply(cli, model, home):
+    cli("config", "set", "base_url", model.url.replace("/v1", "/wrong"))
+    assert cli("run", "Go", *UNSANDBOXED).code == 4
+    cli("config", "set", "base_url", model.url)
+    model.will("Done")
+    assert cli("run", "--continue", *UNSANDBOXED).stdout == "Done\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_an_answer_that_cannot_be_written_is_an_error(cli, model):
+    model.will("Done")
+    with open("/dev/full", "w") as full:
+        process = cli.start("run", "Go", *cli.endpoint, *UNSANDBOXED, stdout=full)
+    assert b"Cannot write to stdout" in process.communicate()[1] and process.returncode == 2

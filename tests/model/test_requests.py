@@ -131,3 +131,19 @@ def test_moonshots_key_is_not_sent_to_another_host(agent, model, monkeypatch):
     agent.run(model="moonshot/kimi-k3.1-pro")
     assert [request.body["model"] for request in model.requests] == ["kimi-k3.1-pro"] * 2
     assert "dummy-moonshot-key" not in str([request.headers for request in model.requests])
+
+
+def test_output_cap_stays_useful_after_a_long_prompt_and_a_resume(agent, model):
+    model.will(Reply("1", usage=(70_000, 0, 20)), "2")
+    agent.run("word " * 56_000, context_window=131_072)
+    agent.run(again=True)
+    first, resumed = (request.body["max_completion_tokens"] for request in model.requests)
+    assert 15_000 < first < 61_072 and 60_000 < resumed < 61_072
+
+
+def test_an_endpoint_that_refuses_images_does_not_end_the_session(agent, model, workspace):
+    Image.new("RGB", (8, 8)).save(workspace / "a.png")
+    refusal = http_error(400, "invalid_request_error", "This model does not support image input")
+    model.will(calling(call("read", path="a.png")), refusal, "Done")
+    assert agent.run().result.text == "Done"
+    assert "cannot see it" in tool_replies(model.requests[-1])[0]

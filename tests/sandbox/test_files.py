@@ -89,3 +89,12 @@ def test_five_megabyte_line_gives_a_window_round_the_match(tools, workspace):
     assert len(start) < 2500 and "3,998,006 characters omitted" in start
     around = tools("read", path="bundle.js", column=1_000_001).text
     assert len(around) < 2500 and "éNEEDLEy" in around
+
+
+@pytest.mark.parametrize("without", [set(), {"rg"}])
+def test_search_in_a_subfolder_honours_the_repositorys_rules(open_tools, kind, workspace, without):
+    make_repository(workspace, {".gitignore": ".env\n/pkg/out/\n", "pkg/a": "needle"})
+    write_files(workspace, {"pkg/.env": "needle", "pkg/out/b": "needle"})
+    tools = open_tools(kind, workspace / "pkg")
+    tools.sandbox.programs -= without
+    assert tools("search", pattern="needle").text == "a:1:needle"

@@ -130,3 +130,10 @@ def test_plan_mode_runs_commands_on_a_read_only_workspace(agent, model, isolated
     agent.run(mode="plan", sandbox=isolated_kind)
     (reply,) = tool_replies(model.requests[1])
     assert reply.startswith("looked") and "Read-only file system" in reply
+
+
+def test_resuming_does_not_leave_plan_mode(agent, model, workspace):
+    model.will("A plan.", calling(call("write", path="a", content="")), "Done")
+    agent.run(mode="plan")
+    agent.run(again=True, mode=None)
+    assert not (workspace / "a").exists()

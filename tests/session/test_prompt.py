@@ -94,8 +94,11 @@ def test_small_window_gets_a_short_prompt_and_is_led_through_a_change(agent, mod
     assert_each_extends_the_last(model.requests)
 
 
-def test_small_model_is_not_pushed_to_write_when_asked_a_question(agent, model, workspace):
-    write_files(workspace, {"calc.py": "x = 1\n"})
+@pytest.mark.parametrize(
+    "prompt", ["What does add do in calc.py? Do not change anything.", "Fix big.py, see calc.py."]
+)
+def test_small_model_is_not_pushed_to_write_the_wrong_file(agent, model, workspace, prompt):
+    write_files(workspace, {"calc.py": "x = 1\n", "big.py": "y = 2\n" * 2000})
     model.will("It sets x.")
-    assert agent.run("What does calc.py do?", model="tiny", context_window=8192).result.steps == 1
+    assert agent.run(prompt, model="tiny", context_window=8192).result.steps == 1
     assert b"x = 1" in model.requests[0].raw

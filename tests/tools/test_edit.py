@@ -89,7 +89,7 @@ def test_tabs_and_a_missing_final_newline_are_kept():
             "if a:\n  b = 2\nc = 3\n",
         ),
         ("a = 1  \nb = 2\n", "a = 1\nb = 2", "a = 1\nb = 3", "a = 1  \nb = 3\n"),
-        ("say(“hi”) # x\n", 'say("hi")', 'say("bye")', 'say("bye") # x\n'),
+        ("say(“hi”) # x\n", 'say("hi")', 'say("bye")', "say(“bye”) # x\n"),
         ("a = 'x'\nb = 1\n", 'a = "x"\nb = 1', 'a = "x"\nb = 2', "a = 'x'\nb = 2\n"),
     ],
 )
@@ -126,3 +126,50 @@ def test_all_replaces_every_match():
 def test_pointless_edits_are_refused(data, old, new, reason):
     with pytest.raises(ToolError, match=reason):
         edited(data, old, new)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("if a:\n        x = '1'", "if a:\n        x = '1'\n    else:\n        x = 2"),
+        ("x = '1'", "x = '1'\n    else:\n        x = 2"),
+    ],
+)
+def test_near_match_that_begins_at_a_lines_first_word(old, new):
+    before = b'def f():\n    if a:\n        x = "1"\n'
+    assert edited(before, old, new) == before + b"    else:\n        x = 2\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ('{"name": "a", "v": 1}', "'v': 1", "'v': 2", '{"name": "a", "v": 2}'),
+        ('echo "$HOME" done', "echo '$HOME' done", "echo '$HOME' ok", 'echo "$HOME" ok'),
+        ('f("a")', "f('a')", "f('b', 'c')", 'f("b", "c")'),
+    ],
+)
+def test_near_match_keeps_the_files_own_quotes(before, old, new, after):
+    assert edited(before.encode(), old, new).decode() == after
+
+
+def test_near_match_that_would_muddle_quotes_is_refused():
+    with pytest.raises(ToolError, match="other quotes"):
+        edited(b"f('a')", 'f("a")', 'f("don\'t")')
+
+
+def test_stray_bytes_on_the_edited_line_survive_or_the_edit_is_refused():
+    assert (
+        edited(b"a \x99 1 \x98 b", "a \ufffd 1 \ufffd b", "A \ufffd 2 \ufffd B")
+        == b"A \x99 2 \x98 B"
+    )
+    with pytest.raises(ToolError, match="would destroy them"):
+        edited(b"a \x99\n", "a \ufffd", "a \ufffd\nb \ufffd")
+
+
+def test_gbk_and_latin1_signs_are_read_as_what_they_are():
+    assert edited("x = 1 # 温度".encode("gbk"), "1 # 温度", "2 # 湿度") == "x = 2 # 湿度".encode(
+        "gbk"
+    )
+    assert edited(b"20 \xb0C", "20 °C", "25 °C") == b"25 \xb0C"
+    with pytest.raises(ToolError, match="cannot hold"):
+        edited(b"\xa9 x", "x", "你")

@@ -76,15 +76,14 @@ class Files:
             file.write(data)
             file.truncate()
 
-    def list_folder(self, path: str) -> tuple[list[str], list[str]]:
-        """Names of the folders and of the regular files in a folder."""
-        folders, files = [], []
-        for entry in os.scandir(self.locate(path)):
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.name)
-            elif entry.is_file(follow_symlinks=False):
-                files.append(entry.name)
-        return sorted(folders), sorted(files)
+    def list_folder(self, path: str) -> dict[str, list[str]]:
+        listing: dict[str, list[str]] = {"folders": [], "files": [], "links": []}
+        for entry in sorted(os.scandir(self.locate(path)), key=lambda entry: entry.name):
+            if entry.is_symlink():
+                listing["links"].append(entry.name)
+            elif entry.is_dir() or entry.is_file():
+                listing["folders" if entry.is_dir() else "files"].append(entry.name)
+        return listing
 
     def describe(self, path: str) -> tuple[str, bool]:
         """The path as commands should name it, and whether it is a folder."""

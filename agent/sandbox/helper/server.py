@@ -103,8 +103,7 @@ class Server:
         _reply(request["id"], {})
 
     def _op_list(self, request: dict[str, Any], _: bytes) -> None:
-        folders, files = self._files.list_folder(request["path"])
-        _reply(request["id"], {"folders": folders, "files": files})
+        _reply(request["id"], self._files.list_folder(request["path"]))
 
     def _op_describe(self, request: dict[str, Any], _: bytes) -> None:
         path, is_folder = self._files.describe(request["path"])
