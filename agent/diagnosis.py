@@ -1,10 +1,11 @@
 """The checks behind `kimi-agent doctor`."""
 
+import shutil
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from agent.config.layers import load_settings
+from agent.config.layers import Loaded, load_settings
 from agent.config.settings import Settings
 from agent.errors import AgentError, ModelError, SandboxError
 from agent.model.connect import check_model_settings
@@ -14,8 +15,9 @@ from agent.model.local.launch import check_installed
 from agent.model.probe import ask_for_a_token, served_models
 from agent.paths import Home, check_writable
 from agent.sandbox.docker.engine import connect
-from agent.sandbox.docker.image import DEFAULT_IMAGE, image_exists, missing_image
-from agent.sandbox.select import open_sandbox
+from agent.sandbox.docker.image import DEFAULT_IMAGE, inspect_image, missing_image
+from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.select import choose_backend
 from agent.sandbox.spec import SandboxSpec
 
 
@@ -42,13 +44,16 @@ async def diagnose(
     yield Finding("ok", "settings", str(home.settings_file))
     for notice in loaded.notices:
         yield Finding("note", "settings", notice)
+    if loaded.settings.checkpoints and not shutil.which("git"):
+        remedy = "Checkpoints need git on this machine. Install it, or set `checkpoints` to false."
+        yield Finding("FAIL", "git", remedy, AgentError.exit_code)
     for finding in await _check_model(loaded.settings, home):
         yield finding
-    docker_findings, can_start = _check_docker(loaded.settings)
+    docker_findings, can_start = _check_docker(loaded)
     for finding in docker_findings:
         yield finding
     if can_start:
-        yield await _check_sandbox(loaded.settings, home, workspace)
+        yield await _check_sandbox(loaded, home, workspace)
 
 
 async def _check_model(settings: Settings, home: Home) -> list[Finding]:
@@ -89,32 +94,39 @@ async def _reach(endpoint: Endpoint) -> Finding:
     return Finding("ok", "endpoint", f"{endpoint.label} serves {endpoint.model}.")
 
 
-def _check_docker(settings: Settings) -> tuple[list[Finding], bool]:
+def _check_docker(loaded: Loaded) -> tuple[list[Finding], bool]:
     """The findings, and whether a sandbox can be tried without a build."""
+    settings = loaded.settings
     if settings.sandbox not in ("auto", "docker"):
         return [], True
     try:
         client = connect()
     except SandboxError as error:
-        if settings.sandbox == "docker" or settings.image:
+        if settings.sandbox == "docker" or loaded.image:
             return [_failed("Docker", error)], False
         return [Finding("note", "Docker", str(error))], True
     engine = Finding("ok", "Docker", f"Engine {client.version().get('Version')}.")
-    image = settings.image or DEFAULT_IMAGE
-    if image_exists(client, image):
+    image = loaded.image or DEFAULT_IMAGE
+    if not isinstance(image, str):
+        return [
+            engine,
+            Finding("ok", "image", f"Built when needed, from {image.dockerfile}."),
+        ], False
+    if inspect_image(client, image):
         return [engine, Finding("ok", "image", image)], True
-    if settings.image:
+    if loaded.image:
         return [engine, _failed("image", missing_image(image))], False
     remedy = "Not built yet. The first run builds it, or run `kimi-agent sandbox build`."
     return [engine, Finding("note", "image", remedy)], False
 
 
-async def _check_sandbox(settings: Settings, home: Home, workspace: Path) -> Finding:
+async def _check_sandbox(loaded: Loaded, home: Home, workspace: Path) -> Finding:
     spec = SandboxSpec(
-        workspace, settings.image, read_only=True, private_folders=home.private_folders
+        workspace, loaded.image, read_only=True, private_folders=home.private_folders
     )
     try:
-        sandbox = open_sandbox(settings.sandbox, spec, progress=lambda _: None)
+        backend = choose_backend(loaded.settings.sandbox, spec, home.cache, lambda _: None)
+        sandbox = Sandbox(backend, spec)
         try:
             await sandbox.ready()
         finally:

@@ -1,6 +1,10 @@
 """Where settings, state and downloads live, and how private files are written."""
 
+import contextlib
+import fcntl
+import hashlib
 import os
+import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,8 +45,25 @@ class Home:
         return self.state / "sessions"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.state / "checkpoints"
+
+    @property
+    def projects(self) -> Path:
+        return self.state / "projects"
+
+    @property
+    def environments(self) -> Path:
+        return self.cache / "environments"
+
+    @property
     def private_folders(self) -> tuple[Path, ...]:
-        return (self.config, self.state)
+        return (self.config, self.state, self.cache)
+
+
+def folder_key(workspace: Path) -> str:
+    """The name under which a workspace's state is filed."""
+    return hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
 
 
 def current_workspace() -> Path:
@@ -54,11 +75,39 @@ def current_workspace() -> Path:
         ) from None
 
 
+def is_locked(path: Path) -> bool:
+    """Whether any process holds a lock on the file."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def unwritable(path: Path, error: OSError) -> UsageError:
     return UsageError(
         f"Cannot write {path}: {error.strerror}. Free some space, correct the permissions, "
         "or point KIMI_AGENT_HOME at a writable folder."
     )
+
+
+def make_folder_for(workspace: Path, folder: Path) -> None:
+    """One that the sandbox can write to. When root runs it, it acts as the workspace's owner."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if os.geteuid() == 0:
+        owner = workspace.stat()
+        os.chown(folder, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def remove_tree(folder: Path) -> None:
+    """Read-only folders too, such as Go's module cache."""
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
+                with contextlib.suppress(OSError):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_writable(folder: Path) -> None:
@@ -69,7 +118,7 @@ def check_writable(folder: Path) -> None:
         raise unwritable(folder, error) from None
 
 
-def write_private(path: Path, data: bytes) -> None:
+def write_private(path: Path, data: bytes, durable: bool = True) -> None:
     """Replace a file in one step, readable by its owner alone."""
     path = path.resolve()
     try:
@@ -79,8 +128,9 @@ def write_private(path: Path, data: bytes) -> None:
             staged.touch(mode=0o600)
             with staged.open("wb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             staged.replace(path)
     except OSError as error:
         raise unwritable(path, error) from None

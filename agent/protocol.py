@@ -1,6 +1,6 @@
 """What front ends see of a session. Data only; fields and events are added, never changed."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -96,6 +96,17 @@ class ToolFinished(Event, tag="tool_result", frozen=True):
     diff: str | None = None
 
 
+class FilesChanged(Event, tag="changes", frozen=True):
+    """At the end of a turn that changed the workspace."""
+
+    files: dict[str, str]
+    """Each path, with A, M or D."""
+    unsaved: dict[str, str]
+    """Changed paths that undo cannot take back, with the reason."""
+    flagged: dict[str, str]
+    """Changed paths that the host may run later, with the reason."""
+
+
 class Result(Event, tag="result", frozen=True):
     status: Status
     session: str | None = None
@@ -108,9 +119,16 @@ class Result(Event, tag="result", frozen=True):
 
 
 class ApprovalRequest(Struct, frozen=True):
-    tool: str
-    summary: str
-    arguments: str
+    kind: Literal["call", "host", "git"]
+    """A tool call; a host outside the allow-list; a push or a rewrite of existing history."""
+    subject: str
+    """The exact command, path or HOST:PORT."""
+    tool: str = ""
+    arguments: str = ""
+    reason: str = ""
 
+
+Answer = Literal["once", "always", "no"]
+Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
 
 Emit = Callable[[Event], None]

@@ -2,7 +2,9 @@
 
 import codecs
 import contextlib
+import os
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
@@ -69,6 +71,16 @@ def shorten(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def name_paths(paths: Collection[bytes] | Collection[str], most: int = 10) -> str:
+    """For a sentence. A mapping's values are shown as reasons."""
+    named = sorted(
+        os.fsdecode(path) + (f" ({paths[path]})" if isinstance(paths, Mapping) else "")
+        for path in paths
+    )
+    rest = f" and {len(named) - most:,} more" if len(named) > most else ""
+    return ", ".join(named[:most]) + rest
 
 
 def _error_handler(encoding: str) -> str:

@@ -34,10 +34,11 @@ class Subject:
     """Given the model's URL and an empty home folder."""
 
 
-def kimi_agent(sandbox: str) -> Subject:
-    program = str(Path(sys.executable).with_name("kimi-agent"))
+def kimi_agent(sandbox: str, checkpoints: bool = True) -> Subject:
+    program = [str(Path(sys.executable).with_name("kimi-agent"))]
+    program = program if checkpoints else ["env", "KIMI_AGENT_CHECKPOINTS=false", *program]
     options = ["--sandbox", sandbox, "--mode", "auto", "--json"]
-    return Subject("shell", lambda url, _: [program, "run", _TASK, "--base-url", url, *options])
+    return Subject("shell", lambda url, _: [*program, "run", _TASK, "--base-url", url, *options])
 
 
 def pi(program: str) -> Subject:

@@ -14,7 +14,7 @@ import platformdirs
 
 from agent.errors import SandboxError
 from agent.sandbox.docker.engine import connect
-from agent.sandbox.docker.image import DEFAULT_IMAGE, build_default_image, image_exists
+from agent.sandbox.docker.image import DEFAULT_IMAGE, build_default_image, inspect_image
 from rigs.system import as_root, find_program, install
 
 CACHE = platformdirs.user_cache_path("kimi-agent-rigs")
@@ -90,16 +90,16 @@ def _wait_until_it_answers(process: subprocess.Popen[bytes], log: Path) -> None:
 
 def _ensure_image(may_pull: bool) -> None:
     client = connect()
-    if image_exists(client, DEFAULT_IMAGE):
+    if inspect_image(client, DEFAULT_IMAGE):
         return
     print("Building the sandbox image. This happens once.", file=sys.stderr)
-    if may_pull and not image_exists(client, _LOCAL_BASE):
+    if may_pull and not inspect_image(client, _LOCAL_BASE):
         try:
             build_default_image(client, os.environ.get("KIMI_AGENT_BASE_IMAGE"), _show_steps)
             return
         except SandboxError as error:
             print(f"{error}\nMaking a base image from Debian's packages.", file=sys.stderr)
-    if not image_exists(client, _LOCAL_BASE):
+    if not inspect_image(client, _LOCAL_BASE):
         _bootstrap_base()
     build_default_image(client, _LOCAL_BASE, _show_steps)
 

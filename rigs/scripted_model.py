@@ -47,6 +47,9 @@ class ScriptedModel(ThreadingHTTPServer):
     def will(self, *replies: Reply | Raw | str) -> None:
         self._script += [Reply(reply) if isinstance(reply, str) else reply for reply in replies]
 
+    def forget_script(self) -> None:
+        self._script.clear()
+
     def answer(self, request: Received) -> Reply | Raw:
         self.requests.append(request)
         if refusal := self.check_key(request.headers):

@@ -1,6 +1,6 @@
 """Run a command with sandboxes at hand: python -m rigs.with_sandboxes all|any COMMAND...
 
-`all` wants Docker, bubblewrap and ripgrep, as the tests do. `any` makes do with one sandbox.
+`all` wants Docker, bubblewrap and the programs that tests use. `any` makes do with one sandbox.
 """
 
 import contextlib
@@ -13,14 +13,16 @@ from agent.errors import SandboxError
 from rigs.docker_engine import engine
 from rigs.system import find_program, install
 
+_TEST_PROGRAMS = {"rg": "ripgrep", "curl": "curl", "openssl": "openssl", "npm": "npm"}
 _BUBBLEWRAP = {"bwrap": "bubblewrap"} if sys.platform == "linux" else {}
 
 
 def main() -> int:
     wanted, *command = sys.argv[1:]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    install({"git": "git"})
     if wanted == "all":
-        install({"git": "git", "rg": "ripgrep", **_BUBBLEWRAP})
+        install({**_TEST_PROGRAMS, **_BUBBLEWRAP})
     with contextlib.ExitStack() as cleanup:
         try:
             # An ordinary user's demo needs no engine of its own: bubblewrap will do.

@@ -9,7 +9,7 @@ from agent.errors import SandboxError
 from agent.paths import Home
 from agent.sandbox.bubblewrap import find_bubblewrap
 from agent.sandbox.docker.engine import connect
-from agent.sandbox.docker.image import DEFAULT_IMAGE, image_exists
+from agent.sandbox.docker.image import DEFAULT_IMAGE, inspect_image
 from rigs.scripted_model import ScriptedModel
 from tests.harness import Agent, Command, Workbench
 
@@ -47,7 +47,7 @@ def docker():
         client = connect()
     except SandboxError:
         unavailable("There is no Docker engine.")
-    if not image_exists(client, DEFAULT_IMAGE):
+    if not inspect_image(client, DEFAULT_IMAGE):
         unavailable("There is no sandbox image.")
     with client:
         yield client

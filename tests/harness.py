@@ -3,30 +3,38 @@
 import asyncio
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 import psutil
 
 from agent.core.opening import Opening, open_session
+from agent.network.policy import Policy
+from agent.paths import Home
 from agent.protocol import Result
-from agent.sandbox.sandbox import Refused
-from agent.sandbox.select import open_sandbox
+from agent.sandbox.proxy import Proxy
+from agent.sandbox.sandbox import Refused, Sandbox
+from agent.sandbox.select import choose_backend
 from agent.sandbox.spec import SandboxSpec
 from agent.tools.base import Context, ToolError, ToolOutput
 from agent.tools.catalogue import TOOLS
 from agent.tools.schema import parse_arguments
+from rigs.script import call
 
 UNSANDBOXED = ("--sandbox", "none", "--mode", "auto")
 
 
 class Workbench:
-    def __init__(self, kind, workspace, **spec):
+    def __init__(self, kind, workspace, policy=None, **options):
         self.kind = kind
-        self.sandbox = open_sandbox(kind, SandboxSpec(workspace, **spec), print)
+        spec = SandboxSpec(workspace, **options)
+        backend = choose_backend(kind, spec, Home.locate().cache, print)
+        self.sandbox = Sandbox(backend, spec, Proxy(policy or Policy()))
         self.runner = asyncio.Runner()
         self.runner.run(self.sandbox.ready())
 
@@ -77,7 +85,7 @@ class Agent:
 
             opening = Opening(self.workspace, self.flags | flags, continue_latest=again)
             async with open_session(opening, self.home, emit, approver) as session:
-                return await session.run_turn(prompt)
+                return await session.run_turn(prompt, last=True)
 
         return Turn(asyncio.run(turn()), events)
 
@@ -161,6 +169,7 @@ def running(command):
 def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
     options = ["-c", "protocol.file.allow=always", "-c", "commit.gpgsign=false"]
+    options += ["-c", "safe.directory=*"]
     command = ["git", *identity, *options, "-C", str(folder), *map(str, arguments)]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
@@ -168,6 +177,8 @@ def git(folder, *arguments):
 def make_repository(folder, files):
     write_files(folder, files)
     git(folder, "init", "-b", "main")
+    git(folder, "config", "user.name", "The User")
+    git(folder, "config", "user.email", "user@example.invalid")
     git(folder, "add", ".")
     git(folder, "commit", "-m", "First commit")
 
@@ -191,3 +202,22 @@ def assert_each_extends_the_last(requests):
         start = text.index('"messages":') + len('"messages":')
         _, end = json.JSONDecoder().raw_decode(text, text.index("[", start))
         assert later.raw.decode().startswith(text[: end - 1])
+
+
+def snapshot(folder, skip=()):
+    """Every name below a folder, with its mode and its bytes or target."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name not in skip]
+        for path in (Path(parent, name) for name in [*folders, *files] if name not in skip):
+            content = os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
+            found[str(path.relative_to(folder))] = (oct(path.lstat().st_mode), content)
+    return found
+
+
+def shell(command):
+    return call("shell", command=command)
+
+
+def git_call(command):
+    return call("git", args=shlex.split(command))

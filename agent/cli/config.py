@@ -44,7 +44,7 @@ def get(name: Name) -> None:
     settings = load_settings(Home.locate(), current_workspace()).settings
     value = getattr(settings, check_name(name, "config get"))
     if value is not None:
-        Terminal(sys.stdout).line(",".join(value) if isinstance(value, tuple) else str(value))
+        Terminal(sys.stdout).line(value if isinstance(value, str) else _as_toml(value))
 
 
 @app.command("set", context_settings={"ignore_unknown_options": True})

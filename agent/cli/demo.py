@@ -30,7 +30,7 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="kimi-agent-demo-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         copy_project(folder)
-        flags = {"max_steps": _MAX_STEPS, **options.setting_flags(context)}
+        flags = {"max_steps": _MAX_STEPS, "checkpoints": False, **options.setting_flags(context)}
         if not _has_endpoint(folder, flags):
             flags["model"] = "local"
             Terminal(sys.stdout).line(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from agent import __version__
-from agent.cli import config, demo, doctor, login, run, sandbox
+from agent.cli import config, demo, doctor, login, run, sandbox, trust, undo
 from agent.cli.terminal import lost_output, print_error
 from agent.errors import AgentError
 
@@ -17,7 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, demo.demo, doctor.doctor, login.login):
+for command in (
+    run.run,
+    undo.undo,
+    undo.redo,
+    undo.diff,
+    trust.trust,
+    demo.demo,
+    doctor.doctor,
+    login.login,
+):
     app.command()(command)
 app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")

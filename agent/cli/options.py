@@ -35,6 +35,16 @@ Mode = Annotated[
 Env = Annotated[
     list[str] | None, _option("--env", "NAME", _SANDBOX, "Pass this variable to commands.")
 ]
+AllowHosts = Annotated[
+    list[str] | None,
+    _option("--allow-host", "HOST[:PORT]", _SANDBOX, "Let commands reach this host."),
+]
+Setup = Annotated[
+    str | None, _option("--setup", "CMD", _SANDBOX, "Install dependencies first; cached.")
+]
+Mounts = Annotated[
+    list[str] | None, _option("--mount", "PATH", _SANDBOX, "Show this path too, read-only.")
+]
 Trust = Annotated[
     bool,
     typer.Option("--trust", help="Obey all of this project's settings.", rich_help_panel=_SANDBOX),

@@ -9,7 +9,7 @@ import msgspec
 from agent import protocol as events
 from agent.cli.terminal import Terminal, print_error, send
 from agent.protocol import Event, Result
-from agent.text import count, shorten
+from agent.text import count, name_paths, shorten
 
 _MARGIN = "  │ "
 _PREVIEW_LINES = 6
@@ -46,6 +46,7 @@ class TextReport:
         self._answer = Terminal(sys.stdout)
         self._held_text = ""
         self._step_began = 0.0
+        self._changes: events.FilesChanged | None = None
 
     def show(self, event: Event) -> None:
         out = self._progress
@@ -74,6 +75,8 @@ class TextReport:
                 out.line(f"▸ {shorten(event.name, 40)} {summary}", "bold")
             case events.ToolFinished():
                 self._show_result(event)
+            case events.FilesChanged():
+                self._changes = event
 
     def finish(self, result: Result) -> None:
         self._progress.end_line()
@@ -83,10 +86,23 @@ class TextReport:
         if result.error:
             label = "error" if result.status == "error" else "stopped"
             self._progress.line(f"{label}: {result.error}", "red")
+        if self._changes:
+            self._show_changes(self._changes)
         if result.session:
             self._progress.line(_summary(result), "dim")
         if result.session and result.status in ("limit", "interrupted"):
             self._progress.line(f"To go on: kimi-agent run --resume {result.session}", "dim")
+
+    def _show_changes(self, changes: events.FilesChanged) -> None:
+        out = self._progress
+        if changes.files:
+            files = f"{count(len(changes.files), 'file')}: {name_paths(list(changes.files), 5)}"
+            out.line(f"Changed {files}. See `kimi-agent diff`, or `undo`.", "dim")
+        if changes.unsaved:
+            out.line(f"note: Undo cannot take back {name_paths(changes.unsaved)}.", "yellow")
+        if changes.flagged:
+            flagged = name_paths(changes.flagged, 50)
+            out.line(f"warning: Your machine may run these, so read them first: {flagged}.", "red")
 
     def _release_text(self) -> None:
         """Text followed by more work is commentary, not the answer."""

@@ -28,6 +28,9 @@ def run(
     image: options.Image = None,
     mode: options.Mode = None,
     env: options.Env = None,
+    allow_hosts: options.AllowHosts = None,
+    setup: options.Setup = None,
+    mounts: options.Mounts = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
@@ -51,7 +54,7 @@ def run(
     async def one_turn(opening: Opening, text: str) -> None:
         nonlocal result, failure
         async with open_session(opening, Home.locate(), report.show) as session:
-            result = await session.run_turn(text)
+            result = await session.run_turn(text, last=True)
             failure = session.error
 
     try:

@@ -46,7 +46,9 @@ class Terminal:
 
     def progress(self, text: str) -> None:
         """Steps stay; on a live terminal their details pass by on one line."""
-        if self.live and not text.startswith(("Step ", "Building the", "Loading ")):
+        if self.live and not text.startswith(
+            ("Step ", "Building the", "Building a", "Loading ", "Pulling ", "Setting up: ")
+        ):
             self.status(text)
         else:
             self.line(text, "dim")

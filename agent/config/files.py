@@ -24,12 +24,13 @@ def read_user_file(path: Path) -> dict[str, Entry]:
     return _parse(path, _user_text(path))
 
 
-def read_project_file(workspace: Path) -> dict[str, Entry]:
+def read_project_file(workspace: Path) -> tuple[dict[str, Entry], bytes]:
+    """Its entries, and the bytes that they were read from."""
     path = workspace / PROJECT_FILE
     data = read_within(path, workspace, _MAX_BYTES + 1)
     if data is None and path.is_symlink():
         raise UsageError(f"{path} links to no file inside the workspace. Make it a regular file.")
-    return _parse(path, _as_text(path, data or b""))
+    return _parse(path, _as_text(path, data or b"")), data or b""
 
 
 def update_user_file(path: Path, changes: dict[str, Any]) -> bool:

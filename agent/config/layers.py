@@ -1,5 +1,6 @@
 """Combining the sources of settings."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from agent.config.files import PROJECT_FILE, Entry, read_project_file, read_user_file
-from agent.config.settings import NAMES, Settings, check_value
+from agent.config.settings import LISTS, NAMES, Settings, check_value
+from agent.errors import UsageError
 from agent.paths import Home
+from agent.project.image_source import ImageBuild, ImageSource, describing_file, read_image_source
+from agent.project.memory import load_decisions, trust_digest
 
 _LIMITS = ("max_steps", "max_cost", "timeout", "memory_mb", "max_processes")
 
@@ -19,6 +23,30 @@ class Loaded:
     origins: dict[str, str]
     """Where each value that is not a default came from."""
     notices: list[str]
+    image: str | ImageBuild | None
+
+
+@dataclass(frozen=True)
+class ProjectRequest:
+    """All that a folder asks for, as if it were trusted."""
+
+    entries: dict[str, Entry]
+    source: ImageSource
+    digest: str | None
+    """None if it asks for nothing."""
+
+
+def _read_request(
+    workspace: Path, own: dict[str, Entry], explicit: dict[str, Entry]
+) -> ProjectRequest:
+    entries, content = read_project_file(workspace)
+    source = read_image_source(workspace, _build(own | entries | explicit).dockerfile)
+    files = [*source.files, *([(str(PROJECT_FILE), content)] if content else [])]
+    return ProjectRequest(entries, source, trust_digest(files) if files else None)
+
+
+def project_request(home: Home, workspace: Path) -> ProjectRequest:
+    return _read_request(workspace, read_user_file(home.settings_file), _from_environment())
 
 
 def load_settings(
@@ -31,28 +59,77 @@ def load_settings(
     session_has_replies: bool = True,
 ) -> Loaded:
     """`flags` holds None for options not given; `session`, what a resumed session ran with."""
-    entries = read_user_file(home.settings_file)
-    project = read_project_file(workspace)
-    before = _build(entries)
-    ignored = [
-        name
-        for name, entry in project.items()
-        if not (trust or _cannot_widen(name, entry.value, getattr(before, name)))
-    ]
-    entries |= {name: entry for name, entry in project.items() if name not in ignored}
-    explicit = _from_environment() | _from_flags(flags or {})
+    own = read_user_file(home.settings_file)
+    explicit = _merge(_from_environment(), _from_flags(flags or {}))
+    decisions = load_decisions(home, workspace)
+    request = _trusted_request(workspace, own, explicit, trust, decisions.trusted)
+    project, ignored = (
+        (request.entries, []) if request else _without_trust(workspace, own, explicit)
+    )
+    source = request.source if request else ImageSource()
+    entries = _merge(own, project)
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
             name: entry for name, entry in kept.items() if name == "mode" or name not in entries
         }
-    entries |= kept | explicit
-    notice = (
-        f"Ignored in {PROJECT_FILE}: {', '.join(ignored)}. A project's settings can only tighten "
-        "limits, unless you pass --trust."
+    remembered = (
+        {"allow_hosts": Entry(tuple(decisions.hosts), "approvals")} if decisions.hosts else {}
     )
+    entries = _merge(entries, kept, remembered, explicit)
+    settings = _build(entries)
+    named = "image" in explicit or "image" in project
+    notices = [source.notice] if source.notice and not named else []
+    if ignored:
+        state = "have changed since you trusted them" if decisions.trusted else "are not trusted"
+        notices.append(
+            f"This folder's settings {state}, so these are ignored: {', '.join(ignored)}. "
+            "Read them, then run `kimi-agent trust`, or pass --trust."
+        )
     origins = {name: entry.origin for name, entry in entries.items()}
-    return Loaded(_build(entries), origins, [notice] if ignored else [])
+    return Loaded(
+        settings, origins, notices, settings.image if named else source.image or settings.image
+    )
+
+
+def _trusted_request(
+    workspace: Path,
+    own: dict[str, Entry],
+    explicit: dict[str, Entry],
+    flag: bool,
+    digest: str | None,
+) -> ProjectRequest | None:
+    if flag and "image" in explicit:  # A broken dev container need not stand in the way.
+        return ProjectRequest(read_project_file(workspace)[0], ImageSource(), None)
+    if flag:
+        return _read_request(workspace, own, explicit)
+    # Files that cannot be read are not the ones that were trusted.
+    with contextlib.suppress(UsageError):
+        if digest and (request := _read_request(workspace, own, explicit)).digest == digest:
+            return request
+    return None
+
+
+def _without_trust(
+    workspace: Path, own: dict[str, Entry], explicit: dict[str, Entry]
+) -> tuple[dict[str, Entry], list[str]]:
+    """What of the project's settings holds anyway, and the names of what does not."""
+    asked, current = read_project_file(workspace)[0], _build(own)
+    safe = {n: e for n, e in asked.items() if _cannot_widen(n, e.value, getattr(current, n))}
+    ignored = [name for name in asked if name not in safe]
+    described = describing_file(workspace, _build(own | explicit).dockerfile)
+    return safe, ignored + ([described] if described and "image" not in explicit else [])
+
+
+def _merge(*layers: dict[str, Entry]) -> dict[str, Entry]:
+    merged: dict[str, Entry] = {}
+    for layer in layers:
+        for name, (value, origin) in layer.items():
+            if name in LISTS and name in merged:
+                value = tuple(dict.fromkeys([*merged[name].value, *value]))
+                origin = f"{merged[name].origin} and {origin}"
+            merged[name] = Entry(value, origin)
+    return merged
 
 
 def _build(entries: dict[str, Entry]) -> Settings:
@@ -62,7 +139,11 @@ def _build(entries: dict[str, Entry]) -> Settings:
 def _cannot_widen(name: str, value: Any, current: Any) -> bool:
     if name in _LIMITS:
         return current is None or bool(value <= current)
-    return name == "effort" or (name, value) == ("mode", "plan") or value == current
+    if name == "mode":
+        return bool(
+            value in ("plan", current) or (value, current) in (("ask", None), ("ask", "auto"))
+        )
+    return name in ("effort", "deny", "secrets") or bool(value == current)
 
 
 def _from_environment() -> dict[str, Entry]:
@@ -78,7 +159,7 @@ def _from_flags(flags: Mapping[str, Any]) -> dict[str, Entry]:
     entries = {}
     for name, value in flags.items():
         if value is not None:
-            flag = "--" + name.replace("_", "-")
+            flag = "--" + name.replace("_", "-").removesuffix("s" if name in LISTS else "")
             entries[name] = Entry(check_value(name, value, flag), flag)
     return entries
 

@@ -1,7 +1,9 @@
 """Every setting, its default, and the check of one value."""
 
+import contextlib
 import difflib
 import math
+import tomllib
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 from urllib.parse import urlsplit
 
@@ -9,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from agent.errors import UsageError
+from agent.network.hosts import Host
 from agent.text import shorten
 
 FORMAT_VERSION = 1
@@ -20,6 +23,9 @@ Mode = Literal["ask", "auto", "plan"]
 
 _Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\ud800-\udfff]+\Z")]
 _Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
+_Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
+_Secret = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
+_Rule = Annotated[str, Meta(pattern=r"\A(shell|job|read|write|edit|search|git)(\([^!].*\))?\Z")]
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -30,6 +36,7 @@ def _expects(description: str) -> Meta:
 
 _SECONDS = _expects("a number of seconds above 0")
 _PRICE = _expects("dollars per million tokens, such as 0.2")
+_RULES = _expects('rules such as "shell(pytest *)" or "edit(src/**)"')
 _IMAGE = _expects("a Docker image's name")
 
 
@@ -58,6 +65,19 @@ class Settings(msgspec.Struct, frozen=True):
     env: Annotated[
         tuple[_Variable, ...], _expects("names of environment variables, without their values")
     ] = ()
+    dockerfile: Annotated[_Name | None, _expects("a path inside the workspace")] = None
+    setup: Annotated[_Command | None, _expects("a shell command")] = None
+    mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()
+    network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
+    allow_hosts: Annotated[
+        tuple[_Name, ...], _expects("hosts such as pypi.org, *.example.com or 127.0.0.1:8080")
+    ] = ()
+    secrets: Annotated[tuple[_Secret, ...], _expects("patterns as in .gitignore, without !")] = ()
+    allow: Annotated[tuple[_Rule, ...], _RULES] = ()
+    deny: Annotated[tuple[_Rule, ...], _RULES] = ()
+    checkpoints: Annotated[bool, _expects("true or false")] = True
+    checkpoint_file_mb: Annotated[int, Meta(ge=1, le=100), _expects("whole MiB, 1 to 100")] = 10
+    checkpoint_total_mb: Annotated[int, Meta(ge=1), _expects("whole MiB, 1 or more")] = 2048
     mode: Annotated[Mode | None, _expects("ask, auto or plan")] = None
     max_steps: Annotated[int, Meta(ge=1), _expects("a whole number, 1 or more")] = 500
     max_cost: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
@@ -66,6 +86,8 @@ class Settings(msgspec.Struct, frozen=True):
 
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
+# These add up across sources, rather than replacing each other.
+LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny")
 
 
 def check_name(name: str, origin: str) -> str:
@@ -84,19 +106,31 @@ def check_name(name: str, origin: str) -> str:
 def check_value(name: str, value: Any, origin: str) -> Any:
     """The value in its proper type. Text is converted, as flags and variables give only text."""
     given = value
-    if isinstance(value, str):
-        value = value.replace(",", " ").split() if name == "env" else value.strip()
+    if isinstance(value, str) and name in LISTS:
+        value = _split_list(name, value)
+    elif isinstance(value, str):
+        value = value.strip()
     try:
         checked = msgspec.convert(value, _TYPES[name], strict=False)
         if checked is None or (isinstance(checked, float) and not math.isfinite(checked)):
             raise ValueError
+        if name == "allow_hosts":
+            return tuple(str(Host.parse(host)) for host in checked)
         return _check_url(checked) if name == "base_url" else checked
     except (msgspec.ValidationError, ValueError):
         expected = get_args(_TYPES[name])[-1].description
         # These two may have been given a secret by mistake.
-        secret = name == "env" or (name == "base_url" and "@" in str(given))
+        secret = name == "env" or (name in ("base_url", "allow_hosts") and "@" in str(given))
         shown = "" if secret else f", not {shorten(repr(given), 80)}"
         raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None
+
+
+def _split_list(name: str, text: str) -> Any:
+    """A list as in TOML, or items between commas. Rules and patterns may hold commas themselves."""
+    if text.lstrip().startswith(('["', "['", "[]")):
+        with contextlib.suppress(ValueError):
+            return tomllib.loads(f"list = {text}")["list"]
+    return text.replace(",", " ").split() if name in ("env", "allow_hosts") else [text.strip()]
 
 
 def _check_url(url: str) -> str:

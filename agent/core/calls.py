@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from agent.core.history import INTERRUPTED
 from agent.core.limits import STOP_AFTER_ROUNDS
@@ -12,11 +14,18 @@ from agent.protocol import ApprovalRequest, Emit, ToolFinished, ToolStarted
 from agent.sandbox.sandbox import Refused
 from agent.store.records import AssistantMessage, CallResult, CallStarted, Record
 from agent.text import shorten, well_formed
-from agent.tools.base import AnyTool, Context, ToolError, ToolOutput
+from agent.tools.base import AnyTool, Context, Effect, ToolError, ToolOutput
 from agent.tools.schema import parse_arguments
 
 _MAX_CONCURRENT = 8
 _CUT_OFF = "Your reply reached the output limit in the middle of this call. Send less at a time."
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    tool: AnyTool
+    arguments: Any
+    effect: Effect
 
 
 class CallRunner:
@@ -27,44 +36,38 @@ class CallRunner:
         gate: Gate,
         emit: Emit,
         record: Callable[[Record], None],
+        before_change: Callable[[], Awaitable[None]],
     ) -> None:
         self._tools = tools
         self._context = context
         self._gate = gate
         self._emit = emit
         self._record = record
+        self._before_change = before_change
 
     async def run(self, message: AssistantMessage) -> list[CallResult]:
         """Neighbouring read-only calls run together; any other runs alone, in its place."""
+        parsed = [self._parse(message, index) for index in range(len(message.calls))]
         results: list[CallResult] = []
-        for batch in self._batches(message):
+        for batch in _batches(parsed):
             await self._context.sandbox.ready()
             if len(batch) == 1:
-                results.append(await self._run_one(message, batch[0]))
+                results.append(await self._run_one(message, batch[0], parsed[batch[0]]))
                 continue
             try:
                 async with asyncio.TaskGroup() as group:
-                    tasks = [group.create_task(self._run_one(message, index)) for index in batch]
+                    tasks = [group.create_task(self._run_one(message, i, parsed[i])) for i in batch]
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
             results += [task.result() for task in tasks]
         return results
 
-    def _batches(self, message: AssistantMessage) -> list[list[int]]:
-        def concurrent(index: int) -> bool:
-            tool = self._tools.get(message.calls[index].name)
-            return tool is not None and tool.runs_concurrently
-
-        batches = []
-        for together, group in itertools.groupby(range(len(message.calls)), concurrent):
-            indices, size = list(group), _MAX_CONCURRENT if together else 1
-            batches += [indices[start : start + size] for start in range(0, len(indices), size)]
-        return batches
-
-    async def _run_one(self, message: AssistantMessage, index: int) -> CallResult:
+    async def _run_one(
+        self, message: AssistantMessage, index: int, parsed: _Parsed | ToolError
+    ) -> CallResult:
         call = message.calls[index]
         try:
-            output = await self._execute(message, index)
+            output = await self._execute(message, index, parsed)
         except (ToolError, Refused) as error:
             output = ToolOutput(str(error), is_error=True)
         except asyncio.CancelledError:
@@ -81,24 +84,35 @@ class CallRunner:
         self._emit(ToolFinished(index, call.id, call.name, text, output.is_error, diff))
         return result
 
-    async def _execute(self, message: AssistantMessage, index: int) -> ToolOutput:
+    async def _execute(
+        self, message: AssistantMessage, index: int, parsed: _Parsed | ToolError
+    ) -> ToolOutput:
         call = message.calls[index]
-        summary = call.arguments
+        summary = parsed.tool.summarise(parsed.arguments) if isinstance(parsed, _Parsed) else None
+        self._emit(
+            ToolStarted(index, call.id, call.name, call.arguments, summary or call.arguments)
+        )
+        if isinstance(parsed, ToolError):
+            raise parsed
+        subject = summary or ""
+        if hasattr(parsed.arguments, "path") and self._gate.has_rules:
+            subject = await self._context.sandbox.resolve(parsed.arguments.path)
+        request = ApprovalRequest("call", subject, call.name, call.arguments)
+        if refusal := await self._gate.refuse_call(parsed.effect, request):
+            raise ToolError(refusal)
+        if not parsed.effect.changes_nothing:
+            await self._before_change()
+            self._record(CallStarted(message.step, index))
+        return await parsed.tool.run(parsed.arguments, self._context)
+
+    def _parse(self, message: AssistantMessage, index: int) -> _Parsed | ToolError:
         try:
             tool = self._find_tool(message, index)
-            arguments = parse_arguments(tool, call.arguments)
-            summary = tool.summarise(arguments)
+            arguments = parse_arguments(tool, message.calls[index].arguments)
         except ToolError as error:
             cut_off = message.finish == "length" and index == len(message.calls) - 1
-            raise ToolError(f"{error}\n{_CUT_OFF}" if cut_off else str(error)) from None
-        finally:
-            self._emit(ToolStarted(index, call.id, call.name, call.arguments, summary))
-        request = ApprovalRequest(call.name, summary, call.arguments)
-        if refusal := await self._gate.refusal(tool.effect, request):
-            raise ToolError(refusal)
-        if not tool.runs_concurrently:
-            self._record(CallStarted(message.step, index))
-        return await tool.run(arguments, self._context)
+            return ToolError(f"{error}\n{_CUT_OFF}") if cut_off else error
+        return _Parsed(tool, arguments, tool.effect_of(arguments))
 
     def _find_tool(self, message: AssistantMessage, index: int) -> AnyTool:
         call = message.calls[index]
@@ -112,3 +126,15 @@ class CallRunner:
         if sum(same) == STOP_AFTER_ROUNDS:
             raise ToolError("Not run: this message repeats the same call. Send it once.")
         return self._tools[call.name]
+
+
+def _batches(parsed: list[_Parsed | ToolError]) -> list[list[int]]:
+    def concurrent(index: int) -> bool:
+        call = parsed[index]
+        return isinstance(call, _Parsed) and call.effect.changes_nothing
+
+    batches = []
+    for together, group in itertools.groupby(range(len(parsed)), concurrent):
+        indices, size = list(group), _MAX_CONCURRENT if together else 1
+        batches += [indices[start : start + size] for start in range(0, len(indices), size)]
+    return batches

@@ -14,7 +14,10 @@ from agent.store.records import (
     Header,
     Note,
     Record,
+    Rewound,
     ToolCall,
+    TurnEnded,
+    TurnStarted,
     UserMessage,
 )
 
@@ -31,7 +34,7 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
     messages: list[Message] = [{"role": "system", "content": header.system}]
     # The latest step's replies. Results pair by position, because ids repeat.
     replies: dict[tuple[int, int], Message] = {}
-    for record in records:
+    for record in live_records(records):
         if isinstance(record, CallResult | CallStarted):
             if reply := replies.get((record.step, record.index)):
                 reply["content"] = _content(record)
@@ -42,13 +45,34 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
             }
             if record.calls or record.text.strip():  # Kimi refuses an empty one.
                 messages += [_assistant(record), *replies.values()]
-        elif isinstance(record, UserMessage | Note):
+        elif isinstance(record, UserMessage) or (isinstance(record, Note) and record.text):
             messages.append({"role": "user", "content": record.text})
     return Request(messages, header.tools, cache_key=header.id)
 
 
+def live_records(records: Sequence[Record]) -> Sequence[Record]:
+    """Without the turns that were undone."""
+    removed = {record.turn: record.removed for record in records if type(record) is Rewound}
+    if not any(removed.values()):
+        return records
+    live, skipping = [], False
+    for record in records:
+        if isinstance(record, TurnStarted):
+            skipping = removed.get(record.id, False)
+        if not skipping:
+            live.append(record)
+        # What follows a turn's end belongs to no turn. A killed turn has no end of its own.
+        skipping = skipping and not isinstance(record, TurnEnded | Rewound)
+    return live
+
+
+def live_turns(records: Sequence[Record]) -> list[str]:
+    return [record.id for record in live_records(records) if isinstance(record, TurnStarted)]
+
+
 def last_counted_request(header: Header, records: Sequence[Record]) -> tuple[Request, int] | None:
     """The latest answered request whose input tokens the endpoint counted, and that count."""
+    records = live_records(records)
     for index in range(len(records) - 1, 0, -1):
         charge, answered = records[index], isinstance(records[index - 1], AssistantMessage)
         if isinstance(charge, Charge) and answered and not charge.estimated:

@@ -1,29 +1,28 @@
 """Putting a session together from settings."""
 
-import asyncio
-import concurrent.futures
 import contextlib
-import os
-import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+import dataclasses
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
-from agent.config.layers import load_settings
-from agent.config.settings import Settings
-from agent.core.permissions import Approver, Gate
+from agent.commits.writer import GitWriter
+from agent.config.layers import Loaded, load_settings
 from agent.core.prompt import system_prompt
+from agent.core.recorder import TurnRecorder
+from agent.core.rewind import checkpoint_store
 from agent.core.session import Session, last_turn
+from agent.core.workbench import open_workbench
 from agent.errors import UsageError
 from agent.model.connect import check_model_settings, connect_model
 from agent.paths import Home
-from agent.protocol import Emit, Notice, Progress, SessionStarted
-from agent.sandbox.select import open_sandbox
-from agent.sandbox.spec import SandboxSpec
+from agent.project.proposal import propose
+from agent.protocol import Approver, Emit, Notice, Progress, SessionStarted
 from agent.store.log import SessionLog
 from agent.store.records import FORMAT_VERSION, AssistantMessage, Header
 from agent.store.sessions import SessionStore
@@ -31,8 +30,7 @@ from agent.text import well_formed
 from agent.tools.base import Context
 from agent.tools.catalogue import declarations
 from agent.workspace.instructions import load_instructions
-
-T = TypeVar("T")
+from agent.workspace.repository import find_repository
 
 
 @dataclass(frozen=True)
@@ -55,16 +53,11 @@ async def open_session(
         log = _open_stored(store, opening)
         if log:
             cleanup.callback(log.close)
-        settings = _settle_settings(opening, home, log, emit, attended=approver is not None)
+        loaded = _settle_settings(opening, home, log, emit, attended=approver is not None)
+        settings = loaded.settings
         assert settings.mode
         check_model_settings(settings, home)
-        spec = _sandbox_spec(settings, workspace, home, emit)
-        sandbox = await _in_thread(
-            lambda progress: open_sandbox(settings.sandbox, spec, progress), emit
-        )
-        cleanup.push_async_callback(sandbox.close)
-        sandbox.start()
-        await asyncio.sleep(0)  # Lets it begin, so that it overlaps the transport's imports.
+        sandbox, gate = await open_workbench(loaded, workspace, home, emit, approver, cleanup)
         model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
         profile = model.profile
         if settings.max_cost and not profile.price:
@@ -74,16 +67,19 @@ async def open_session(
         for notice in notices:
             emit(Notice(well_formed(notice)))
         resumed = log is not None
+        if not resumed and sandbox.backend.isolated:
+            _propose_environment(loaded, workspace, emit)
         if log is None:
             log = _create_log(store.new_path(), workspace, instructions, profile.is_small)
             cleanup.callback(log.close)
+        repository = find_repository(workspace)
         context = Context(
             sandbox,
+            GitWriter(sandbox, repository, log.header.id, gate.refuse_git) if repository else None,
             output_limit=min(30_000, (profile.window or 2**20) // 3),
             sees_images=profile.sees_images,
             numbers_lines=not profile.is_small,
         )
-        gate = Gate(settings.mode, sandbox.backend.isolated, approver)
         emit(
             SessionStarted(
                 log.header.id,
@@ -95,7 +91,9 @@ async def open_session(
                 settings.mode,
             )
         )
-        yield Session(settings, log, model, context, gate, instructions, emit)
+        checkpoints = checkpoint_store(home, workspace, settings)
+        recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
+        yield Session(settings, log, model, context, gate, instructions, recorders, emit)
 
 
 _UNKNOWN_PRICE = (
@@ -114,7 +112,7 @@ def _open_stored(store: SessionStore, opening: Opening) -> SessionLog | None:
 
 def _settle_settings(
     opening: Opening, home: Home, log: SessionLog | None, emit: Emit, attended: bool
-) -> Settings:
+) -> Loaded:
     previous = last_turn(log) if log else None
     kept = previous.settings if previous else {}
     replied = bool(log and any(isinstance(record, AssistantMessage) for record in log.records))
@@ -138,38 +136,28 @@ def _settle_settings(
         notices.append(f"Passed over a cut or damaged record in {log.path} (line {lines}).")
     if loaded.origins.get("mode") == "the session":
         notices.append(f"The session stays in {settings.mode} mode. Change that with --mode.")
-    if settings.image and settings.sandbox in ("bwrap", "none"):
-        notices.append(f"The image {settings.image} is not used with --sandbox {settings.sandbox}.")
     for notice in notices:
         emit(Notice(well_formed(notice)))
     if settings.mode:
-        return settings
+        return loaded
     if settings.sandbox == "none" and not attended:
         raise UsageError(
             "With --sandbox none, commands run unprotected on this machine, and a headless run "
             "cannot ask you about them. Allow them with --mode auto, or only read with --mode plan."
         )
-    return replace(settings, mode="ask" if settings.sandbox == "none" else "auto")
+    mode = "ask" if settings.sandbox == "none" else "auto"
+    return dataclasses.replace(loaded, settings=replace(settings, mode=mode))
 
 
-def _sandbox_spec(settings: Settings, workspace: Path, home: Home, emit: Emit) -> SandboxSpec:
-    for name in settings.env:
-        if name not in os.environ:
-            emit(Notice(f"--env {name}: that variable is not set, so commands will not see it."))
-    if Path.home().is_relative_to(workspace):
+def _propose_environment(loaded: Loaded, workspace: Path, emit: Emit) -> None:
+    unconfigured = not (loaded.image or loaded.settings.setup or loaded.notices)
+    if unconfigured and (proposal := propose(workspace)):
         emit(
-            Notice("The workspace holds your home folder, so commands can read all that is in it.")
+            Notice(
+                f"This looks like a {proposal.language} project. For its dependencies in the "
+                f"sandbox, pass {proposal.as_options()}, or run `kimi-agent sandbox init`."
+            )
         )
-    return SandboxSpec(
-        workspace,
-        image=settings.image,
-        base_image=settings.base_image,
-        env={name: os.environ[name] for name in settings.env if name in os.environ},
-        read_only=settings.mode == "plan",
-        private_folders=home.private_folders,
-        memory_mb=settings.memory_mb,
-        max_processes=settings.max_processes,
-    )
 
 
 def _create_log(path: Path, workspace: Path, instructions: str, small: bool) -> SessionLog:
@@ -182,22 +170,3 @@ def _create_log(path: Path, workspace: Path, instructions: str, small: bool) -> 
         declarations(small),
     )
     return SessionLog.create(path, header)
-
-
-async def _in_thread(work: Callable[[Callable[[str], None]], T], emit: Emit) -> T:
-    """Unlike asyncio.to_thread, lets the program exit in the middle of an image build."""
-    loop = asyncio.get_running_loop()
-    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-    outcome.set_running_or_notify_cancel()
-
-    def progress(text: str) -> None:
-        loop.call_soon_threadsafe(emit, Progress(text))
-
-    def run() -> None:
-        try:
-            outcome.set_result(work(progress))
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)

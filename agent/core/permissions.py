@@ -1,34 +1,76 @@
-"""The one gate that every tool call passes."""
+"""The one gate that every tool call passes, and every request for approval."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from agent.protocol import ApprovalRequest
+from agent.core.rules import Rules
+from agent.network.hosts import Host
+from agent.protocol import Answer, ApprovalRequest, Approver
 from agent.tools.base import Effect
 
-Approver = Callable[[ApprovalRequest], Awaitable[bool]]
+_REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
 
 
 class Gate:
-    def __init__(self, mode: str, isolated: bool, approver: Approver | None = None) -> None:
+    """The `refuse_` methods give the reason, in words for the model, or None."""
+
+    def __init__(
+        self,
+        mode: str,
+        isolated: bool,
+        rules: Rules,
+        approver: Approver | None,
+        remember_host: Callable[[Host], None],
+    ) -> None:
         """With no approver, as in a headless run, whatever needs approval is denied."""
+        self.has_rules = bool(rules)
         self._mode = mode
         self._isolated = isolated
+        self._rules = rules
         self._approver = approver
+        self._remember_host = remember_host
+        self._always: set[tuple[str, str, str]] = set()
 
-    async def refusal(self, effect: Effect, request: ApprovalRequest) -> str | None:
-        """Why the call may not run, in words for the model; None if it may."""
-        harmless = effect is Effect.READS or (effect is Effect.INSPECTS and self._isolated)
-        if harmless or self._mode == "auto":
+    async def refuse_call(self, effect: Effect, request: ApprovalRequest) -> str | None:
+        if rule := self._rules.denied_by(request.tool, request.subject):
+            return f"Denied by the user's rule {rule.text}. Do not try it another way."
+        if effect is Effect.READS or (effect is Effect.INSPECTS and self._isolated):
             return None
         if self._mode == "plan":
             if effect is Effect.EXECUTES and self._isolated:  # The workspace is mounted read-only.
                 return None
             return "Denied: plan mode is read-only. Use read and search, and describe the change."
+        if self._mode == "auto" or self._rules.allows(request.tool, request.subject):
+            return None
         if self._approver is None:
             return (
                 "Denied: this needs approval, and nobody is here to give it. Go on with read and "
                 "search, or stop and tell the user that the task needs --mode auto."
             )
-        if await self._approver(request):
+        return _REFUSED if await self._ask(request) == "no" else None
+
+    async def refuse_git(self, request: ApprovalRequest) -> str | None:
+        """For pushes and forced changes, which need approval in every mode."""
+        if self._rules.names("git", request.subject):
             return None
-        return "Denied by the user. Do not try it another way; ask what they want instead."
+        if self._approver is None:
+            rule = f"git({request.subject.partition(' ')[0]} *)"
+            return (
+                "That needs approval, and nobody is here to give it. Use a new branch, or tell "
+                f'the user, who can run it or put "{rule}" in the `allow` setting'
+            )
+        return _REFUSED if await self._ask(request) == "no" else None
+
+    async def admit_host(self, host: Host) -> bool:
+        answer = await self._ask(ApprovalRequest("host", str(host)))
+        if answer == "always":
+            self._remember_host(host)
+        return answer != "no"
+
+    async def _ask(self, request: ApprovalRequest) -> Answer:
+        key = (request.kind, request.tool, request.subject)
+        if key in self._always:
+            return "always"
+        answer = await self._approver(request) if self._approver else "no"
+        if answer == "always":
+            self._always.add(key)
+        return answer

@@ -4,6 +4,7 @@ import hashlib
 import time
 from pathlib import Path
 
+from agent.config.settings import Settings
 from agent.sandbox.sandbox import Sandbox
 from agent.text import well_formed
 from agent.workspace.repository import find_repository
@@ -25,20 +26,25 @@ def system_prompt(instructions: str, small: bool) -> str:
     return f"{base}\n\n{heading}\n\n{instructions}"
 
 
-def gather_facts(sandbox: Sandbox, mode: str, instructions: str) -> dict[str, str]:
+def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dict[str, str]:
     workspace = sandbox.spec.workspace
     repository = find_repository(workspace)
     git = f"branch {repository.branch()}" if repository else "not a repository"
     if repository and repository.root != workspace and sandbox.backend.isolated:
         git += "; files above the workspace are hidden and look deleted, so pass git the path `.`"
+    hosts = ", ".join(settings.allow_hosts)
+    network = f"HTTP and HTTPS only, to {hosts}" if hosts else "no network"
+    network = "full network" if settings.network == "full" else network
     facts = {
         "Workspace": str(workspace),
         "Date": time.strftime("%Y-%m-%d"),
         "Git": git,
-        "Sandbox": f"{sandbox.backend.name}; Linux, no network, only the workspace persists"
+        "Sandbox": f"{sandbox.backend.name}; Linux, no root powers; {network}"
         if sandbox.backend.isolated
         else "none; commands run on the user's own machine",
-        "Mode": _MODES[mode],
+        "Mode": _MODES[settings.mode or "ask"],
+        **({"Already run": settings.setup} if settings.setup else {}),
+        **({"Also readable in shell": ", ".join(settings.mounts)} if settings.mounts else {}),
         _INSTRUCTIONS: hashlib.sha256(instructions.encode()).hexdigest()[:16],
     }
     return {name: well_formed(value) for name, value in facts.items()}

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,15 +12,16 @@ from msgspec import UNSET
 from agent.config.settings import Settings
 from agent.core.calls import CallRunner
 from agent.core.coach import Coach
-from agent.core.history import last_counted_request
+from agent.core.history import last_counted_request, live_records
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
 from agent.core.prompt import describe_changes, gather_facts, harness_note
+from agent.core.recorder import TurnRecorder
 from agent.errors import AgentError
 from agent.model.client import ModelClient
-from agent.protocol import Emit, Result, Status, UsageCounted
+from agent.protocol import Emit, Notice, Result, Status, UsageCounted
 from agent.store.log import SessionLog
 from agent.store.records import (
     AssistantMessage,
@@ -35,6 +38,10 @@ from agent.tools.catalogue import TOOLS
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
+_UNFINISHED = (
+    "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
+    "may hold conflicts. `kimi-agent run --continue` can finish it, and `undo` restores the files."
+)
 
 
 def last_turn(log: SessionLog) -> TurnStarted | None:
@@ -52,6 +59,7 @@ class Session:
         context: Context,
         gate: Gate,
         instructions: str,
+        recorders: Callable[[str, str, str, Emit], TurnRecorder] | None,
         emit: Emit,
     ) -> None:
         self.id = log.header.id
@@ -63,20 +71,27 @@ class Session:
         self._model = model
         self._context = context
         self._instructions = instructions
+        self._recorders = recorders
+        self._recorder: TurnRecorder | None = None
         self._emit = emit
         names = [tool["function"]["name"] for tool in log.header.tools]
         tools = {name: TOOLS[name] for name in names if name in TOOLS}
-        self._calls = CallRunner(tools, context, gate, emit, self._record)
+        self._calls = CallRunner(tools, context, gate, emit, self._record, self._before_change)
         self._budget = Budget(settings.max_steps, settings.max_cost, bool(model.profile.price))
-        self._resumed = any(isinstance(record, AssistantMessage) for record in log.records)
+        self._resumed = any(
+            isinstance(record, AssistantMessage) for record in live_records(log.records)
+        )
         if counted := last_counted_request(log.header, log.records):
             model.estimator.observe(*counted)
         self._answer = ""
         self._answer_was_cut = False
         self._turn: asyncio.Task[None] | None = None
 
-    async def run_turn(self, prompt: str) -> Result:
-        """Steps, usage and cost in the result count from when the session was opened."""
+    async def run_turn(self, prompt: str, last: bool = False) -> Result:
+        """Steps, usage and cost in the result count from when the session was opened.
+
+        With `last`, background jobs end with the turn.
+        """
         self.error, self._answer, self._answer_was_cut = None, "", False
         self._begin_turn(well_formed(prompt))
         self._turn = asyncio.create_task(self._work(prompt))
@@ -94,6 +109,15 @@ class Session:
             status, problem, self.error = "error", well_formed(str(error)), error
         except asyncio.CancelledError:
             status, problem = "interrupted", "Interrupted."
+        ending = asyncio.create_task(self._end_turn(last))
+        while not ending.done():  # An interruption now would only lose the checkpoint.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([ending])
+        try:
+            ending.result()
+        except AgentError as error:
+            if self.error is None:
+                status, problem, self.error = "error", well_formed(str(error)), error
         with contextlib.suppress(AgentError):  # The disk may be what failed.
             self._log.append(TurnEnded(status, problem))
         self._log.sync()
@@ -115,22 +139,36 @@ class Session:
             self._turn.cancel()
 
     def _begin_turn(self, prompt: str) -> None:
-        assert self._settings.mode
-        previous = last_turn(self._log)
-        facts = gather_facts(self.sandbox, self._settings.mode, self._instructions)
+        live = live_records(self._log.records)
+        known = next((r.facts for r in reversed(live) if isinstance(r, Note) and r.facts), {})
+        facts = gather_facts(self.sandbox, self._settings, self._instructions)
         small = self._model.profile.is_small
-        known = previous.facts if previous else {}
-        # The note goes first: after a kill between the two, it is repeated rather than lost.
-        if note := describe_changes(known, facts, self._instructions, small):
-            self._record(Note(note))
-        if self._resumed and not small:
-            self._record(Note(harness_note(_NEW_SANDBOX)))
-        self._resumed = False
         kept: dict[str, Any] = {name: getattr(self._settings, name) for name in _KEPT_SETTINGS}
         if self._settings.mode != "auto":  # Resuming must not widen what the agent may do.
             kept["mode"] = self._settings.mode
-        self._record(TurnStarted(datetime.now(UTC).isoformat(timespec="seconds"), kept, facts))
+        turn = os.urandom(6).hex()
+        self._record(TurnStarted(turn, datetime.now(UTC).isoformat(timespec="seconds"), kept))
+        if facts != known:
+            self._record(
+                Note(describe_changes(known, facts, self._instructions, small) or "", facts)
+            )
+        if self._resumed and not small:
+            self._record(Note(harness_note(_NEW_SANDBOX)))
+        self._resumed = False
         self._record(UserMessage(prompt))
+        self._recorder = self._recorders and self._recorders(self.id, turn, prompt, self._emit)
+
+    async def _end_turn(self, last: bool) -> None:
+        if last:  # First, so that no background job changes a file after the checkpoint.
+            await self.sandbox.close()
+        if self._context.git and (operation := self._context.git.unfinished):
+            self._emit(Notice(_UNFINISHED.format(operation=operation)))
+        if self._recorder:
+            await self._recorder.finish()
+
+    async def _before_change(self) -> None:
+        if self._recorder:
+            await self._recorder.before_change()
 
     async def _work(self, prompt: str) -> None:
         profile = self._model.profile

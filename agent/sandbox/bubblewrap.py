@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 from agent.errors import SandboxError
-from agent.sandbox.mounts import plan_mounts
 from agent.sandbox.process_pipe import ProcessPipe
-from agent.sandbox.spec import Pipe, SandboxSpec
+from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
 _ISOLATION = ("--unshare-all", "--new-session", "--cap-drop", "ALL", "--hostname", "sandbox")
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
@@ -27,11 +26,12 @@ class BubblewrapBackend:
     name = "bwrap"
     isolated = True
 
-    def __init__(self, spec: SandboxSpec) -> None:
-        self._spec = spec
+    identity = f"bwrap {sys.base_prefix} {sys.version}"
+
+    def __init__(self) -> None:
         self._program = find_bubblewrap()
 
-    def launch(self, python_arguments: list[str]) -> Pipe:
+    def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         python = Path(sys.executable).resolve()
         installation = Path(sys.base_prefix).resolve()
         if not python.is_relative_to(installation):  # A virtual environment made with copies.
@@ -42,16 +42,18 @@ class BubblewrapBackend:
         for folder in (str(installation / "bin"), str(installation / sys.platlibdir)):
             if not folder.startswith("/usr/"):
                 argv += ["--ro-bind", folder, folder]
-        for mount in plan_mounts(self._spec):
-            if mount.access == "hidden":
-                argv += ["--tmpfs", str(mount.path)]
+        if spec.full_network:
+            argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
+        for path, access, source in mounts:
+            if access == "hidden" and path.is_dir():
+                argv += ["--tmpfs", str(path), "--remount-ro", str(path)]
             else:
-                flag = "--bind" if mount.access == "write" else "--ro-bind"
-                argv += [flag, str(mount.path), str(mount.path)]
+                origin = os.devnull if access == "hidden" else str(source or path)
+                argv += ["--bind" if access == "write" else "--ro-bind", origin, str(path)]
         # As process 1 the helper cannot be killed or stopped from inside, and takes all with it.
         argv += ["--as-pid-1", "--", str(python), *python_arguments]
-        path = os.pathsep.join(dict.fromkeys([str(python.parent), *_SYSTEM_PATH]))
-        return ProcessPipe(argv, {"PATH": path})
+        search_path = os.pathsep.join(dict.fromkeys([str(python.parent), *_SYSTEM_PATH]))
+        return ProcessPipe(argv, {"PATH": search_path})
 
     def missing_program(self, program: str) -> str:
         return (

@@ -5,14 +5,15 @@ import sys
 from agent.sandbox.environment import host_environment
 from agent.sandbox.helper import linux
 from agent.sandbox.process_pipe import ProcessPipe
-from agent.sandbox.spec import Pipe
+from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
 
 class HostBackend:
     name = "none"
     isolated = False
+    identity = "none"
 
-    def launch(self, python_arguments: list[str]) -> Pipe:
+    def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         linux.hide_memory()
         return ProcessPipe([sys.executable, *python_arguments], host_environment())
 

@@ -1,36 +1,110 @@
-"""Which host paths an isolated sandbox sees. Each is mounted at its own path."""
+"""Which host paths a sandbox sees. Each is mounted at its own path, unless it is storage."""
 
+import contextlib
+import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
 
-from agent.sandbox.spec import SandboxSpec
-from agent.workspace.repository import find_repository, inherited_files, submodule_markers
+from agent.errors import SandboxError
+from agent.paths import folder_key, make_folder_for
+from agent.sandbox.spec import Mount, SandboxSpec
+from agent.workspace.repository import find_repository, inherited_files
+from agent.workspace.survey import Survey, survey
+
+STORAGE = Path("/var/lib/kimi-agent")
+_MAX_MOUNTS = 2000
+_PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "requirements.txt", "Pipfile")
 
 
-class Mount(NamedTuple):
-    path: Path
-    access: Literal["write", "read", "hidden"]
-
-
-def plan_mounts(spec: SandboxSpec) -> list[Mount]:
+@dataclass(frozen=True)
+class Layout:
+    mounts: list[Mount]
     """Parents come before their children."""
-    workspace = spec.workspace
-    metadata = {workspace / ".git", *submodule_markers(workspace)}
+    hidden: list[Path]
+
+
+def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
+    workspace, own_dependencies = spec.workspace, bool(spec.storage and spec.storage.dependencies)
+    found = Survey()
+    if isolated or spec.secrets:
+        found = survey(workspace, spec.secrets, spec.private_folders, own_dependencies)
+    roots = (workspace, *spec.extra_mounts)
+    private = {path for path in spec.private_folders if any(map(path.is_relative_to, roots))}
+    hidden = _outermost({*private, *found.secrets})
+    if not isolated:
+        return Layout([], hidden)
+    mounts = [Mount(workspace, "read" if spec.read_only else "write")]
+    guarded = [Mount(path, "read") for path in _git_metadata(workspace, found)]
+    guarded += [Mount(path, "read") for path in spec.extra_mounts if path != workspace]
+    guarded += [Mount(path, "hidden") for path in hidden if path.exists()]
+    mounts += _pins(guarded, mounts[0])
+    mounts += [*_dependency_mounts(spec, found), *guarded, *_storage_mounts(spec)]
+    visible = {m.path: m for m in mounts if not set(m.path.parents).intersection(hidden)}
+    if len(visible) > _MAX_MOUNTS:
+        raise SandboxError(
+            f"This workspace needs {len(visible):,} mounts for its secrets, repositories and "
+            "dependency folders. Name folders in `secrets`, not files, or work in a subfolder."
+        )
+    return Layout([visible[path] for path in sorted(visible)], hidden)
+
+
+def remove_mount_points(spec: SandboxSpec) -> None:
+    """The empty folders that `_dependency_mounts` made in the workspace."""
+    if spec.storage and spec.storage.dependencies:
+        for note in spec.storage.dependencies.glob("*.made"):
+            with contextlib.suppress(OSError):
+                os.rmdir(note.read_bytes())
+            note.unlink(missing_ok=True)
+
+
+def _pins(guarded: list[Mount], workspace: Mount) -> list[Mount]:
+    """A mount point cannot be renamed, but its parent can. So make the parents mount points."""
+    inside = {mount.path for mount in guarded if workspace.path in mount.path.parents}
+    parents = {parent for path in _outermost(inside) for parent in path.parents}
+    return [Mount(path, workspace.access) for path in parents if workspace.path in path.parents]
+
+
+def _outermost(paths: set[Path]) -> list[Path]:
+    return sorted(path for path in paths if paths.isdisjoint(path.parents))
+
+
+def _git_metadata(workspace: Path, found: Survey) -> list[Path]:
+    paths = set(found.git_markers)
     if repository := find_repository(workspace):
-        metadata |= {repository.root / ".git", repository.common_folder}
+        paths |= {repository.root / ".git", repository.common_folder}
     for name in (".gitignore", ".gitattributes"):
-        metadata.update(inherited_files(workspace, name))
-    mounts = {workspace: Mount(workspace, "read" if spec.read_only else "write")}
-    for path in metadata:
-        # A mount follows symbolic links, and the workspace may aim one anywhere.
-        if path.exists() and path.resolve() == path:
-            mounts[path] = Mount(path, "read")
-    for path in spec.hidden_folders():
-        if path.is_dir():
-            mounts[path] = Mount(path, "hidden")
-    # A mount point cannot be renamed, but its parent can: pin those too.
-    for path in list(mounts):
-        for parent in path.parents:
-            if parent.is_relative_to(workspace):
-                mounts.setdefault(parent, Mount(parent, mounts[workspace].access))
-    return sorted(mounts.values())
+        paths.update(inherited_files(workspace, name))
+    # A mount follows symbolic links, and the workspace may aim one anywhere.
+    return [path for path in paths if os.path.realpath(path) == str(path) and path.exists()]
+
+
+def _dependency_mounts(spec: SandboxSpec, found: Survey) -> list[Mount]:
+    """The host's packages are built for the host, so the sandbox must not change them."""
+    own = spec.storage and spec.storage.dependencies
+    if not own:
+        return [Mount(path, "read") for path in found.dependency_folders]
+    wanted = set(found.dependency_folders)
+    wanted |= {p.with_name("node_modules") for p in found.lock_files if p.name == "package.json"}
+    if any(spec.workspace / name in found.lock_files for name in _PYTHON_MANIFESTS):
+        wanted.add(spec.workspace / ".venv")
+    mounts = []
+    for path in wanted:
+        source = own / folder_key(path)
+        make_folder_for(spec.workspace, source)
+        if not os.path.lexists(path):  # Docker would make it, but as root.
+            source.with_suffix(".made").write_bytes(os.fsencode(path))
+            make_folder_for(spec.workspace, path)
+        if path.is_dir() and not path.is_symlink():
+            mounts.append(Mount(path, "write", source))
+    return mounts
+
+
+def _storage_mounts(spec: SandboxSpec) -> list[Mount]:
+    if spec.storage is None:
+        return []
+    folders = {
+        "home": spec.storage.home,
+        "packages": spec.storage.packages,
+        "git": spec.storage.git,
+    }
+    return [Mount(STORAGE / name, "write", source) for name, source in folders.items()]

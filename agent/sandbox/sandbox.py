@@ -4,15 +4,19 @@ import asyncio
 import contextlib
 import itertools
 import zlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from agent.errors import SandboxError
+from agent.network.upstream import has_host_proxy
 from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
-from agent.sandbox.environment import command_environment
+from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
 from agent.sandbox.helper.frames import Refused
-from agent.sandbox.spec import Backend, SandboxSpec
+from agent.sandbox.mounts import plan_layout
+from agent.sandbox.proxy import Proxy
+from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.files import read_within
 from agent.workspace.repository import inherited_files
 
@@ -53,9 +57,14 @@ class Listing(NamedTuple):
 class Sandbox:
     """Methods raise Refused for what a model can mend, SandboxError for what only a user can."""
 
-    def __init__(self, backend: Backend, spec: SandboxSpec) -> None:
+    def __init__(self, backend: Backend, spec: SandboxSpec, proxy: Proxy | None = None) -> None:
         self.backend = backend
         self.spec = spec
+        self.hidden: list[Path] = []
+        # With a network of its own, a sandbox needs our proxy only to get through the host's.
+        needed = backend.isolated and (not spec.full_network or has_host_proxy())
+        self._proxy = proxy if needed else None
+        self._proxying: asyncio.Task[None] | None = None
         self.programs: frozenset[str] = frozenset()
         """Which of bash, git and rg are there; known once `ready` returns."""
         self.python = ""
@@ -78,6 +87,12 @@ class Sandbox:
         if task:
             with contextlib.suppress(SandboxError):
                 await (await task).close()
+        if self._proxying:
+            self._proxying.cancel()
+
+    def network_problems(self) -> list[str]:
+        """Connections refused or failed since the last call."""
+        return self._proxy.take_problems() if self._proxy else []
 
     async def run(self, argv: list[str], timeout: float, limit: int, stdin: bytes = b"") -> Output:
         """Run to the end. Past `timeout`, or on cancellation, every descendant is killed."""
@@ -128,6 +143,10 @@ class Sandbox:
             for path in inherited_files(workspace, ".gitignore")
         ]
 
+    async def resolve(self, path: str) -> str:
+        """Relative to the workspace, with links followed. It need not exist."""
+        return str((await self._request("resolve", path=path))[0]["path"])
+
     async def describe(self, path: str) -> tuple[str, bool]:
         """The path as commands should name it, and whether it is a folder."""
         header, _ = await self._request("describe", path=path)
@@ -159,15 +178,19 @@ class Sandbox:
     async def _connect(self, previous: asyncio.Task[Channel] | None) -> Channel:
         if previous:
             await previous.result().close()
-        channel = Channel(await asyncio.to_thread(self.backend.launch, PYTHON_ARGUMENTS))
+        channel = Channel(await asyncio.to_thread(self._launch))
+        spec, isolated, proxy = self.spec, self.backend.isolated, self._proxy
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 hello, _ = await channel.request(
                     "hello",
-                    workspace=str(self.spec.workspace),
-                    env=command_environment(self.spec, self.backend.isolated),
-                    private_home=self.backend.isolated,
-                    hidden=[str(folder) for folder in self.spec.hidden_folders()],
+                    trusted_certificates() if isolated else b"",
+                    workspace=str(spec.workspace),
+                    env=command_environment(spec, isolated, proxy.policy if proxy else None),
+                    path=program_folders(spec, isolated),
+                    private_home=isolated,
+                    proxy=proxy is not None,
+                    hidden=[str(path) for path in self.hidden],
                     programs=_PROGRAMS,
                 )
         except (ChannelLost, TimeoutError):
@@ -179,7 +202,20 @@ class Sandbox:
             await channel.close()
             raise SandboxError(self.backend.missing_program("bash"))
         self.programs, self.python = frozenset(hello["programs"]), hello["python"]
+        if proxy:
+            self._proxying = asyncio.create_task(proxy.serve(channel))
         return channel
+
+    def _launch(self) -> Pipe:
+        try:
+            layout = plan_layout(self.spec, self.backend.isolated)
+        except OSError as error:
+            raise SandboxError(
+                f"Cannot prepare {error.filename} for the sandbox: {error.strerror}. "
+                "Free some space, or correct the permissions."
+            ) from None
+        self.hidden = layout.hidden
+        return self.backend.launch(PYTHON_ARGUMENTS, self.spec, layout.mounts)
 
     def _explain_failed_start(self, cause: str) -> SandboxError:
         if "python3" in cause:

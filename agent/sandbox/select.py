@@ -1,13 +1,15 @@
 """Choosing a backend."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from agent.errors import SandboxError, UsageError
-from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.spec import Backend, SandboxSpec
 
 
-def open_sandbox(kind: str, spec: SandboxSpec, progress: Callable[[str], None]) -> Sandbox:
+def choose_backend(
+    kind: str, spec: SandboxSpec, cache: Path, progress: Callable[[str], None]
+) -> Backend:
     """Check that the sandbox can exist, building its image if need be. Nothing is started."""
     if spec.workspace == spec.workspace.parent:
         raise UsageError("The workspace cannot be /. Run kimi-agent in a project's folder.")
@@ -16,19 +18,16 @@ def open_sandbox(kind: str, spec: SandboxSpec, progress: Callable[[str], None]) 
             "This folder holds kimi-agent's keys and sessions, so it cannot be the workspace. "
             "Run in a project's folder, or point KIMI_AGENT_HOME elsewhere."
         )
-    return Sandbox(_choose_backend(kind, spec, progress), spec)
-
-
-def _choose_backend(kind: str, spec: SandboxSpec, progress: Callable[[str], None]) -> Backend:
     if kind == "none":
         from agent.sandbox.host import HostBackend
 
         return HostBackend()
     if kind == "bwrap":
-        return _bubblewrap(spec)
+        return _bubblewrap()
 
     from agent.sandbox.docker.backend import DockerBackend
     from agent.sandbox.docker.engine import connect
+    from agent.sandbox.docker.provision import provision
 
     try:
         client = connect()
@@ -37,16 +36,16 @@ def _choose_backend(kind: str, spec: SandboxSpec, progress: Callable[[str], None
         if kind == "docker" or spec.image:
             raise
         try:
-            return _bubblewrap(spec)
+            return _bubblewrap()
         except SandboxError as no_bubblewrap:
             raise SandboxError(
                 f"No sandbox is available.\n- {no_docker}\n- {no_bubblewrap}\n"
                 "Mend one of them, or run commands unprotected with `--sandbox none --mode auto`."
             ) from None
-    return DockerBackend(client, spec, progress)
+    return DockerBackend(client, provision(client, spec, cache / "images", progress))
 
 
-def _bubblewrap(spec: SandboxSpec) -> Backend:
+def _bubblewrap() -> Backend:
     from agent.sandbox.bubblewrap import BubblewrapBackend
 
-    return BubblewrapBackend(spec)
+    return BubblewrapBackend()

@@ -3,24 +3,45 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
+
+from agent.project.image_source import ImageBuild
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Host folders that outlive the sandbox. None of them lies in the workspace."""
+
+    home: Path
+    packages: Path
+    git: Path
+    dependencies: Path | None = None
+    """Holds the sandbox's own `.venv` and `node_modules`. Without it, the host's are read-only."""
 
 
 @dataclass(frozen=True)
 class SandboxSpec:
     workspace: Path
-    image: str | None = None
+    image: str | ImageBuild | None = None
     base_image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     read_only: bool = False
     private_folders: tuple[Path, ...] = ()
-    """Folders that must stay out of reach even when they lie in the workspace."""
+    """Folders that must stay out of reach even when they lie in a mount."""
+    secrets: tuple[str, ...] = ()
+    """Patterns, as in .gitignore, for paths in the workspace that must stay out of reach."""
+    extra_mounts: tuple[Path, ...] = ()
+    full_network: bool = False
+    storage: Storage | None = None
     memory_mb: int = 4096
     max_processes: int = 1024
 
-    def hidden_folders(self) -> list[Path]:
-        inside = {path for path in self.private_folders if path.is_relative_to(self.workspace)}
-        return sorted(path for path in inside if not inside.intersection(path.parents))
+
+class Mount(NamedTuple):
+    path: Path
+    access: Literal["write", "read", "hidden"]
+    source: Path | None = None
+    """By default, the same path on the host."""
 
 
 class Pipe(Protocol):
@@ -41,8 +62,10 @@ class Pipe(Protocol):
 class Backend(Protocol):
     name: str
     isolated: bool
+    identity: str
+    """Changes when what was installed in the sandbox may no longer fit it."""
 
-    def launch(self, python_arguments: list[str]) -> Pipe:
+    def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         """Start Python inside the sandbox. Blocks; raises SandboxError."""
 
     def missing_program(self, program: str) -> str:

@@ -29,11 +29,17 @@ class Header(Record, tag="session", frozen=True):
 
 
 class TurnStarted(Record, tag="turn", frozen=True):
+    id: str
     time: str
     settings: dict[str, Any]
     """The model and endpoint, which a resumed session keeps."""
-    facts: dict[str, str]
-    """Date, branch and so on, as the model has been told them."""
+
+
+class Rewound(Record, tag="rewind", frozen=True):
+    """Takes a turn out of the conversation, or puts it back."""
+
+    turn: str
+    removed: bool
 
 
 class UserMessage(Record, tag="user", frozen=True):
@@ -44,6 +50,8 @@ class Note(Record, tag="note", frozen=True):
     """Something that the harness tells the model."""
 
     text: str
+    facts: dict[str, str] = {}
+    """Date, branch and so on, as the model knows them after this note."""
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
@@ -104,4 +112,5 @@ AnyRecord = (
     | CallStarted
     | CallResult
     | TurnEnded
+    | Rewound
 )

@@ -1,11 +1,11 @@
 """Naming and finding stored sessions: sessions/FOLDER-HASH/ID.jsonl."""
 
-import hashlib
 import os
 import time
 from pathlib import Path
 
 from agent.errors import UsageError
+from agent.paths import folder_key, is_locked
 from agent.store.log import SessionLog
 from agent.text import shorten, well_formed
 
@@ -14,7 +14,7 @@ class SessionStore:
     def __init__(self, root: Path, workspace: Path) -> None:
         self._root = root
         self._workspace = workspace
-        self._folder = root / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+        self._folder = root / folder_key(workspace)
 
     def new_path(self) -> Path:
         return self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
@@ -28,20 +28,32 @@ class SessionStore:
             )
         return SessionLog.open(max(paths, key=lambda path: (path.stat().st_mtime_ns, path.name)))
 
-    def open(self, session_id: str) -> SessionLog:
+    def find(self, session_id: str) -> Path:
         """Takes an id, or a start of one that only one session has."""
-        matches = sorted(
-            path for path in self._root.glob("*/*.jsonl") if path.stem.startswith(session_id)
-        )
+        matches = [p for p in self._root.glob("*/*.jsonl") if p.stem.startswith(session_id)]
         if len(matches) != 1 or not session_id:
             problem = "Several sessions begin with" if matches else "There is no session"
             recent = ", ".join(path.stem for path in sorted(self._folder.glob("*.jsonl"))[-5:])
             remedy = f"This folder's latest: {recent}." if recent else "This folder has none."
             raise UsageError(f"{problem} {shorten(session_id, 60)!r}. {remedy}")
-        log = SessionLog.open(matches[0])
+        return matches[0]
+
+    def open(self, session_id: str) -> SessionLog:
+        log = SessionLog.open(self.find(session_id))
         began_in = log.header.workspace
         # A folder that has gone was probably moved here.
         if began_in != well_formed(str(self._workspace)) and os.path.isdir(began_in):
             log.close()
             raise UsageError(f"Session {log.header.id} belongs to {began_in}. Resume it there.")
         return log
+
+    def open_if_stored(self, session_id: str) -> SessionLog | None:
+        path = self._exactly(session_id)
+        return SessionLog.open(path) if path else None
+
+    def in_use(self, session_id: str) -> bool:
+        path = self._exactly(session_id)
+        return path is not None and is_locked(path)
+
+    def _exactly(self, session_id: str) -> Path | None:
+        return next(self._root.glob(f"*/{session_id}.jsonl"), None)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -16,6 +16,10 @@ class Effect(Enum):
     """Changes nothing itself, but runs a program that obeys the workspace's configuration."""
     WRITES = auto()
     EXECUTES = auto()
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self in (Effect.READS, Effect.INSPECTS)
 
 
 class Arguments(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,9 +39,21 @@ class ToolOutput:
     """For the person; the model does not see it."""
 
 
+class Repository(Protocol):
+    """The way to the user's repository, which the sandbox sees read-only."""
+
+    @property
+    def unfinished(self) -> str | None: ...
+
+    async def read(self, arguments: list[str], context: "Context") -> ToolOutput: ...
+
+    async def write(self, arguments: list[str], context: "Context") -> ToolOutput: ...
+
+
 @dataclass(frozen=True)
 class Context:
     sandbox: Sandbox
+    git: Repository | None = None
     output_limit: int = 30_000
     """Roughly the most characters that one result may hold."""
     sees_images: bool = True
@@ -52,13 +68,12 @@ class Tool(Generic[A]):
     name: str
     description: str
     arguments: type[A]
-    effect: Effect
+    effect: Effect | Callable[[A], Effect]
     run: Callable[[A, Context], Awaitable[ToolOutput]]
     summarise: Callable[[A], str]
 
-    @property
-    def runs_concurrently(self) -> bool:
-        return self.effect in (Effect.READS, Effect.INSPECTS)
+    def effect_of(self, arguments: A) -> Effect:
+        return self.effect if isinstance(self.effect, Effect) else self.effect(arguments)
 
 
 AnyTool = Tool[Any]

@@ -10,9 +10,22 @@ _SIGKILL = 137
 _TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _NOT_FOUND = re.compile(r"(?m)([^\s:]{1,80}): (?:command )?not found$")
-_NO_NETWORK = re.compile(
-    r"Temporary failure in name resolution|Could not resolve host|Network is unreachable"
-    r"|Temporary failure resolving|EAI_AGAIN"
+_NETWORK_HINTS = (
+    (
+        "Temporary failure (in name resolution|resolving)|Could not resolve host"
+        "|Network is unreachable|EAI_AGAIN",
+        "The only way out of the sandbox is its HTTP proxy, $HTTPS_PROXY, to allowed hosts.",
+    ),
+    (
+        r"connect to (localhost|127\.0\.0\.1) port",
+        "That is the sandbox's own loopback. The user can open a port of their machine with "
+        "--allow-host 127.0.0.1:PORT.",
+    ),
+)
+_PLAN_MODE = "In plan mode the workspace is read-only. /tmp is writable."
+_READ_ONLY = (
+    "Git metadata is read-only in shell: use the git tool. So are the host's .venv and "
+    "node_modules: the user can give the sandbox its own with --setup."
 )
 
 
@@ -61,12 +74,15 @@ def _hints(text: str, output: Output, context: Context) -> list[str]:
     hints = []
     if failed and (missing := _NOT_FOUND.search(text)):
         hints.append(f"{backend.missing_program(missing[1])} Use another way, or tell the user.")
+    hints += [problem for problem in context.sandbox.network_problems() if problem not in text]
+    if failed and "Please tell me who you are" in text:
+        hints.append("The user has no git identity. Ask them to set user.name and user.email.")
     if failed and backend.isolated:
-        if _NO_NETWORK.search(text):
-            hints.append("The sandbox has no network. Use what is installed, or tell the user.")
-        if "Read-only file system" in text:
-            writable = "only /tmp is" if context.sandbox.spec.read_only else "workspace files are"
-            hints.append(f"Git metadata is read-only in the sandbox; {writable} writable.")
+        spec = context.sandbox.spec
+        if not spec.full_network:
+            hints += [hint for pattern, hint in _NETWORK_HINTS if re.search(pattern, text)]
+        if "Read-only file system" in text or "EROFS" in text:
+            hints.append(_PLAN_MODE if spec.read_only else _READ_ONLY)
         if output.exit_code == _SIGKILL and not output.stopped:
             hints.append("It was killed, perhaps for passing the sandbox's memory limit.")
     return hints

@@ -48,17 +48,6 @@ def inherited_files(workspace: Path, name: str) -> list[Path]:
     return [path for path in paths if os.path.isfile(path) and not path.is_symlink()]
 
 
-def submodule_markers(root: Path, depth: int = 4) -> list[Path]:
-    """The `.git` entries of the submodules below `root`."""
-    markers = []
-    for name in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _read_text(root / ".gitmodules")):
-        folder = Path(os.path.normpath(root / name.strip('"')))
-        if root in folder.parents and os.path.exists(folder / ".git"):
-            markers.append(folder / ".git")
-            markers += submodule_markers(folder, depth - 1) if depth else []
-    return markers
-
-
 def _follow_pointer(root: Path) -> Repository | None:
     """A `.git` file can name any folder. Believe it only if that folder points back."""
     git_folder = _resolve(root, _read_text(root / ".git").removeprefix("gitdir: "))

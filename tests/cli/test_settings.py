@@ -33,6 +33,12 @@ def test_flags_beat_environment_beats_project_beats_user(home, workspace, monkey
         'mode = "auto"',
         "max_steps = 501",
         "price_input = 0",
+        'setup = "touch ran"',
+        'mounts = ["/srv"]',
+        'network = "full"',
+        'allow_hosts = ["example.invalid"]',
+        'allow = ["shell"]',
+        "checkpoints = false",
     ],
 )
 def test_project_cannot_widen_access_unless_trusted(home, workspace, line):

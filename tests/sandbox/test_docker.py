@@ -1,22 +1,37 @@
+import contextlib
 import io
 import os
 import socket
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
+from docker.errors import APIError
 
 from agent.errors import SandboxError
-from agent.sandbox.docker.backend import WORKSPACE_LABEL
 from agent.sandbox.docker.image import DEFAULT_IMAGE
-from rigs.script import call, calling
+from agent.sandbox.docker.leftovers import (
+    OWNER_LABEL,
+    WORKSPACE_LABEL,
+    labels_for,
+    remove_abandoned,
+)
+from agent.sandbox.docker.provision import COMPLETED_REPOSITORY
+from tests.harness import make_repository, wait_until
 from tests.sandbox.test_isolation import LOCALHOST_ROUND_TRIP
 
 
 def containers_of(docker, workspace):
     return docker.containers(all=True, filters={"label": f"{WORKSPACE_LABEL}={workspace}"})
+
+
+def remove_with_descendants(docker, name):
+    layers = docker.inspect_image(name)["RootFS"]["Layers"]
+    for image in docker.images(COMPLETED_REPOSITORY):
+        with contextlib.suppress(APIError):
+            if docker.inspect_image(image["Id"])["RootFS"]["Layers"][: len(layers)] == layers:
+                docker.remove_image(image["Id"], force=True)
+    docker.remove_image(name, force=True)
 
 
 @pytest.fixture
@@ -33,7 +48,7 @@ def image_without(docker):
 
     yield build
     for tag in built:
-        docker.remove_image(tag, force=True)
+        remove_with_descendants(docker, tag)
 
 
 def test_one_container_serves_a_session_and_then_goes(docker, open_tools, workspace):
@@ -81,36 +96,6 @@ def test_killed_container_is_replaced(docker, open_tools, workspace):
     assert len(containers_of(docker, workspace)) == 1
 
 
-_AS_ORDINARY_USER = """
-import os, sys
-from pathlib import Path
-from tests.harness import Workbench
-
-def create(name):
-    tools = Workbench("docker", Path(sys.argv[1]))
-    tools.shell(f"touch {name}-shell")
-    tools("write", path=f"{name}-write", content="")
-    tools.close()
-
-create("warm-up")  # Loads every module while they can all still be read.
-os.setgroups([int(sys.argv[2])])
-os.setgid(1000)
-os.setuid(1000)
-create("user")
-"""
-
-
-@pytest.mark.skipif(os.getuid() != 0, reason="the contract suite already runs as an ordinary user")
-def test_files_made_as_uid_1000_belong_to_uid_1000(docker):
-    engine = Path(os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://"))
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o777)
-        command = [sys.executable, "-c", _AS_ORDINARY_USER, folder, str(engine.stat().st_gid)]
-        subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
-        owners = {path.name: path.stat()[4:6] for path in Path(folder).glob("user-*")}
-    assert owners == {"user-shell": (1000, 1000), "user-write": (1000, 1000)}
-
-
 @pytest.mark.skipif(os.getuid() != 0, reason="needs chown")
 def test_root_works_in_another_users_checkout_as_that_user(docker, open_tools, workspace):
     os.chown(workspace, 1234, 1234)
@@ -118,29 +103,51 @@ def test_root_works_in_another_users_checkout_as_that_user(docker, open_tools, w
     assert (workspace / "a").stat().st_uid == 1234
 
 
-@pytest.mark.parametrize("program", ["python3", "bash"])
-def test_image_that_lacks_a_needed_program_is_an_error(cli, model, image_without, program):
-    image = image_without(program)
-    model.will(calling(call("shell", command="touch ran")))
-    finished = cli("run", "Go", *cli.endpoint, "--image", image, "--json")
-    assert finished.code == 5
-    assert all(word in finished.result["error"] for word in (program, image, "--image"))
-    assert not (cli.workspace / "ran").exists()
-
-
-def test_image_without_git_or_ripgrep_still_searches(image_without, open_tools, workspace):
-    (workspace / "a.txt").write_text("needle\n")
-    tools = open_tools("docker", image=image_without("git", "rg"))
+@pytest.mark.parametrize("programs", [("python3",), ("bash", "git", "rg")])
+def test_what_an_image_lacks_is_brought_along(image_without, open_tools, workspace, programs):
+    make_repository(workspace, {"a.txt": "needle\n"})
+    tools = open_tools("docker", image=image_without(*programs))
     assert tools("search", pattern="needle").text == "a.txt:1:needle"
-    assert "has no git. Name an image" in tools("git", args=["status"]).text
+    assert tools("git", args=["log", "--format=%s"]).text == "First commit"
+    assert tools.shell("python3 -V").is_error == ("python3" in programs)
     tools.close()
 
 
-@pytest.mark.parametrize("image", ["no-such-image:1", "Not A Name"])
+def test_a_program_that_the_image_lacks_is_named_and_never_taken_from_the_host(
+    image_without, open_tools
+):
+    image = image_without("make")
+    tools = open_tools("docker", image=image)
+    assert (
+        f"image {image} has no make. Name an image that has it with --image"
+        in tools.shell("make").text
+    )
+    tools.close()
+
+
+@pytest.mark.parametrize("image", ["127.0.0.1:1/no-such-image:1", "Not A Name"])
 def test_missing_image_is_named_before_any_request(docker, cli, model, image):
     finished = cli("run", "Go", *cli.endpoint, "--image", image)
     assert finished.code == 5 and image in finished.stderr and "--image" in finished.stderr
     assert model.requests == []
+
+
+def test_container_of_a_dead_agent_is_removed_and_a_living_ones_is_not(
+    docker, open_tools, tmp_path
+):
+    def abandon():
+        with subprocess.Popen(["true"]) as gone:
+            labels = labels_for(tmp_path)
+        labels[OWNER_LABEL] = labels[OWNER_LABEL].replace(f" {os.getpid()}", f" {gone.pid}")
+        docker.create_container(DEFAULT_IMAGE, "true", labels=labels)
+
+    abandon()
+    living = open_tools("docker")
+    wait_until(lambda: not containers_of(docker, tmp_path))
+    abandon()
+    remove_abandoned(docker)
+    wait_until(lambda: not containers_of(docker, tmp_path))
+    assert living.shell("echo alive").text == "alive"
 
 
 def test_failed_build_shows_progress_and_names_the_remedy(docker, cli):

@@ -45,7 +45,7 @@ def test_git_metadata_is_read_only(open_tools, isolated_kind, workspace):
     make_repository(workspace, {"a": "1"})
     config = (workspace / ".git/config").read_bytes()
     tools = open_tools(isolated_kind)
-    assert "metadata is read-only" in tools.shell("echo x > .git/hooks/pre-commit").text
+    assert "metadata is read-only in shell" in tools.shell("echo x > .git/hooks/pre-commit").text
     for command in ["git config core.fsmonitor x", "mv .git other", "rm -rf .git", "git add a"]:
         assert tools.shell(f"echo 2 >> a; {command}").is_error, command
     assert (workspace / ".git/config").read_bytes() == config

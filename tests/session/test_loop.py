@@ -5,11 +5,7 @@ import pytest
 from agent.core.history import INTERRUPTED, NOT_RUN
 from agent.protocol import ReasoningDelta, TextDelta, ToolFinished, ToolStarted
 from rigs.script import Reply, call, calling
-from tests.harness import assert_each_extends_the_last, running, tool_replies, unique_sleep
-
-
-def shell(command):
-    return call("shell", command=command)
+from tests.harness import assert_each_extends_the_last, running, shell, tool_replies, unique_sleep
 
 
 def test_reads_run_together_and_everything_else_in_order(agent, model, workspace):
@@ -118,7 +114,7 @@ def test_headless_run_denies_what_needs_approval_and_tells_the_model(agent, mode
 def test_an_approver_decides_in_ask_mode(agent, model, workspace):
     async def approver(request):
         await asyncio.sleep(0)
-        return request.summary == "touch yes"
+        return "once" if request.subject == "touch yes" else "no"
 
     model.will(calling(shell("touch yes"), shell("touch no")), "Done")
     agent.run(mode="ask", approver=approver)

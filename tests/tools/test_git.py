@@ -1,5 +1,7 @@
 import pytest
 
+from agent.tools.base import Effect
+from agent.tools.git import GIT, GitArguments
 from tests.harness import git, make_repository
 
 
@@ -25,24 +27,28 @@ def test_arguments_reach_git_as_text(run_git, workspace):
 
 @pytest.mark.parametrize(
     "args",
+    ["commit -am x", "checkout a", "stash", "branch new", "branch -D main", "tag v1", "push"],
+)
+def test_commands_that_change_something_count_as_writes(args):
+    assert GIT.effect_of(GitArguments(args.split())) is Effect.WRITES
+
+
+@pytest.mark.parametrize(
+    "args",
     [
-        "commit -am x",
-        "checkout a",
-        "stash",
-        "branch new",
-        "branch -D main",
-        "tag v1",
         "config user.name x",
         "remote -v add x y",
         "-c core.pager=x log",
         "diff --output=x",
         "diff --outpu x",
         "grep -nOtouch 2",
+        "fetch",
+        "update-ref -d HEAD",
     ],
 )
-def test_commands_that_could_change_something_are_refused(run_git, workspace, args):
+def test_other_commands_are_refused(run_git, workspace, args):
     result = run_git(*args.split())
-    assert result.is_error and "only reads" in result.text
+    assert result.is_error and result.text.startswith("Not run")
     assert git(workspace, "status", "--short") == " M a\n"
 
 

@@ -4,120 +4,106 @@ import contextlib
 import os
 import socket
 import struct
-import time
-from collections.abc import Callable
+import threading
 from pathlib import Path
 from typing import Any
 
 import docker
-from docker.errors import APIError, DockerException
-from docker.types import LogConfig, Mount
+from docker import types
+from docker.errors import APIError
 
 from agent.sandbox.docker.engine import explained
-from agent.sandbox.docker.image import (
-    DEFAULT_IMAGE,
-    build_default_image,
-    image_exists,
-    missing_image,
-)
-from agent.sandbox.mounts import plan_mounts
-from agent.sandbox.spec import Pipe, SandboxSpec
+from agent.sandbox.docker.image import has_bridge
+from agent.sandbox.docker.leftovers import labels_for, remove_abandoned, remove_container
+from agent.sandbox.docker.provision import Provisioned
+from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
-WORKSPACE_LABEL = "kimi-agent.workspace"
 _STREAM_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 _HOSTS_FILE = Path(__file__).with_name("hosts")
-_ABANDONED_AFTER_SECONDS = 60
 
 
 class DockerBackend:
     name = "docker"
     isolated = True
 
-    def __init__(
-        self, client: docker.APIClient, spec: SandboxSpec, progress: Callable[[str], None]
-    ) -> None:
+    def __init__(self, client: docker.APIClient, image: Provisioned) -> None:
         self._client = client
-        self._spec = spec
-        self._image = spec.image or DEFAULT_IMAGE
-        if not image_exists(client, self._image):
-            if self._image != DEFAULT_IMAGE:
-                raise missing_image(self._image)
-            progress("Building the sandbox image. This happens once, and takes a minute or two.")
-            build_default_image(client, spec.base_image, progress)
+        self._image = image
+        self.identity = image.id
 
-    def launch(self, python_arguments: list[str]) -> Pipe:
-        with explained(f"start a container from {self._image}"):
+    def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
+        with explained(f"start a container from the image {self._image.label}"):
+            if spec.full_network:
+                network = "bridge" if has_bridge(self._client) else "host"
+                return self._start(python_arguments, spec, mounts, network)
             # Docker takes as long to set up "no network" as to do all the rest, and that only
             # yields /etc/hosts. So bring our own, unless the engine cannot see our files.
             try:
-                return self._start(python_arguments, own_hosts_file=True)
+                hosts = Mount(Path("/etc/hosts"), "read", _HOSTS_FILE)
+                return self._start(python_arguments, spec, [hosts, *mounts], None)
             except APIError:
-                return self._start(python_arguments, own_hosts_file=False)
+                return self._start(python_arguments, spec, mounts, "none")
 
     def missing_program(self, program: str) -> str:
         return (
-            f"The sandbox image {self._image} has no {program}. "
+            f"The sandbox image {self._image.label} has no {program}. "
             "Name an image that has it with --image (the `image` setting)."
         )
 
-    def _start(self, python_arguments: list[str], own_hosts_file: bool) -> Pipe:
-        container = self._create(python_arguments, own_hosts_file)
+    def _start(
+        self, arguments: list[str], spec: SandboxSpec, mounts: list[Mount], network: str | None
+    ) -> Pipe:
+        container = self._create(arguments, spec, mounts, network)
         try:
             streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             attached = self._client.attach_socket(container, params=streams)
             self._client.start(container)
         except BaseException:
-            _remove(self._client, container)
+            remove_container(self._client, container)
             raise
+        threading.Thread(target=remove_abandoned, args=(self._client,)).start()
         return _ContainerPipe(self._client, container, attached)
 
-    def _create(self, python_arguments: list[str], own_hosts_file: bool) -> str:
-        spec = self._spec
-        mounts = [
-            Mount(str(path), None, type="tmpfs")
-            if access == "hidden"
-            else Mount(str(path), str(path), type="bind", read_only=access == "read")
-            for path, access in plan_mounts(spec)
-        ]
-        if own_hosts_file:
-            mounts.append(Mount("/etc/hosts", str(_HOSTS_FILE), type="bind", read_only=True))
+    def _create(
+        self, arguments: list[str], spec: SandboxSpec, mounts: list[Mount], network: str | None
+    ) -> str:
         container = self._client.create_container(
-            self._image,
-            entrypoint=["python3"],
-            command=python_arguments,
-            user=self._user(),
+            self._image.id,
+            entrypoint=[self._image.python],
+            command=arguments,
+            user=self._user(spec.workspace),
             hostname="sandbox",
             working_dir="/",
-            labels={WORKSPACE_LABEL: str(spec.workspace)},
+            labels=labels_for(spec.workspace),
             # Docker closes the helper's stdin when we go, however we go. The helper then exits,
             # and auto_remove does the rest.
             stdin_open=True,
             use_config_proxy=False,
-            network_disabled=own_hosts_file,
+            network_disabled=network is None,
             healthcheck={"test": ["NONE"]},
             host_config=self._client.create_host_config(
                 auto_remove=True,
                 init=True,
-                network_mode="none",
+                network_mode=network or "none",
                 cap_drop=["ALL"],
                 security_opt=["no-new-privileges"],
                 mem_limit=spec.memory_mb * 2**20,
                 memswap_limit=spec.memory_mb * 2**20,
                 pids_limit=spec.max_processes,
-                mounts=mounts,
+                mounts=[_docker_mount(mount) for mount in mounts],
                 # Or the engine would store every file that crosses the channel.
-                log_config=LogConfig(type="none"),
+                log_config=types.LogConfig(type="none"),
             ),
         )
         return str(container["Id"])
 
-    def _user(self) -> str:
+    def _user(self, workspace: Path) -> str:
         if any("rootless" in option for option in self._client.info().get("SecurityOptions") or []):
             return "0:0"  # A rootless engine maps this to the user.
         if os.getuid() == 0:
             # Root without capabilities could not write to another user's checkout.
-            owner = self._spec.workspace.stat()
+            owner = workspace.stat()
             return f"{owner.st_uid}:{owner.st_gid}"
         return f"{os.getuid()}:{os.getgid()}"
 
@@ -145,8 +131,7 @@ class _ContainerPipe:
         return b""
 
     def close(self) -> None:
-        _remove(self._client, self._container)
-        _remove_abandoned(self._client)
+        remove_container(self._client, self._container)
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.close()
@@ -157,19 +142,9 @@ class _ContainerPipe:
         return self._stderr.decode(errors="replace")
 
 
-def _remove(client: docker.APIClient, container: str) -> None:
-    # The engine may be removing it already; then wait for that.
-    with contextlib.suppress(DockerException, OSError):
-        client.remove_container(container, force=True, v=True)
-        return
-    with contextlib.suppress(DockerException, OSError):
-        client.wait(container, timeout=10, condition="removed")
-
-
-def _remove_abandoned(client: docker.APIClient) -> None:
-    """An agent killed between create and start leaves a container that never ran."""
-    with contextlib.suppress(DockerException, OSError):
-        filters = {"label": WORKSPACE_LABEL, "status": "created"}
-        for container in client.containers(all=True, filters=filters):
-            if container["Created"] < time.time() - _ABANDONED_AFTER_SECONDS:
-                _remove(client, container["Id"])
+def _docker_mount(mount: Mount) -> types.Mount:
+    path, access, source = mount
+    if access == "hidden" and path.is_dir():
+        return types.Mount(str(path), None, type="tmpfs", read_only=True)
+    origin = os.devnull if access == "hidden" else str(source or path)
+    return types.Mount(str(path), origin, type="bind", read_only=access != "write")

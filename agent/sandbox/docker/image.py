@@ -1,10 +1,11 @@
-"""The default sandbox image."""
+"""Building and pulling images, and the default one."""
 
 import hashlib
 import io
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
@@ -12,54 +13,80 @@ from docker.errors import APIError, NotFound
 from agent.errors import SandboxError
 from agent.sandbox.docker.engine import explained
 
+Progress = Callable[[str], None]
+
 _DOCKERFILE = (Path(__file__).parent / "Dockerfile").read_bytes()
 # Tagged by content, so that an upgrade which changes the Dockerfile builds anew.
 DEFAULT_IMAGE = f"kimi-agent-sandbox:{hashlib.sha256(_DOCKERFILE).hexdigest()[:12]}"
 
 
-def image_exists(client: docker.APIClient, name: str) -> bool:
+def inspect_image(client: docker.APIClient, name: str) -> dict[str, Any] | None:
     with explained(f"look up the image {name}"):
         try:
-            client.inspect_image(name)  # type: ignore[no-untyped-call]
-        except NotFound:
-            return False
+            return dict(client.inspect_image(name))  # type: ignore[no-untyped-call]
         except APIError as error:
-            if "invalid reference" in str(error.explanation):
-                return False
+            if isinstance(error, NotFound) or error.status_code == 400:
+                return None
             raise
-    return True
 
 
-def missing_image(name: str) -> SandboxError:
+def missing_image(name: str, cause: str = "") -> SandboxError:
     return SandboxError(
-        f"Docker has no image named {name}. Run `docker pull {name}`, "
-        "or correct --image (the `image` setting)."
+        f"Docker has no image named {name}{cause and f', and cannot pull it: {cause}'}.\n"
+        f"Correct --image (the `image` setting), or get it with `docker pull {name}`."
     )
 
 
-def build_default_image(
-    client: docker.APIClient, base: str | None, progress: Callable[[str], None]
+def pull_image(client: docker.APIClient, name: str, progress: Progress) -> None:
+    progress(f"Pulling {name}")
+    try:
+        failure = _follow(client.pull(name, stream=True, decode=True), progress)
+    except (docker.errors.DockerException, OSError) as error:
+        failure = str(getattr(error, "explanation", None) or error)
+    if failure:
+        raise missing_image(name, failure.splitlines()[-1])
+
+
+def build_image(
+    client: docker.APIClient, tag: str, remedy: str, progress: Progress, **options: Any
 ) -> None:
-    recent: deque[str] = deque(maxlen=5)
     with explained("build the sandbox image"):
-        has_bridge = any(network["Name"] == "bridge" for network in client.networks())
-        for entry in client.build(
-            fileobj=io.BytesIO(_DOCKERFILE),
-            tag=DEFAULT_IMAGE,
-            buildargs={"BASE": base} if base else None,
-            network_mode=None if has_bridge else "host",
+        entries = client.build(
+            tag=tag,
+            network_mode=None if has_bridge(client) else "host",
             rm=True,
             forcerm=True,
             decode=True,
-        ):
-            if "error" in entry:
-                raise SandboxError(
-                    "\n".join(["Building the sandbox image failed:", *recent, entry["error"]])
-                    + "\nThe build needs the base image and Debian's packages. If the base cannot "
-                    "be pulled, name a local Debian or Ubuntu image: "
-                    "`kimi-agent sandbox build --base IMAGE`."
-                )
-            text = entry.get("stream") or f"{entry.get('status', '')} {entry.get('progress', '')}"
-            for line in filter(None, map(str.strip, text.splitlines())):
-                recent.append(line)
-                progress(line)
+            **options,
+        )
+        if failure := _follow(entries, progress):
+            raise SandboxError(f"Building the sandbox image failed:\n{failure}\n{remedy}")
+
+
+def build_default_image(client: docker.APIClient, base: str | None, progress: Progress) -> None:
+    build_image(
+        client,
+        DEFAULT_IMAGE,
+        "The build needs the base image and Debian's packages. If the base cannot be pulled, name "
+        "a local Debian or Ubuntu image: `kimi-agent sandbox build --base IMAGE`.",
+        progress,
+        fileobj=io.BytesIO(_DOCKERFILE),
+        buildargs={"BASE": base} if base else None,
+    )
+
+
+def has_bridge(client: docker.APIClient) -> bool:
+    return any(network["Name"] == "bridge" for network in client.networks())
+
+
+def _follow(entries: Iterable[Any], progress: Progress) -> str | None:
+    """Show each line. After a failure, return the last few."""
+    recent: deque[str] = deque(maxlen=5)
+    for entry in entries:
+        if "error" in entry:
+            return "\n".join([*recent, entry["error"].strip()])
+        text = entry.get("stream") or f"{entry.get('status', '')} {entry.get('progress', '')}"
+        for line in filter(None, map(str.strip, text.splitlines())):
+            recent.append(line)
+            progress(line)
+    return None

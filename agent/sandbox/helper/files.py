@@ -33,7 +33,7 @@ class Files:
                 f"{path} {where} outside the workspace. Use a path inside {self._workspace}.",
             )
         if any(_within(real, folder) for folder in self._hidden):
-            raise Refused("outside", f"{path} holds kimi-agent's own keys and sessions. Leave it.")
+            raise Refused("outside", f"{path} is secret, and hidden from you. Do without it.")
         if writing and ".git" in os.path.relpath(real, self._workspace).lower().split(os.sep):
             raise Refused("read_only", f"{path} is git metadata, which is read-only. Leave it.")
         return real

@@ -20,8 +20,14 @@ from .capture import Capture, SpillFolder
 from .files import Files
 from .frames import Refused
 from .job import Job
+from .tunnel import Tunnel
 
 _GRACE_SECONDS = 1.0
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_CERTIFICATE_VARIABLES = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
+)
 
 
 class _Wait:
@@ -81,12 +87,19 @@ class Server:
                 message = f"{request.get('path', request['op'])}: {reason}."
                 _reply(request["id"], {"error": message, "code": "failed"})
 
-    def _op_hello(self, request: dict[str, Any], _: bytes) -> None:
+    def _op_hello(self, request: dict[str, Any], certificates: bytes) -> None:
         self._workspace = request["workspace"]
         os.chdir(self._workspace)
         if request["private_home"]:
             os.environ["HOME"] = os.path.join(self._scratch, "home")
             os.mkdir(os.environ["HOME"])
+        if request["proxy"]:
+            self._op_tunnel = self._open_tunnel()
+        if certificates:
+            with open(os.path.join(self._scratch, "certificates.pem"), "wb") as bundle:
+                bundle.write(certificates)
+            os.environ.update(dict.fromkeys(_CERTIFICATE_VARIABLES, bundle.name))
+        os.environ["PATH"] = os.pathsep.join([*request["path"], os.environ.get("PATH", os.defpath)])
         os.environ.update(request["env"])
         self._env = dict(os.environ, PWD=self._workspace)
         spill_folder = os.path.join(self._scratch, "output")
@@ -94,6 +107,15 @@ class Server:
         self._files = Files(self._workspace, spill_folder, request["hidden"])
         programs = [name for name in request["programs"] if shutil.which(name)]
         _reply(request["id"], {"programs": programs, "python": sys.executable})
+
+    def _open_tunnel(self) -> Callable[[dict[str, Any], bytes], None]:
+        tunnel = Tunnel(self._selector, _reply)
+        os.environ.update(dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{tunnel.port}"))
+        return tunnel.handle
+
+    def _op_resolve(self, request: dict[str, Any], _: bytes) -> None:
+        real = self._files.locate(request["path"])
+        _reply(request["id"], {"path": os.path.relpath(real, os.path.realpath(self._workspace))})
 
     def _op_read(self, request: dict[str, Any], _: bytes) -> None:
         _reply(request["id"], {}, self._files.read(request["path"], request["max_bytes"]))

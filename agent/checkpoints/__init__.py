@@ -1,0 +1,5 @@
+"""Checkpoints of a whole workspace, and undo.
+
+Git only stores them. It never sees the workspace, so no hook, filter, attribute or nested
+repository there can affect it, and the user's own repository is never written to.
+"""

@@ -1,0 +1,57 @@
+"""What a checkpoint records about each name in a folder."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+FORMAT_VERSION = 1
+
+
+class Entry(msgspec.Struct, array_like=True, frozen=True):
+    kind: Literal["file", "link", "folder", "skipped"]
+    mode: int = 0
+    blob: str = ""
+    """The content or the link's target. For a skipped file, a stamp that shows if it changed."""
+    reason: str = ""
+    """Why it was skipped."""
+
+
+class Listing(msgspec.Struct, array_like=True):
+    folder: bytes
+    """Relative to the workspace, with a final slash; empty for the workspace itself."""
+    entries: dict[bytes, Entry]
+
+
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+    @property
+    def skipped(self) -> Entry | None:
+        return next((entry for entry in self if entry and entry.kind == "skipped"), None)
+
+    @property
+    def letter(self) -> str:
+        return "A" if self.old is None else "D" if self.new is None else "M"
+
+
+Changes = dict[bytes, Change]
+
+
+def parents(path: bytes) -> list[bytes]:
+    parts = path.split(b"/")
+    return [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
+
+
+def is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "folder"
+
+
+def restorable(changes: Changes) -> Changes:
+    """Those for which both sides were saved."""
+    skipped = {path for path, change in changes.items() if change.skipped}
+    return {
+        path: change
+        for path, change in changes.items()
+        if not skipped or skipped.isdisjoint([path, *parents(path)])
+    }

@@ -1,0 +1,123 @@
+"""The private git folder in the sandbox. The host never opens it: all goes through `private.sh`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from agent.commits.state import REF_FORMAT, STASH_LISTING, Index, Rejected, State, parse_index
+from agent.sandbox.sandbox import Output, Sandbox
+from agent.workspace.repository import Repository
+
+_SCRIPT = (Path(__file__).parent / "private.sh").read_text(encoding="utf-8")
+_TIMEOUT_SECONDS = 600
+_MAX_TRANSFER_BYTES = 72 * 2**20
+_OVERRIDES = {
+    "core.bare": "false",
+    "core.logAllRefUpdates": "true",
+    "core.splitIndex": "false",
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "user.useConfigOnly": "true",
+    # The sandbox has no signing keys.
+    "commit.gpgSign": "false",
+    "tag.gpgSign": "false",
+    # Without git-lfs, fail rather than commit a large file's content in place of its pointer.
+    "filter.lfs.required": "true",
+}
+_UNFINISHED = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+}
+
+
+class PrivateFolder:
+    def __init__(self, sandbox: Sandbox, repository: Repository, path: Path) -> None:
+        self._sandbox = sandbox
+        self._repository = repository
+        self._path = path
+
+    async def prepare(
+        self,
+        state: State,
+        object_format: str,
+        users_settings: dict[str, str],
+        users_ignores: str,
+        snapshot: bool,
+    ) -> None:
+        """With `snapshot`, tracked files can be rolled back afterwards."""
+        repository, workspace = self._repository, self._sandbox.spec.workspace
+        settings = [
+            *users_settings.items(),
+            ("include.path", str(repository.common_folder / "config")),
+            ("core.excludesFile", str(self._path / "ignore")),
+            *_OVERRIDES.items(),
+            ("core.worktree", str(repository.root)),
+        ]
+        hidden = [f":(literal){path.relative_to(workspace)}" for path in self._hidden()]
+        refs = "".join(f"{id} {name}\n" for name, id in state.refs.items())
+        await self._checked(
+            "prepare",
+            *(str(repository.git_folder), str(repository.common_folder), object_format),
+            f"ref: {state.head}" if state.head.startswith("refs/") else state.head,
+            "\n".join(_config_entry(name, value) for name, value in settings),
+            "yes" if snapshot else "no",
+            "yes" if workspace != repository.root else "no",
+            users_ignores,
+            *hidden,
+            stdin=os.fsencode(refs),
+        )
+
+    async def run(self, arguments: list[str], limit: int) -> Output:
+        return await self._call("run", *arguments, limit=limit)
+
+    async def report(self) -> str | tuple[State, Index]:
+        """The state, or the name of an operation that has stopped part of the way."""
+        data = await self._checked("report", REF_FORMAT, *STASH_LISTING)
+        marker, *parts = data.split(b"\0", 4)
+        if marker:
+            return _UNFINISHED.get(os.fsdecode(marker), "operation")
+        if len(parts) != 4:
+            raise Rejected("git's state could not be read")
+        return State.parse(*parts[:3]), parse_index(parts[3])
+
+    async def pack(self, wanted: Iterable[str], known: Iterable[str]) -> bytes:
+        lines = [*wanted, *(f"^{id}" for id in known)]
+        return await self._checked("pack", stdin="".join(f"{line}\n" for line in lines).encode())
+
+    async def roll_back(self) -> bool:
+        return (await self._call("roll-back")).exit_code == 0
+
+    async def discard(self) -> None:
+        await self._call("discard")
+
+    def _hidden(self) -> list[Path]:
+        return [
+            path for path in self._sandbox.hidden if self._sandbox.spec.workspace in path.parents
+        ]
+
+    async def _checked(self, action: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        output = await self._call(action, *arguments, stdin=stdin)
+        if output.omitted:
+            raise Rejected("it adds more than 72 MiB. Leave large files out")
+        if output.exit_code:
+            cause = "" if action == "pack" else output.data[-500:].decode(errors="replace").strip()
+            raise Rejected(f"git failed to {action} in the sandbox. {cause}")
+        return output.data
+
+    async def _call(
+        self, action: str, *arguments: str, stdin: bytes = b"", limit: int = _MAX_TRANSFER_BYTES
+    ) -> Output:
+        argv = ["bash", "-c", _SCRIPT, "git", str(self._path), action, *arguments]
+        return await self._sandbox.run(argv, _TIMEOUT_SECONDS, limit, stdin)
+
+
+def _config_entry(name: str, value: str) -> str:
+    section, *subsection, key = name.split(".")
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    heading = f'{section} "{subsection[0]}"' if subsection else section
+    return f'[{heading}]\n{key} = "{escaped}"'

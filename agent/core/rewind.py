@@ -1,0 +1,88 @@
+"""Undo and redo: a turn's files and its part of the conversation move together."""
+
+import contextlib
+from pathlib import Path
+
+from agent.checkpoints.entries import Changes, restorable
+from agent.checkpoints.store import Limits, Store, Turn
+from agent.checkpoints.timeline import Moved, changes_of, move
+from agent.config.settings import Settings
+from agent.core.history import live_turns
+from agent.core.prompt import harness_note
+from agent.errors import UsageError
+from agent.paths import Home
+from agent.store.log import SessionLog
+from agent.store.records import Note, Rewound, TurnStarted
+from agent.store.sessions import SessionStore
+
+
+class NothingToMove(UsageError):
+    exit_code = 1
+
+
+def checkpoint_store(home: Home, workspace: Path, settings: Settings) -> Store:
+    return Store(home, workspace, Limits(settings.checkpoint_file_mb, settings.checkpoint_total_mb))
+
+
+class Rewinder:
+    def __init__(
+        self, home: Home, workspace: Path, settings: Settings, session: str | None = None
+    ) -> None:
+        """With `session`, only that session's turns count."""
+        self._store = checkpoint_store(home, workspace, settings)
+        self._sessions = SessionStore(home.sessions, workspace)
+        self._session = None if session is None else self._sessions.find(session).stem
+
+    def move(self, undo: bool, force: bool = False, files_only: bool = False) -> Moved:
+        verb = "undo" if undo else "redo"
+        with self._store.locked(verb), contextlib.ExitStack() as cleanup:
+            turn = self._choose(undo, verb)
+            self._refuse_during_a_turn(verb)
+            log = self._sessions.open_if_stored(turn.session)
+            if log:
+                cleanup.callback(log.close)
+            return move(self._store, turn, undo, force, lambda: _tell(log, turn, undo, files_only))
+
+    def diff(self) -> tuple[Turn, Changes, bytes]:
+        with self._store.locked("show the diff"):
+            turn = self._choose(True, "show")
+            changes = changes_of(self._store, turn)
+            return turn, changes, self._store.objects.patch(restorable(changes)) if changes else b""
+
+    def _choose(self, undo: bool, verb: str) -> Turn:
+        turns = [turn for turn in self._store.turns if self._session in (None, turn.session)]
+        if not turns:
+            raise UsageError(
+                f"Cannot {verb}: there is no checkpoint of {self._store.workspace}"
+                f"{' for that session' if self._session else ''} in {self._store.folder.parent}. "
+                "Run this in the folder where the agent worked."
+            )
+        candidates = [t for t in turns if t.moving] or [t for t in turns if t.undone != undo]
+        if not candidates:
+            state = "every turn that is still stored is undone" if undo else "no turn is undone"
+            raise NothingToMove(f"Nothing to {verb}: {state}.")
+        return candidates[-1]
+
+    def _refuse_during_a_turn(self, verb: str) -> None:
+        for turn in self._store.turns:
+            if turn.before and not turn.after and self._sessions.in_use(turn.session):
+                raise UsageError(
+                    f"Cannot {verb} while session {turn.session} is working in this folder. "
+                    "Wait for it, or interrupt it."
+                )
+
+
+def _tell(log: SessionLog | None, turn: Turn, undo: bool, files_only: bool) -> None:
+    """Only the end of a conversation can be cut off or put back. Otherwise the model is told."""
+    if log is None:
+        return
+    live = live_turns(log.records)
+    started = [record.id for record in log.records if isinstance(record, TurnStarted)]
+    at_the_end = turn.id in started and not set(live) & set(started[started.index(turn.id) + 1 :])
+    if at_the_end and not files_only and (turn.id in live) == undo:
+        log.append(Rewound(turn.id, undo))
+    elif turn.before != turn.after and (turn.id in live or not undo):
+        action = "undid" if undo else "restored"
+        text = f"The user {action} the file changes made for: {turn.prompt}\nRead files again."
+        log.append(Note(harness_note(text)))
+    log.sync()

@@ -1,0 +1,113 @@
+"""Allow and deny rules: TOOL, or TOOL(PATTERN)."""
+
+import fnmatch
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_SAME_TOOL = {"write": "edit"}
+_PATH_TOOLS = ("read", "edit", "search")
+_OPERATORS = ";&|\n()`<>"
+# Through these, a command does more than its words show.
+# A # does too, since a quote inside a comment means one thing to bash and another to shlex.
+_INDIRECT = re.compile(r"[$`<>()#]")
+_HARMLESS_REDIRECTS = re.compile(r" [12]?>(&[12]| ?/dev/null)(?=$|[\s;&|])")
+_WRAPPERS = (
+    *("sudo", "env", "command", "exec", "time", "nice", "nohup", "xargs", "!", "{"),
+    *("if", "then", "else", "elif", "do", "while", "until"),
+)
+
+
+class Rule(NamedTuple):
+    text: str
+    tool: str
+    pattern: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        tool, _, rest = text.partition("(")
+        return cls(text, _SAME_TOOL.get(tool, tool), rest[:-1] if rest else None)
+
+    def matches(self, tool: str, subject: str) -> bool:
+        if self.tool != _SAME_TOOL.get(tool, tool):
+            return False
+        if self.pattern is None:
+            return True
+        if self.tool in _PATH_TOOLS:
+            from agent.workspace.ignore import IgnoreRules
+
+            pattern = re.sub(r"^\./", "/", self.pattern)
+            return IgnoreRules().extended(pattern.encode()).ignores(subject)
+        # `pytest *` covers a bare `pytest` too.
+        return fnmatch.fnmatchcase(subject, self.pattern) or f"{subject} *" == self.pattern
+
+
+class Rules:
+    def __init__(self, allow: Iterable[str] = (), deny: Iterable[str] = ()) -> None:
+        self._allow = [Rule.parse(text) for text in allow]
+        self._deny = [Rule.parse(text) for text in deny]
+
+    def __bool__(self) -> bool:
+        return bool(self._allow or self._deny)
+
+    def unreadable(self) -> list[str]:
+        """What may not be read must be hidden from search and shell as well."""
+        return [rule.pattern for rule in self._deny if rule.tool == "read" and rule.pattern]
+
+    def denied_by(self, tool: str, subject: str) -> Rule | None:
+        """For shell, a match on any of its commands. That stops mistakes, not disguises."""
+        views = [(tool, subject)]
+        if tool == "shell" and self._deny:
+            commands = [" ".join(_unwrapped(words)) for words in _commands(subject)]
+            views += [("shell", command) for command in commands]
+            views += [("git", c.removeprefix("git ")) for c in commands if c.startswith("git ")]
+        elif tool == "git":
+            views.append(("shell", f"git {subject}"))
+        for rule in self._deny:
+            # A bare `shell` should not take the git tool with it.
+            if any(rule.matches(*view) for view in (views if rule.pattern else views[:1])):
+                return rule
+        return None
+
+    def allows(self, tool: str, subject: str) -> bool:
+        """For shell, every one of its commands must match, and nothing may be hidden in it."""
+        if tool != "shell":
+            return any(rule.matches(tool, subject) for rule in self._allow)
+        if any(rule.tool == tool and rule.pattern in (None, "*", subject) for rule in self._allow):
+            return True
+        plain = _HARMLESS_REDIRECTS.sub("", subject)
+        commands = [" ".join(words) for words in _commands(plain)]
+        matched = (any(rule.matches(tool, c) for rule in self._allow) for c in commands)
+        return bool(commands) and not _INDIRECT.search(plain) and all(matched)
+
+    def names(self, tool: str, subject: str) -> bool:
+        """Whether an allow rule spells out this subcommand. A blanket rule is no consent."""
+        first = subject.partition(" ")[0]
+        return any(
+            rule.matches(tool, subject) and (rule.pattern or "").partition(" ")[0] == first
+            for rule in self._allow
+        )
+
+
+def _commands(script: str) -> list[list[str]]:
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # An unclosed quote.
+        tokens = re.findall(r"[;&|\n()`<>]|[^\s;&|()`<>]+", script)
+    commands: list[list[str]] = [[]]
+    for token in tokens:
+        if token and not token.strip(_OPERATORS):
+            commands.append([])
+        else:
+            commands[-1].append(token)
+    return list(filter(None, commands))
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    while words[1:] and (words[0] in _WRAPPERS or re.match(r"\w+=", words[0])):
+        words = words[1:]
+    return [os.path.basename(words[0]), *words[1:]]

@@ -1,0 +1,156 @@
+"""From settings to a started sandbox, with its set-up done, and the gate in front of it."""
+
+import asyncio
+import concurrent.futures
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from agent.config.layers import Loaded
+from agent.core.permissions import Gate
+from agent.core.rules import Rules
+from agent.errors import UsageError
+from agent.network.hosts import Host
+from agent.network.policy import Policy
+from agent.paths import Home
+from agent.project.memory import load_decisions, save_decisions
+from agent.protocol import Approver, Emit, Notice, Progress
+from agent.sandbox.mounts import remove_mount_points
+from agent.sandbox.proxy import Proxy
+from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.select import choose_backend
+from agent.sandbox.spec import SandboxSpec
+from agent.sandbox.storage import Environment
+from agent.text import well_formed
+
+T = TypeVar("T")
+
+
+async def open_workbench(
+    loaded: Loaded,
+    workspace: Path,
+    home: Home,
+    emit: Emit,
+    approver: Approver | None,
+    cleanup: AsyncExitStack,
+) -> tuple[Sandbox, Gate]:
+    settings = loaded.settings
+    assert settings.mode
+    rules = Rules(settings.allow, settings.deny)
+    spec = _specify(loaded, rules, workspace, home)
+    backend = await _in_thread(
+        lambda progress: choose_backend(settings.sandbox, spec, home.cache, progress), emit
+    )
+    for notice in _notices(loaded, spec, backend.name):
+        emit(Notice(well_formed(notice)))
+    environment = Environment(home, workspace, backend.identity, settings.setup)
+    cleanup.enter_context(environment.in_use())
+    spec = replace(spec, storage=environment.storage)
+    if settings.setup:
+        from agent.sandbox.setup import ensure_set_up
+
+        cleanup.callback(_tidy_workspace, environment, spec)
+        await ensure_set_up(
+            settings.setup,
+            backend,
+            spec,
+            environment,
+            list(settings.allow_hosts),
+            lambda text: emit(Progress(text)),
+        )
+
+    def remember(host: Host) -> None:
+        decisions = load_decisions(home, workspace)
+        decisions.hosts.append(str(host))
+        save_decisions(home, workspace, decisions)
+
+    gate = Gate(settings.mode, backend.isolated, rules, approver, remember)
+    policy = Policy(settings.allow_hosts, approver and gate.admit_host, any_host=spec.full_network)
+    sandbox = Sandbox(backend, spec, Proxy(policy, lambda problem: emit(Notice(problem))))
+    cleanup.push_async_callback(sandbox.close)
+    sandbox.start()
+    await asyncio.sleep(0)  # Lets it begin, so that it overlaps what the caller does next.
+    return sandbox, gate
+
+
+def _tidy_workspace(environment: Environment, spec: SandboxSpec) -> None:
+    if not environment.used_by_others():  # Removing a mount point would unmount it for them.
+        remove_mount_points(spec)
+
+
+def _specify(loaded: Loaded, rules: Rules, workspace: Path, home: Home) -> SandboxSpec:
+    settings = loaded.settings
+    return SandboxSpec(
+        workspace,
+        image=loaded.image,
+        base_image=settings.base_image,
+        env={name: os.environ[name] for name in settings.env if name in os.environ},
+        read_only=settings.mode == "plan",
+        private_folders=home.private_folders,
+        secrets=tuple(_anchored(p, workspace) for p in (*settings.secrets, *rules.unreadable())),
+        extra_mounts=tuple(_mount_path(name, workspace, home) for name in settings.mounts),
+        full_network=settings.network == "full",
+        memory_mb=settings.memory_mb,
+        max_processes=settings.max_processes,
+    )
+
+
+def _anchored(pattern: str, workspace: Path) -> str:
+    """People write ./name and whole paths, which .gitignore's syntax would never match."""
+    for start in ("./", f"{workspace}/"):
+        if pattern.startswith(start):
+            return "/" + pattern.removeprefix(start)
+    return pattern
+
+
+def _mount_path(name: str, workspace: Path, home: Home) -> Path:
+    named = Path(os.path.normpath(workspace / os.path.expanduser(name)))
+    path = Path(os.path.realpath(named))
+    if not path.exists():
+        problem = "it does not exist"
+    elif path == path.parent or any(map(path.is_relative_to, home.private_folders)):
+        problem = "it would show kimi-agent's own files, or replace the sandbox's"
+    elif named.is_relative_to(workspace) and not path.is_relative_to(workspace):
+        problem = f"it is a link that the workspace controls. If you mean {path}, name that"
+    else:
+        return path
+    raise UsageError(f"Cannot mount {name}: {problem}. Correct --mount (the `mounts` setting).")
+
+
+def _notices(loaded: Loaded, spec: SandboxSpec, backend: str) -> list[str]:
+    settings = loaded.settings
+    notices = [
+        f"--env {name}: that variable is not set, so commands will not see it."
+        for name in settings.env
+        if name not in os.environ
+    ]
+    if Path.home().is_relative_to(spec.workspace):
+        notices.append("The workspace holds your home folder, so commands can read all of it.")
+    if spec.image and backend != "docker":
+        notices.append(f"The image is not used with --sandbox {backend}.")
+    if backend == "none" and (spec.secrets or settings.allow_hosts):
+        notices.append("With no sandbox, shell commands can read every secret and reach any host.")
+    return notices
+
+
+async def _in_thread(work: Callable[[Callable[[str], None]], T], emit: Emit) -> T:
+    """Unlike asyncio.to_thread, lets the program exit in the middle of an image build."""
+    loop = asyncio.get_running_loop()
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def progress(text: str) -> None:
+        loop.call_soon_threadsafe(emit, Progress(text))
+
+    def run() -> None:
+        try:
+            outcome.set_result(work(progress))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

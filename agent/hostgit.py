@@ -1,0 +1,90 @@
+"""Running git on the host, and the only home of GitPython, which loads on first use."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent.errors import UsageError
+
+# The user's repository is untrusted here: whatever it configures to run stays off.
+_RUN_NOTHING = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
+_NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+# These hold the user's way of reaching remotes and their own settings.
+_KEPT_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
+
+
+class GitFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class HostGit:
+    """Plumbing on one git folder. No command given to it should touch a working tree."""
+
+    folder: Path
+    private: bool = False
+    """A folder of ours, which not even the user's own settings should affect."""
+    as_owner: bool = False
+    """When root works in another user's repository, what git writes should stay that user's."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        status, output, errors = self.attempt(*arguments, stdin=stdin)
+        if status:
+            raise GitFailed(errors.strip() or f"git {arguments[0]} exited with {status}")
+        return output
+
+    def text(self, *arguments: str, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.run(*arguments, stdin=stdin)).strip()
+
+    def attempt(
+        self, *arguments: str, stdin: bytes = b"", timeout: float | None = None
+    ) -> tuple[int, bytes, str]:
+        handle = self.start(*arguments)  # GitPython kills the process once this is collected.
+        try:
+            output, errors = handle.proc.communicate(stdin, timeout)
+        except subprocess.TimeoutExpired:
+            handle.proc.kill()
+            raise GitFailed(f"git {arguments[0]} took more than {timeout:g} s") from None
+        return handle.proc.returncode, output, errors.decode(errors="replace")
+
+    def start(self, *arguments: str) -> Any:
+        """GitPython's handle on a running git, with pipes for all three streams."""
+        try:
+            import git
+        except ImportError:
+            raise UsageError(
+                "git is not installed on this machine, and checkpoints and commits need it. "
+                "Install git, or set `checkpoints` to false."
+            ) from None
+        inherited = [
+            f"-u{name}"
+            for name in os.environ
+            if name.startswith("GIT_") and not name.startswith(_KEPT_VARIABLES)
+        ]
+        env = {
+            "GIT_DIR": str(self.folder),
+            "GIT_ALLOW_PROTOCOL": "none",  # A partial clone would otherwise fetch what it lacks.
+            "GIT_TERMINAL_PROMPT": "0",
+            **(_NO_CONFIG if self.private else {}),
+            **self.env,
+        }
+        command = ["env", *inherited, *(f"{name}={value}" for name, value in env.items()), "git"]
+        command += [word for setting in _RUN_NOTHING for word in ("-c", setting)]
+        folder = self.folder if self.folder.is_dir() else tempfile.gettempdir()
+        runner: Any = git.Git(folder)
+        owner = os.stat(folder)
+        switch = self.as_owner and os.geteuid() == 0 and owner.st_uid != 0
+        user = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []} if switch else {}
+        # A session of its own, so that Ctrl-C cannot cut a write short.
+        return runner.execute(
+            [*command, *arguments],
+            istream=subprocess.PIPE,
+            as_process=True,
+            start_new_session=True,
+            **user,
+        )

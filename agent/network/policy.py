@@ -1,0 +1,94 @@
+"""Which connections the proxy makes."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Awaitable, Callable, Iterable
+
+from agent.network.hosts import Address, Host, as_address
+
+# IPv6 ranges whose last 32 bits are an IPv4 address that a gateway will connect to.
+_TRANSLATED = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
+
+
+class Blocked(Exception):
+    """The message names the host and the remedy."""
+
+
+class Policy:
+    def __init__(
+        self,
+        allowed: Iterable[str] = (),
+        ask: Callable[[Host], Awaitable[bool]] | None = None,
+        *,
+        any_host: bool = False,
+    ) -> None:
+        """With `any_host`, only this machine and link-local addresses need listing."""
+        self.allowed = [Host.parse(entry) for entry in allowed]
+        self._ask = ask
+        self._any_host = any_host
+        self._answers: dict[Host, asyncio.Future[bool]] = {}
+
+    def lists(self, target: Host) -> bool:
+        return any(entry.admits(target) for entry in self.allowed)
+
+    async def addresses(self, target: Host) -> list[str]:
+        """Where the target may be reached; empty if its name does not resolve.
+
+        Connect to these, not to the name: a second look-up could give another answer.
+        """
+        # Before any look-up, since a DNS query is itself a way to send data out.
+        if not (self._any_host or self.lists(target) or await self._approved(target)):
+            raise Blocked(
+                f"The sandbox blocked a connection to {target}, which is not an allowed host. "
+                f"The user can allow it with --allow-host {_suggestion(target)}."
+            )
+        found = await _resolve(target)
+        approved_itself = as_address(target.name) and target in self._answers
+        usable = [
+            str(address)
+            for address in found
+            if approved_itself
+            or self._is_open(address)
+            or self.lists(Host(str(address), target.port))
+        ]
+        if found and not usable:
+            raise Blocked(
+                f"The sandbox blocked a connection to {target}: it leads to {found[0]}, a local or "
+                f"private address. The user can allow that with --allow-host "
+                f"{_suggestion(Host(str(found[0]), target.port))}."
+            )
+        return usable
+
+    def _is_open(self, address: Address) -> bool:
+        if address.version == 6 and any(address in network for network in _TRANSLATED):
+            address = ipaddress.IPv4Address(int(address) & 0xFFFFFFFF)
+        address = getattr(address, "sixtofour", None) or address
+        if address.is_loopback or address.is_link_local or address.is_multicast:
+            return False
+        on_this_machine = address.version == 4 and address.packed[0] == 0
+        return address.is_global or (self._any_host and not on_this_machine)
+
+    async def _approved(self, target: Host) -> bool:
+        """One question for a host, however many connections are waiting on it."""
+        if self._ask is None:
+            return False
+        if target not in self._answers:
+            self._answers[target] = asyncio.ensure_future(self._ask(target))
+        return await asyncio.shield(self._answers[target])
+
+
+async def _resolve(target: Host) -> list[Address]:
+    if address := as_address(target.name):
+        return [address]
+    try:
+        loop = asyncio.get_running_loop()
+        found = await loop.getaddrinfo(target.name, target.port, type=socket.SOCK_STREAM)
+    except OSError:
+        return []
+    addresses = [as_address(str(entry[4][0]).partition("%")[0]) for entry in found]
+    return sorted(dict.fromkeys(filter(None, addresses)), key=lambda address: address.version)
+
+
+def _suggestion(target: Host) -> Host:
+    return Host(target.name) if target.port in (80, 443) else target

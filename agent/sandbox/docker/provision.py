@@ -1,0 +1,188 @@
+"""From the image that the user chose to one in which the helper and the tools can run."""
+
+import contextlib
+import hashlib
+import io
+import re
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+from docker.errors import APIError
+
+from agent.paths import folder_key
+from agent.project.image_source import ImageBuild
+from agent.project.lock_files import lock_digest
+from agent.sandbox.docker.engine import explained
+from agent.sandbox.docker.image import (
+    DEFAULT_IMAGE,
+    Progress,
+    build_default_image,
+    build_image,
+    inspect_image,
+    missing_image,
+    pull_image,
+)
+from agent.sandbox.docker.leftovers import labels_for
+from agent.sandbox.spec import SandboxSpec
+
+PROJECT_REPOSITORY = "kimi-agent-project"
+COMPLETED_REPOSITORY = "kimi-agent-completed"
+_TOOLKIT = "/opt/kimi-agent"
+_TOOLKIT_SCRIPT = (Path(__file__).parent / "toolkit.sh").read_bytes()
+_PROBE = (
+    "import shutil, sys; "
+    "sys.exit(sys.version_info < (3, 8) or not all(map(shutil.which, ['bash', 'git'])))"
+)
+_COPIES_FILES = re.compile(rb"(?im)^\s*(COPY|ADD)\s")
+_STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Provisioned:
+    label: str
+    """The image as the user knows it."""
+    id: str
+    python: str = "python3"
+
+
+def provision(
+    client: docker.APIClient, spec: SandboxSpec, notes: Path, progress: Progress
+) -> Provisioned:
+    """`notes` is a folder for remembering which images lack nothing."""
+    if spec.image in (None, DEFAULT_IMAGE):
+        return Provisioned(DEFAULT_IMAGE, _default_image(client, spec, progress))
+    if isinstance(spec.image, ImageBuild):
+        label = f"built from {spec.image.dockerfile.relative_to(spec.workspace)}"
+        details = _built(client, spec, spec.image, progress)
+    else:
+        label = str(spec.image)
+        details = inspect_image(client, label) or _pulled(client, label, progress)
+    image_id = str(details["Id"])
+    tag = f"{COMPLETED_REPOSITORY}:{_digest(image_id.encode(), _TOOLKIT_SCRIPT)}"
+    note = notes / image_id.rpartition(":")[2]
+    completed = None if note.exists() else inspect_image(client, tag)
+    if not completed and (note.exists() or _lacks_nothing(client, image_id, spec)):
+        with contextlib.suppress(OSError):
+            notes.mkdir(parents=True, exist_ok=True)
+            note.touch()
+        return Provisioned(label, image_id)
+    if not completed:
+        _add_toolkit(client, spec, image_id, tag, progress)
+    return Provisioned(label, tag, f"{_TOOLKIT}/python/bin/python3")
+
+
+def remove_images(client: docker.APIClient, everything: bool) -> list[str]:
+    """Ours that a newer one has replaced. Docker itself refuses those that are in use."""
+    removed, current = [], set()
+    default_repository = DEFAULT_IMAGE.partition(":")[0]
+    with explained("list images"):
+        for repository in (COMPLETED_REPOSITORY, PROJECT_REPOSITORY, default_repository):
+            images = sorted(client.images(repository), key=lambda image: -image["Created"])
+            tags = [
+                t for i in images for t in i["RepoTags"] or [] if t.startswith(f"{repository}:")
+            ]
+            for tag in tags:
+                # A project's tags begin alike, and its newest is the one in use.
+                family = tag if repository != PROJECT_REPOSITORY else tag.rpartition("-")[0]
+                keep = tag == DEFAULT_IMAGE or (
+                    repository != default_repository and family not in current
+                )
+                current.add(family)
+                if everything or not keep:
+                    with contextlib.suppress(APIError):
+                        client.remove_image(tag)
+                        removed.append(tag)
+    return removed
+
+
+def _default_image(client: docker.APIClient, spec: SandboxSpec, progress: Progress) -> str:
+    if details := inspect_image(client, DEFAULT_IMAGE):
+        return str(details["Id"])
+    progress("Building the sandbox image. This happens once, and takes a minute or two.")
+    build_default_image(client, spec.base_image, progress)
+    return str(_required(client, DEFAULT_IMAGE)["Id"])
+
+
+def _pulled(client: docker.APIClient, name: str, progress: Progress) -> dict[str, Any]:
+    pull_image(client, name, progress)
+    return _required(client, name)
+
+
+def _built(
+    client: docker.APIClient, spec: SandboxSpec, build: ImageBuild, progress: Progress
+) -> dict[str, Any]:
+    copies_files = bool(_COPIES_FILES.search(build.content))
+    locks = lock_digest(spec.workspace, spec.private_folders) if copies_files else ""
+    version = _digest(repr(build).encode(), locks.encode())
+    tag = f"{PROJECT_REPOSITORY}:{folder_key(spec.workspace)}-{version}"
+    if details := inspect_image(client, tag):
+        return details
+    progress(f"Building the project's image from {build.dockerfile}.")
+    source: dict[str, Any] = (
+        {"path": str(build.context), "dockerfile": str(build.dockerfile)}
+        if copies_files
+        else {"fileobj": io.BytesIO(build.content)}
+    )
+    remedy = f"Correct {build.dockerfile}, or choose an image with --image."
+    build_image(
+        client, tag, remedy, progress, buildargs=dict(build.args), target=build.target, **source
+    )
+    return _required(client, tag)
+
+
+def _lacks_nothing(client: docker.APIClient, image: str, spec: SandboxSpec) -> bool:
+    with explained("look into the image"):
+        container = client.create_container(
+            image,
+            entrypoint=["python3"],
+            command=["-I", "-S", "-c", _PROBE],
+            user="65534",
+            labels=labels_for(spec.workspace),
+            network_disabled=True,
+            host_config=client.create_host_config(network_mode="none", cap_drop=["ALL"]),
+        )["Id"]
+        try:
+            client.start(container)
+            return bool(client.wait(container, timeout=60)["StatusCode"] == 0)
+        except APIError:  # It has no python3.
+            return False
+        finally:
+            client.remove_container(container, force=True, v=True)
+
+
+def _add_toolkit(
+    client: docker.APIClient, spec: SandboxSpec, image: str, tag: str, progress: Progress
+) -> None:
+    """Last on the PATH, so that the image's own programs win. Our Python is not on it at all."""
+    source = _default_image(client, spec, progress)
+    progress("Building a layer with what the image lacks of Python, bash and git.")
+    dockerfile = (
+        f"FROM {source} AS toolkit\nCOPY toolkit.sh /\nRUN bash /toolkit.sh\n"
+        f"FROM {image}\nCOPY --from=toolkit {_TOOLKIT} {_TOOLKIT}\n"
+        f"ENV PATH=${{PATH:-{_STANDARD_PATH}}}:{_TOOLKIT}/bin\n"
+    )
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, content in {
+            "Dockerfile": dockerfile.encode(),
+            "toolkit.sh": _TOOLKIT_SCRIPT,
+        }.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    context.seek(0)
+    remedy = "Choose an image with python3 (3.8 or later), bash and git: --image NAME."
+    build_image(client, tag, remedy, progress, fileobj=context, custom_context=True)
+
+
+def _required(client: docker.APIClient, name: str) -> dict[str, Any]:
+    if details := inspect_image(client, name):
+        return details
+    raise missing_image(name)
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]

@@ -1,0 +1,20 @@
+"""Telling what a folder is from its name and its marker files."""
+
+from collections.abc import Collection
+
+DEPENDENCY_FOLDERS = frozenset({"node_modules", ".venv"})
+CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+_TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", "bower_components"})
+
+
+def holds_dependencies(name: str, children: Collection[str]) -> bool:
+    """Installed packages, built for one machine."""
+    return name in DEPENDENCY_FOLDERS or "pyvenv.cfg" in children
+
+
+def can_be_rebuilt(name: str, children: Collection[str]) -> bool:
+    return (
+        holds_dependencies(name, children)
+        or name in CACHE_FOLDERS | _TOOL_FOLDERS
+        or "CACHEDIR.TAG" in children
+    )

@@ -1,0 +1,69 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from rigs.script import calling
+from tests.conftest import unavailable
+from tests.harness import Command, tool_replies, write_files
+from tests.safety.servers import serving
+
+ORDINARY = 1000
+
+
+class Account(Command):
+    """The real command in Docker, as one user."""
+
+    def __init__(self, model, base, uid):
+        super().__init__(model, base / "project")
+        self.model, self.base, self.uid, self.home = model, base, uid, base / "home"
+        self.workspace.mkdir()
+        if uid != os.getuid():
+            engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+            identity = [f"--reuid={uid}", f"--regid={uid}", f"--groups={os.stat(engine).st_gid}"]
+            # The one privilege it keeps is to read, since Python may be installed in root's home.
+            reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+            self.program = ["setpriv", *identity, *reading, *self.program]
+
+    def start(self, *arguments, env=None, **options):
+        for path in [self.base, *self.base.rglob("*")]:  # The test plays the user.
+            if path.lstat().st_uid != self.uid:
+                os.chown(path, self.uid, self.uid, follow_symlinks=False)
+        own = {"KIMI_AGENT_HOME": str(self.home), "HOME": str(self.home)}
+        return super().start(*arguments, env=own | (env or {}), **options)
+
+    def turn(self, *calls, options=(), **more):
+        self.model.will(calling(*calls), "Done")
+        finished = self("run", "The task", *self.endpoint, "--sandbox", "docker", *options, **more)
+        assert finished.code == 0, finished.stderr
+        self.replies = tool_replies(self.model.requests[-1])[-len(calls) :]
+        return finished
+
+
+@pytest.fixture(params=["as root", "as an ordinary user"])
+def account(request, docker, model):
+    uid = 0 if request.param == "as root" else os.getuid() or ORDINARY
+    if uid == 0 and os.getuid() != 0:
+        pytest.skip("needs root")
+    if uid != os.getuid() and not shutil.which("setpriv"):
+        unavailable("There is no setpriv.")
+    with tempfile.TemporaryDirectory() as folder:
+        account = Account(model, Path(folder).resolve(), uid)
+        yield account
+        account.end_all()
+
+
+@pytest.fixture
+def site(tmp_path):
+    write_files(tmp_path / "site", {"hello": "hello from the host"})
+    return tmp_path / "site"
+
+
+@pytest.fixture
+def server(site, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with serving(site) as running:
+        yield running
