@@ -4,7 +4,6 @@ Everything is opened relative to its folder's descriptor and without following l
 command in the sandbox may swap a file for a link while this runs.
 """
 
-import functools
 import os
 import stat
 import threading
@@ -86,9 +85,9 @@ class Scan:
         memo, own = self._previous.get(folder), os.fstat(descriptor)
         if memo and memo.own_stamp == hash(_stamp(own)):
             names = memo.names.split(b"/") if memo.names else []
-            lstat = functools.partial(os.lstat, dir_fd=descriptor)
             try:
-                unchanged = hash(tuple(map(_stamp, map(lstat, names)))) == memo.fingerprint
+                stamps = [_stamp(os.lstat(name, dir_fd=descriptor)) for name in names]
+                unchanged = hash(tuple(stamps)) == memo.fingerprint
             except OSError:
                 unchanged = False
             if unchanged:
