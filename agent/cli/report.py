@@ -123,7 +123,7 @@ def _preview(lines: list[str], most: int) -> list[str]:
     if len(lines) > most + 1:
         head, tail = most // 3, most - most // 3
         lines = [*lines[:head], f"… {len(lines) - most:,} more lines", *lines[-tail:]]
-    return [shorten(line, 200) for line in lines]
+    return [shorten(line, 200 if len(lines) > 2 else 600) for line in lines]
 
 
 def _summary(result: Result) -> str:
