@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from agent.sandbox.docker.engine import connect
 from agent.sandbox.docker.leftovers import remove_abandoned
 from agent.sandbox.docker.provision import remove_images
 from agent.text import count
+
+# A folder may only be on a disk that is not mounted now.
+_GRACE_SECONDS = 30 * 86400
 
 
 def prune_folders(home: Home, everything: bool) -> Iterator[str]:
@@ -31,6 +35,7 @@ def prune_folders(home: Home, everything: bool) -> Iterator[str]:
                 journal
                 and not os.path.isdir(journal.workspace)
                 and "\ufffd" not in journal.workspace
+                and (everything or time.time() - folder.stat().st_mtime > _GRACE_SECONDS)
             ):
                 remove_tree(folder)
                 yield f"Removed the checkpoints of {journal.workspace}, which no longer exists."

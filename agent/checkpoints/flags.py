@@ -24,8 +24,8 @@ def flag(changes: Changes) -> dict[str, str]:
     """Each such path, with the reason."""
     flagged = {}
     for raw_path, change in changes.items():
-        if change.new and not is_folder(change.new):
-            path = os.fsdecode(raw_path)
+        path = os.fsdecode(raw_path)
+        if (change.new and not is_folder(change.new)) or path == ".kimi-agent/config.toml":
             for reason, pattern in _RUN_BY_THE_HOST.items():
                 if re.search(pattern, path, re.IGNORECASE):
                     flagged[path] = reason

@@ -1,7 +1,9 @@
 """Moving a workspace's files back and forth over its turns."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from agent.checkpoints.coverage import CACHE
 from agent.checkpoints.entries import Change, Changes, is_folder, parents, restorable
@@ -60,6 +62,8 @@ def _move_files(store: Store, turn: Turn, undo: bool, force: bool) -> Moved:
     drift = store.objects.changes(expected, now.checkpoint)
     plan = {path: to_target[path] for path in restorable(own) if path in to_target}
     _check(plan, to_target, drift, turn.moving, force, "undo" if undo else "redo")
+    if undo:
+        plan |= _vacated(store.workspace, own)
     store.objects.sizes(contents_needed(plan))
     if turn.moving:
         remove_staged_files(store.workspace, own)
@@ -70,7 +74,9 @@ def _move_files(store: Store, turn: Turn, undo: bool, force: bool) -> Moved:
     turn.moving = True
     store.save()
     kept = restore(store.workspace, store.objects, plan)
-    left = unsaved(own) | dict.fromkeys(kept, "holds other files")
+    left = {p: why for p, why in unsaved(own).items() if p not in plan} | dict.fromkeys(
+        kept, "holds other files"
+    )
     unwatched = {p: why for p, why in now.skipped.items() if why != CACHE and p != b".git"}
     return Moved(
         turn,
@@ -78,6 +84,16 @@ def _move_files(store: Store, turn: Turn, undo: bool, force: bool) -> Moved:
         left,
         {path: why for path, why in unwatched.items() if path not in left},
     )
+
+
+def _vacated(workspace: Path, own: Changes) -> Changes:
+    """Saved files that the turn replaced with unsaved ones, which have since gone."""
+    return {
+        path: Change(None, old)
+        for path, (old, new) in own.items()
+        if old and old.kind == "file" and new and new.kind == "skipped"
+        if not os.path.lexists(full := workspace / os.fsdecode(path)) and full.parent.is_dir()
+    }
 
 
 def _check(

@@ -57,12 +57,10 @@ def diff(session: Session = None) -> None:
 
 
 def _rewinder(session: str | None) -> "Rewinder":
-    from agent.config.layers import load_settings
     from agent.core.rewind import Rewinder
     from agent.paths import Home, current_workspace
 
-    home, workspace = Home.locate(), current_workspace()
-    return Rewinder(home, workspace, load_settings(home, workspace).settings, session)
+    return Rewinder(Home.locate(), current_workspace(), session)
 
 
 def _show(moved: "Moved", verb: str) -> None:

@@ -1,8 +1,10 @@
 """The private git folder in the sandbox. The host never opens it: all goes through `private.sh`."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from agent.commits.state import REF_FORMAT, STASH_LISTING, Index, Rejected, State, parse_index
 from agent.sandbox.sandbox import Output, Sandbox
@@ -35,6 +37,15 @@ _UNFINISHED = {
 }
 
 
+class Stopped(NamedTuple):
+    """An operation that has stopped part of the way."""
+
+    operation: str
+    branch: str = ""
+    onto: str = ""
+    """These two are known for a rebase."""
+
+
 class PrivateFolder:
     def __init__(self, sandbox: Sandbox, repository: Repository, path: Path) -> None:
         self._sandbox = sandbox
@@ -59,6 +70,10 @@ class PrivateFolder:
             ("core.worktree", str(repository.root)),
         ]
         hidden = [f":(literal){path.relative_to(workspace)}" for path in self._hidden()]
+        for path in self._hidden():
+            users_ignores += "\n/" + re.sub(
+                r"[][*?\\ ]", r"\\\g<0>", str(path.relative_to(repository.root))
+            )
         refs = "".join(f"{id} {name}\n" for name, id in state.refs.items())
         await self._checked(
             "prepare",
@@ -75,12 +90,12 @@ class PrivateFolder:
     async def run(self, arguments: list[str], limit: int) -> Output:
         return await self._call("run", *arguments, limit=limit)
 
-    async def report(self) -> str | tuple[State, Index]:
-        """The state, or the name of an operation that has stopped part of the way."""
+    async def report(self) -> Stopped | tuple[State, Index]:
         data = await self._checked("report", REF_FORMAT, *STASH_LISTING)
         marker, *parts = data.split(b"\0", 4)
         if marker:
-            return _UNFINISHED.get(os.fsdecode(marker), "operation")
+            name, *details = os.fsdecode(marker).split()
+            return Stopped(_UNFINISHED.get(name, "operation"), *details[:2])
         if len(parts) != 4:
             raise Rejected("git's state could not be read")
         return State.parse(*parts[:3]), parse_index(parts[3])
@@ -89,11 +104,17 @@ class PrivateFolder:
         lines = [*wanted, *(f"^{id}" for id in known)]
         return await self._checked("pack", stdin="".join(f"{line}\n" for line in lines).encode())
 
-    async def roll_back(self) -> bool:
-        return (await self._call("roll-back")).exit_code == 0
+    async def roll_back(self, stashed: bool) -> bool:
+        return (await self._call("roll-back", "stashed" if stashed else "")).exit_code == 0
 
     async def discard(self) -> None:
         await self._call("discard")
+
+    @property
+    def shows_more(self) -> bool:
+        """Whether files that the sandbox cannot see would look changed to the real index."""
+        in_subfolder = self._sandbox.spec.workspace != self._repository.root
+        return self._sandbox.backend.isolated and (in_subfolder or bool(self._hidden()))
 
     def _hidden(self) -> list[Path]:
         return [

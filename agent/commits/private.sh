@@ -21,7 +21,9 @@ prepare)  # The refs come on stdin.
     done
     mkdir -p "$private/logs/refs"
     copy() { if [ -f "$1" ]; then cp -p "$1" "$2"; fi; }
+    copy "$real/ORIG_HEAD" "$private/"
     copy "$real/logs/HEAD" "$private/logs/"
+    if [ -d "$common/logs/refs/heads" ]; then cp -R "$common/logs/refs/heads" "$private/logs/refs/"; fi
     copy "$common/logs/refs/stash" "$private/logs/refs/"
     for file in "$real/index" "$real"/sharedindex.*; do copy "$file" "$private/"; done
     # Files that the sandbox cannot see must not look deleted or changed.
@@ -32,6 +34,7 @@ prepare)  # The refs come on stdin.
     if [ "$snapshot" = yes ] && git rev-parse --quiet --verify HEAD > /dev/null; then
         if dirty=$(git -c user.name=- -c user.email=- stash create 2> /dev/null); then
             git rev-parse "${dirty:-HEAD}^{tree}" > "$private/snapshot"
+            git rev-parse --quiet --verify refs/stash > "$private/old-stash" || true
         fi
     fi
     ;;
@@ -41,7 +44,11 @@ run)
 report)
     exec 2> /dev/null
     for marker in rebase-merge rebase-apply MERGE_HEAD CHERRY_PICK_HEAD REVERT_HEAD sequencer; do
-        if [ -e "$private/$marker" ]; then printf '%s' "$marker"; exit; fi
+        if [ -e "$private/$marker" ]; then
+            printf '%s\n' "$marker"
+            cat "$private/$marker/head-name" "$private/$marker/onto" || true
+            exit
+        fi
     done
     printf '\0'
     git symbolic-ref --quiet HEAD || git rev-parse HEAD
@@ -58,6 +65,13 @@ pack)  # The objects to send come on stdin, with ^ before those that the host ha
     ;;
 roll-back)
     git read-tree --reset -u "$(cat "$private/snapshot")"
+    # `stash -u` has also taken untracked files away.
+    if [ "$1" = stashed ] && [ "$(git rev-parse refs/stash)" != "$(cat "$private/old-stash")" ] &&
+        git rev-parse --quiet --verify 'refs/stash^3' > /dev/null; then
+        export GIT_INDEX_FILE=$private/untracked
+        git read-tree 'refs/stash^3'
+        git checkout-index --all
+    fi
     ;;
 discard)
     rm -rf "$private"

@@ -16,6 +16,7 @@ from agent.workspace.repository import Repository
 _CARRIED_SETTINGS = (
     r"^((user|author|committer)\.(name|email)|core\.(autocrlf|eol)|merge\.(conflictstyle|ff))$"
 )
+_PATIENT = ("-c", "core.filesRefLockTimeout=2000")
 _OWN_OPERATIONS = ("MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 
@@ -46,6 +47,9 @@ class RealRepository:
         default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
         ignores = read_within(Path(named.strip() or default), Path("/"), 2**16) or b""
         return settings, os.fsdecode(ignores.replace(b"\0", b""))
+
+    def is_sparse(self) -> bool:
+        return self.git.attempt("config", "--bool", "core.sparseCheckout")[1].strip() == b"true"
 
     def is_mid_operation(self) -> bool:
         return any((self.paths.git_folder / name).exists() for name in _OWN_OPERATIONS)
@@ -96,19 +100,24 @@ class RealRepository:
             commands.append("\0".join([f"{verb} {name}", *filter(None, (now, was)), ""]))
         if commands:
             stdin = os.fsencode("".join(commands))
-            self.git.run("update-ref", "-m", message, "--no-deref", "-z", "--stdin", stdin=stdin)
-        if new.head != old.head and new.head.startswith("refs/"):
-            self.git.run("symbolic-ref", "-m", message, "HEAD", new.head)
-        elif new.head != old.head:
-            self.git.run("update-ref", "-m", message, "--no-deref", "HEAD", new.head)
+            self._update_ref("-m", message, "--no-deref", "-z", "--stdin", stdin=stdin)
+
+    def move_head(self, old: str, new: str) -> None:
+        # `git checkout -` goes by these very words.
+        message = f"checkout: moving from {old} to {new}".replace("refs/heads/", "")
+        if new.startswith("refs/"):
+            self.git.run(*_PATIENT, "symbolic-ref", "-m", message, "HEAD", new)
+        else:
+            self._update_ref("-m", message, "--no-deref", "HEAD", new)
+
+    def note_previous_head(self, commit: str) -> None:
+        self.git.attempt("update-ref", "--no-deref", "ORIG_HEAD", commit)
 
     def update_stash(self, old: State, new: State) -> None:
         for commit, message in reversed([entry for entry in new.stash if entry not in old.stash]):
-            self.git.run(
-                "update-ref", "--create-reflog", "-m", message or "stash", "refs/stash", commit
-            )
+            self._update_ref("--create-reflog", "-m", message or "stash", "refs/stash", commit)
         if old.stash and not new.stash:
-            self.git.run("update-ref", "-d", "refs/stash")
+            self._update_ref("-d", "refs/stash")
             return
         added = sum(entry not in old.stash for entry in new.stash)
         for position, entry in reversed(list(enumerate(old.stash, added))):
@@ -116,6 +125,9 @@ class RealRepository:
                 self.git.run(
                     "reflog", "delete", "--updateref", "--rewrite", f"stash@{{{position}}}"
                 )
+
+    def _update_ref(self, *arguments: str, stdin: bytes = b"") -> None:
+        self.git.run(*_PATIENT, "update-ref", *arguments, stdin=stdin)
 
     def _wait_for(self, lock: Path) -> None:
         """Editors refresh the index all the time."""

@@ -18,6 +18,8 @@ class Update:
     refs: list[str]
     index: Index
     """Only the paths that differ. One with no rows is removed."""
+    replaced: Index
+    """What the index holds for those paths now."""
 
     @property
     def objects(self) -> set[str]:
@@ -35,8 +37,13 @@ class Update:
 
 
 def review(
-    real: RealRepository, old: State, new: State, index: Index, workspace: Path, hidden: list[Path]
+    real: RealRepository,
+    start: tuple[State, Index],
+    end: tuple[State, Index],
+    workspace: Path,
+    hidden: list[Path],
 ) -> Update:
+    (old, old_index), (new, index) = start, end
     names = sorted(
         name
         for name in old.refs.keys() | new.refs.keys()
@@ -44,7 +51,13 @@ def review(
     )
     now, current = real.state(), real.index()
     watched = [*names, old.head]
-    if (now.head, now.stash, *map(now.refs.get, watched)) != (
+    changed = {
+        path: index.get(path, [])
+        for path in index.keys() | old_index.keys()
+        if index.get(path) not in (old_index.get(path), current.get(path))
+    }
+    restaged = any(current.get(path) != old_index.get(path) for path in changed)
+    if restaged or (now.head, now.stash, *map(now.refs.get, watched)) != (
         old.head,
         old.stash,
         *map(old.refs.get, watched),
@@ -55,9 +68,6 @@ def review(
         raise Rejected("the user has a merge or rebase under way. Only stage; they will finish it")
     if busy := real.branches_in_other_worktrees().intersection(moved):
         raise Rejected(f"{name_paths(busy)} is checked out in another worktree")
-    changed = {
-        p: index.get(p, []) for p in index.keys() | current.keys() if index.get(p) != current.get(p)
-    }
     for path, rows in changed.items():
         full = Path(os.path.normpath(real.paths.root / os.fsdecode(path)))
         if not full.is_relative_to(workspace) or any(map(full.is_relative_to, hidden)):
@@ -67,7 +77,7 @@ def review(
         # The user's `git status` would look into it, and obey the config that it finds there.
         if _has_submodule(rows) and not _has_submodule(current.get(path, [])):
             raise Rejected(f"it adds the nested repository {os.fsdecode(path)}. Leave that out")
-    return Update(old, new, names, changed)
+    return Update(old, new, names, changed, {path: current.get(path, []) for path in changed})
 
 
 def losses(

@@ -45,6 +45,13 @@ def _read_request(
     return ProjectRequest(entries, source, trust_digest(files) if files else None)
 
 
+def own_settings(home: Home) -> Settings:
+    """The user's file alone, or the defaults if that is broken."""
+    with contextlib.suppress(UsageError):
+        return _build(read_user_file(home.settings_file))
+    return Settings()
+
+
 def project_request(home: Home, workspace: Path) -> ProjectRequest:
     return _read_request(workspace, read_user_file(home.settings_file), _from_environment())
 

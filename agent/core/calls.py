@@ -50,7 +50,8 @@ class CallRunner:
         parsed = [self._parse(message, index) for index in range(len(message.calls))]
         results: list[CallResult] = []
         for batch in _batches(parsed):
-            await self._context.sandbox.ready()
+            sandbox = self._context.sandbox
+            await (sandbox.guard_new_paths() if sandbox.spec.secrets else sandbox.ready())
             if len(batch) == 1:
                 results.append(await self._run_one(message, batch[0], parsed[batch[0]]))
                 continue

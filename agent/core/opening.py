@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.commits.writer import GitWriter
+from agent.commits.access import GitAccess
 from agent.config.layers import Loaded, load_settings
 from agent.core.prompt import system_prompt
 from agent.core.recorder import TurnRecorder
@@ -30,7 +30,6 @@ from agent.text import well_formed
 from agent.tools.base import Context
 from agent.tools.catalogue import declarations
 from agent.workspace.instructions import load_instructions
-from agent.workspace.repository import find_repository
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,9 @@ async def open_session(
         if log is None:
             log = _create_log(store.new_path(), workspace, instructions, profile.is_small)
             cleanup.callback(log.close)
-        repository = find_repository(workspace)
         context = Context(
             sandbox,
-            GitWriter(sandbox, repository, log.header.id, gate.refuse_git) if repository else None,
+            GitAccess(sandbox, log.header.id, gate.refuse_git),
             output_limit=min(30_000, (profile.window or 2**20) // 3),
             sees_images=profile.sees_images,
             numbers_lines=not profile.is_small,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from agent.core.rules import Rules
+from agent.core.rules import Rules, consenting_rule
 from agent.network.hosts import Host
 from agent.protocol import Answer, ApprovalRequest, Approver
 from agent.tools.base import Effect
@@ -50,10 +50,10 @@ class Gate:
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
         """For pushes and forced changes, which need approval in every mode."""
-        if self._rules.names("git", request.subject):
+        if self._rules.consents_to(request.subject):
             return None
         if self._approver is None:
-            rule = f"git({request.subject.partition(' ')[0]} *)"
+            rule = consenting_rule(request.subject)
             return (
                 "That needs approval, and nobody is here to give it. Use a new branch, or tell "
                 f'the user, who can run it or put "{rule}" in the `allow` setting'

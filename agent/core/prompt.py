@@ -31,7 +31,7 @@ def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dic
     repository = find_repository(workspace)
     git = f"branch {repository.branch()}" if repository else "not a repository"
     if repository and repository.root != workspace and sandbox.backend.isolated:
-        git += "; files above the workspace are hidden and look deleted, so pass git the path `.`"
+        git += "; files above the workspace are hidden, and look deleted to git in shell"
     hosts = ", ".join(settings.allow_hosts)
     network = f"HTTP and HTTPS only, to {hosts}" if hosts else "no network"
     network = "full network" if settings.network == "full" else network

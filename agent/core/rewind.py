@@ -1,16 +1,19 @@
 """Undo and redo: a turn's files and its part of the conversation move together."""
 
 import contextlib
+from datetime import datetime
 from pathlib import Path
 
 from agent.checkpoints.entries import Changes, restorable
 from agent.checkpoints.store import Limits, Store, Turn
 from agent.checkpoints.timeline import Moved, changes_of, move
+from agent.config.layers import load_settings, own_settings
 from agent.config.settings import Settings
 from agent.core.history import live_turns
 from agent.core.prompt import harness_note
 from agent.errors import UsageError
-from agent.paths import Home
+from agent.paths import Home, folder_key
+from agent.sandbox.storage import unfinished_git_note
 from agent.store.log import SessionLog
 from agent.store.records import Note, Rewound, TurnStarted
 from agent.store.sessions import SessionStore
@@ -25,11 +28,14 @@ def checkpoint_store(home: Home, workspace: Path, settings: Settings) -> Store:
 
 
 class Rewinder:
-    def __init__(
-        self, home: Home, workspace: Path, settings: Settings, session: str | None = None
-    ) -> None:
+    def __init__(self, home: Home, workspace: Path, session: str | None = None) -> None:
         """With `session`, only that session's turns count."""
+        try:
+            settings = load_settings(home, workspace).settings
+        except UsageError:  # The turn may be what broke them.
+            settings = own_settings(home)
         self._store = checkpoint_store(home, workspace, settings)
+        self._git_storage = home.environments / folder_key(workspace) / "git"
         self._sessions = SessionStore(home.sessions, workspace)
         self._session = None if session is None else self._sessions.find(session).stem
 
@@ -41,13 +47,27 @@ class Rewinder:
             log = self._sessions.open_if_stored(turn.session)
             if log:
                 cleanup.callback(log.close)
-            return move(self._store, turn, undo, force, lambda: _tell(log, turn, undo, files_only))
+
+            def alongside() -> None:
+                _tell(log, turn, undo, files_only)
+                if log and undo:
+                    self._forget_unfinished_git(log, turn)
+
+            return move(self._store, turn, undo, force, alongside)
 
     def diff(self) -> tuple[Turn, Changes, bytes]:
         with self._store.locked("show the diff"):
             turn = self._choose(True, "show")
             changes = changes_of(self._store, turn)
             return turn, changes, self._store.objects.patch(restorable(changes)) if changes else b""
+
+    def _forget_unfinished_git(self, log: SessionLog, turn: Turn) -> None:
+        """Finishing a merge whose files were undone would record it without its changes."""
+        note = unfinished_git_note(self._git_storage, turn.session)
+        began = [r.time for r in log.records if isinstance(r, TurnStarted) and r.id == turn.id]
+        with contextlib.suppress(FileNotFoundError):
+            if not began or note.stat().st_mtime > datetime.fromisoformat(began[0]).timestamp() - 1:
+                note.unlink()
 
     def _choose(self, undo: bool, verb: str) -> Turn:
         turns = [turn for turn in self._store.turns if self._session in (None, turn.session)]

@@ -5,7 +5,10 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
+
+from agent.tools.git_commands import forcing_words
 
 _SAME_TOOL = {"write": "edit"}
 _PATH_TOOLS = ("read", "edit", "search")
@@ -26,9 +29,11 @@ class Rule(NamedTuple):
     pattern: str | None
 
     @classmethod
-    def parse(cls, text: str) -> "Rule":
+    def parse(cls, text: str, workspace: Path) -> "Rule":
         tool, _, rest = text.partition("(")
-        return cls(text, _SAME_TOOL.get(tool, tool), rest[:-1] if rest else None)
+        tool, pattern = _SAME_TOOL.get(tool, tool), rest[:-1] or None
+        is_path = pattern and tool in _PATH_TOOLS
+        return cls(text, tool, anchored(pattern, workspace) if pattern and is_path else pattern)
 
     def matches(self, tool: str, subject: str) -> bool:
         if self.tool != _SAME_TOOL.get(tool, tool):
@@ -38,16 +43,17 @@ class Rule(NamedTuple):
         if self.tool in _PATH_TOOLS:
             from agent.workspace.ignore import IgnoreRules
 
-            pattern = re.sub(r"^\./", "/", self.pattern)
-            return IgnoreRules().extended(pattern.encode()).ignores(subject)
+            return IgnoreRules().extended(self.pattern.encode()).ignores(subject)
         # `pytest *` covers a bare `pytest` too.
         return fnmatch.fnmatchcase(subject, self.pattern) or f"{subject} *" == self.pattern
 
 
 class Rules:
-    def __init__(self, allow: Iterable[str] = (), deny: Iterable[str] = ()) -> None:
-        self._allow = [Rule.parse(text) for text in allow]
-        self._deny = [Rule.parse(text) for text in deny]
+    def __init__(
+        self, allow: Iterable[str] = (), deny: Iterable[str] = (), workspace: Path = Path("/")
+    ) -> None:
+        self._allow = [Rule.parse(text, workspace) for text in allow]
+        self._deny = [Rule.parse(text, workspace) for text in deny]
 
     def __bool__(self) -> bool:
         return bool(self._allow or self._deny)
@@ -82,13 +88,28 @@ class Rules:
         matched = (any(rule.matches(tool, c) for rule in self._allow) for c in commands)
         return bool(commands) and not _INDIRECT.search(plain) and all(matched)
 
-    def names(self, tool: str, subject: str) -> bool:
-        """Whether an allow rule spells out this subcommand. A blanket rule is no consent."""
-        first = subject.partition(" ")[0]
-        return any(
-            rule.matches(tool, subject) and (rule.pattern or "").partition(" ")[0] == first
-            for rule in self._allow
-        )
+    def consents_to(self, command: str) -> bool:
+        """Whether an allow rule spells out what makes this git command need approval."""
+        needed = forcing_words(shlex.split(command))
+        for rule in self._allow:
+            spelled = (rule.pattern or "").replace("*", " ").split()
+            named = rule.pattern == command or (needed and set(needed) <= set(spelled))
+            if named and rule.matches("git", command):
+                return True
+        return False
+
+
+def consenting_rule(command: str) -> str:
+    subcommand, *options = forcing_words(shlex.split(command)) or [""]
+    return f"git({subcommand} {'*'.join(['', *options, ''])})" if subcommand else f"git({command})"
+
+
+def anchored(pattern: str, workspace: Path) -> str:
+    """People write ./name and whole paths, which .gitignore's syntax would never match."""
+    for start in ("./", f"{workspace}/"):
+        if pattern.startswith(start):
+            return "/" + pattern.removeprefix(start)
+    return pattern
 
 
 def _commands(script: str) -> list[list[str]]:

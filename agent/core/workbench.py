@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from agent.config.files import PROJECT_FILE
 from agent.config.layers import Loaded
 from agent.core.permissions import Gate
-from agent.core.rules import Rules
+from agent.core.rules import Rules, anchored
 from agent.errors import UsageError
 from agent.network.hosts import Host
 from agent.network.policy import Policy
@@ -28,6 +29,7 @@ from agent.sandbox.storage import Environment
 from agent.text import well_formed
 
 T = TypeVar("T")
+_RESTRICTIONS = ("secrets", "deny", "mode")
 
 
 async def open_workbench(
@@ -40,7 +42,7 @@ async def open_workbench(
 ) -> tuple[Sandbox, Gate]:
     settings = loaded.settings
     assert settings.mode
-    rules = Rules(settings.allow, settings.deny)
+    rules = Rules(settings.allow, settings.deny, workspace)
     spec = _specify(loaded, rules, workspace, home)
     backend = await _in_thread(
         lambda progress: choose_backend(settings.sandbox, spec, home.cache, progress), emit
@@ -69,7 +71,12 @@ async def open_workbench(
         save_decisions(home, workspace, decisions)
 
     gate = Gate(settings.mode, backend.isolated, rules, approver, remember)
-    policy = Policy(settings.allow_hosts, approver and gate.admit_host, any_host=spec.full_network)
+    policy = Policy(
+        settings.allow_hosts,
+        approver and gate.admit_host,
+        any_host=spec.full_network,
+        private_networks=spec.full_network,
+    )
     sandbox = Sandbox(backend, spec, Proxy(policy, lambda problem: emit(Notice(problem))))
     cleanup.push_async_callback(sandbox.close)
     sandbox.start()
@@ -91,20 +98,13 @@ def _specify(loaded: Loaded, rules: Rules, workspace: Path, home: Home) -> Sandb
         env={name: os.environ[name] for name in settings.env if name in os.environ},
         read_only=settings.mode == "plan",
         private_folders=home.private_folders,
-        secrets=tuple(_anchored(p, workspace) for p in (*settings.secrets, *rules.unreadable())),
+        secrets=(*(anchored(p, workspace) for p in settings.secrets), *rules.unreadable()),
+        fixed_settings=any(str(PROJECT_FILE) in loaded.origins.get(n, "") for n in _RESTRICTIONS),
         extra_mounts=tuple(_mount_path(name, workspace, home) for name in settings.mounts),
         full_network=settings.network == "full",
         memory_mb=settings.memory_mb,
         max_processes=settings.max_processes,
     )
-
-
-def _anchored(pattern: str, workspace: Path) -> str:
-    """People write ./name and whole paths, which .gitignore's syntax would never match."""
-    for start in ("./", f"{workspace}/"):
-        if pattern.startswith(start):
-            return "/" + pattern.removeprefix(start)
-    return pattern
 
 
 def _mount_path(name: str, workspace: Path, home: Home) -> Path:

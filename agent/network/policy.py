@@ -9,6 +9,12 @@ from agent.network.hosts import Address, Host, as_address
 
 # IPv6 ranges whose last 32 bits are an IPv4 address that a gateway will connect to.
 _TRANSLATED = (ipaddress.ip_network("64:ff9b::/96"), ipaddress.ip_network("::/96"))
+# No local network uses these, but VPNs and gateways hand them out in place of public addresses.
+_STAND_INS = tuple(
+    map(
+        ipaddress.ip_network, ("198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")
+    )
+)
 
 
 class Blocked(Exception):
@@ -22,11 +28,13 @@ class Policy:
         ask: Callable[[Host], Awaitable[bool]] | None = None,
         *,
         any_host: bool = False,
+        private_networks: bool = False,
     ) -> None:
-        """With `any_host`, only this machine and link-local addresses need listing."""
+        """This machine and link-local addresses always need listing."""
         self.allowed = [Host.parse(entry) for entry in allowed]
         self._ask = ask
         self._any_host = any_host
+        self._private_networks = private_networks
         self._answers: dict[Host, asyncio.Future[bool]] = {}
 
     def lists(self, target: Host) -> bool:
@@ -67,7 +75,8 @@ class Policy:
         if address.is_loopback or address.is_link_local or address.is_multicast:
             return False
         on_this_machine = address.version == 4 and address.packed[0] == 0
-        return address.is_global or (self._any_host and not on_this_machine)
+        public = address.is_global or any(address in network for network in _STAND_INS)
+        return public or (self._private_networks and not on_this_machine)
 
     async def _approved(self, target: Host) -> bool:
         """One question for a host, however many connections are waiting on it."""

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from agent.errors import SandboxError
-from agent.paths import folder_key, make_folder_for
+from agent.paths import folder_key, make_folder_for, remove_tree
 from agent.sandbox.spec import Mount, SandboxSpec
 from agent.workspace.repository import find_repository, inherited_files
 from agent.workspace.survey import Survey, survey
@@ -21,6 +22,8 @@ class Layout:
     mounts: list[Mount]
     """Parents come before their children."""
     hidden: list[Path]
+    guards: frozenset[tuple[Path, int]]
+    """Each protected path with its inode. Replacing a file on the host takes its mount off."""
 
 
 def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
@@ -32,11 +35,15 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
     private = {path for path in spec.private_folders if any(map(path.is_relative_to, roots))}
     hidden = _outermost({*private, *found.secrets})
     if not isolated:
-        return Layout([], hidden)
+        return Layout([], hidden, frozenset((path, 0) for path in hidden))
     mounts = [Mount(workspace, "read" if spec.read_only else "write")]
     guarded = [Mount(path, "read") for path in _git_metadata(workspace, found)]
     guarded += [Mount(path, "read") for path in spec.extra_mounts if path != workspace]
     guarded += [Mount(path, "hidden") for path in hidden if path.exists()]
+    settings = workspace / ".kimi-agent"
+    if spec.fixed_settings and settings.is_dir() and not settings.is_symlink():
+        guarded.append(Mount(settings, "read"))
+    guards = frozenset((mount.path, mount.path.stat().st_ino) for mount in guarded)
     mounts += _pins(guarded, mounts[0])
     mounts += [*_dependency_mounts(spec, found), *guarded, *_storage_mounts(spec)]
     visible = {m.path: m for m in mounts if not set(m.path.parents).intersection(hidden)}
@@ -45,7 +52,7 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
             f"This workspace needs {len(visible):,} mounts for its secrets, repositories and "
             "dependency folders. Name folders in `secrets`, not files, or work in a subfolder."
         )
-    return Layout([visible[path] for path in sorted(visible)], hidden)
+    return Layout([visible[path] for path in sorted(visible)], hidden, guards)
 
 
 def remove_mount_points(spec: SandboxSpec) -> None:
@@ -55,6 +62,22 @@ def remove_mount_points(spec: SandboxSpec) -> None:
             with contextlib.suppress(OSError):
                 os.rmdir(note.read_bytes())
             note.unlink(missing_ok=True)
+
+
+def adopt_dependencies(spec: SandboxSpec, hosts: list[Path]) -> None:
+    """Move the dependency folders that set-up made, unforeseen, from the workspace to storage."""
+    own = spec.storage and spec.storage.dependencies
+    for path in dependency_folders(spec) if own else ():
+        if own and path not in hosts and any(path.iterdir()):
+            stored = own / folder_key(path)
+            own.mkdir(exist_ok=True)
+            remove_tree(stored)
+            stored.with_suffix(".adopted").write_bytes(os.fsencode(path))
+            shutil.move(path, stored)
+
+
+def dependency_folders(spec: SandboxSpec) -> list[Path]:
+    return survey(spec.workspace, skip=spec.private_folders).dependency_folders
 
 
 def _pins(guarded: list[Mount], workspace: Mount) -> list[Mount]:
@@ -84,6 +107,8 @@ def _dependency_mounts(spec: SandboxSpec, found: Survey) -> list[Mount]:
     if not own:
         return [Mount(path, "read") for path in found.dependency_folders]
     wanted = set(found.dependency_folders)
+    adopted = (Path(os.fsdecode(note.read_bytes())) for note in own.glob("*.adopted"))
+    wanted |= {path for path in adopted if os.path.realpath(path.parent) == str(path.parent)}
     wanted |= {p.with_name("node_modules") for p in found.lock_files if p.name == "package.json"}
     if any(spec.workspace / name in found.lock_files for name in _PYTHON_MANIFESTS):
         wanted.add(spec.workspace / ".venv")

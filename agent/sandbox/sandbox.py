@@ -14,7 +14,7 @@ from agent.network.upstream import has_host_proxy
 from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
 from agent.sandbox.helper.frames import Refused
-from agent.sandbox.mounts import plan_layout
+from agent.sandbox.mounts import Layout, plan_layout
 from agent.sandbox.proxy import Proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.files import read_within
@@ -26,6 +26,9 @@ MAX_FILE_BYTES = 32 * 2**20
 _PROGRAMS = ("bash", "git", "rg")
 # How long past a request's own deadline the helper may take before it counts as hung.
 _PATIENCE_SECONDS = 30.0
+_REGUARDED = (
+    "The sandbox was restarted to protect a new secret or repository; background jobs ended."
+)
 _RESTARTED = (
     "It is started afresh for the next call: the workspace is intact, but background jobs and "
     "files outside the workspace are gone."
@@ -71,6 +74,8 @@ class Sandbox:
         self._connecting: asyncio.Task[Channel] | None = None
         self._job_numbers = itertools.count(1)
         self._background: list[int] = []
+        self._guards: frozenset[tuple[Path, int]] = frozenset()
+        self._problems: list[str] = []
 
     def start(self) -> asyncio.Task[Channel]:
         """Begin starting, or restarting, without waiting for it."""
@@ -90,9 +95,18 @@ class Sandbox:
         if self._proxying:
             self._proxying.cancel()
 
-    def network_problems(self) -> list[str]:
-        """Connections refused or failed since the last call."""
-        return self._proxy.take_problems() if self._proxy else []
+    async def guard_new_paths(self) -> None:
+        """Start afresh if a secret or a repository has appeared, or been replaced, since."""
+        channel = await asyncio.shield(self.start())
+        if (await asyncio.to_thread(self._plan)).guards - self._guards:
+            channel.lost = True
+            self._problems += [_REGUARDED] if self._background else []
+            await self.ready()
+
+    def take_problems(self) -> list[str]:
+        """Restarts, and connections refused or failed, since the last call."""
+        problems, self._problems = self._problems, []
+        return problems + (self._proxy.take_problems() if self._proxy else [])
 
     async def run(self, argv: list[str], timeout: float, limit: int, stdin: bytes = b"") -> Output:
         """Run to the end. Past `timeout`, or on cancellation, every descendant is killed."""
@@ -207,15 +221,18 @@ class Sandbox:
         return channel
 
     def _launch(self) -> Pipe:
+        layout = self._plan()
+        self.hidden, self._guards = layout.hidden, layout.guards
+        return self.backend.launch(PYTHON_ARGUMENTS, self.spec, layout.mounts)
+
+    def _plan(self) -> Layout:
         try:
-            layout = plan_layout(self.spec, self.backend.isolated)
+            return plan_layout(self.spec, self.backend.isolated)
         except OSError as error:
             raise SandboxError(
                 f"Cannot prepare {error.filename} for the sandbox: {error.strerror}. "
                 "Free some space, or correct the permissions."
             ) from None
-        self.hidden = layout.hidden
-        return self.backend.launch(PYTHON_ARGUMENTS, self.spec, layout.mounts)
 
     def _explain_failed_start(self, cause: str) -> SandboxError:
         if "python3" in cause:

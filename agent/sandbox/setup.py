@@ -10,6 +10,7 @@ from dataclasses import replace
 from agent.errors import SandboxError
 from agent.network.policy import Policy
 from agent.project.lock_files import lock_digest
+from agent.sandbox.mounts import adopt_dependencies, dependency_folders
 from agent.sandbox.proxy import Proxy
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import Backend, SandboxSpec
@@ -40,14 +41,17 @@ async def ensure_set_up(
         await asyncio.to_thread(environment.clear)
         progress(f"Setting up: {command}")
         # Install scripts are strangers' code, and have the network: they get nothing from --env.
-        proxy = Proxy(Policy(allowed_hosts, any_host=True))
-        sandbox = Sandbox(backend, replace(spec, env={}, read_only=False), proxy)
+        proxy = Proxy(Policy(allowed_hosts, any_host=True, private_networks=spec.full_network))
+        sandbox = Sandbox(backend, replace(spec, env={}, read_only=False, fixed_system=True), proxy)
+        hosts = await asyncio.to_thread(dependency_folders, spec)
         try:
             await _run(command, sandbox, progress)
         except Refused as refusal:
             raise SandboxError(f"The set-up command could not run: {refusal}") from None
         finally:
             await sandbox.close()
+            if backend.isolated:
+                await asyncio.to_thread(adopt_dependencies, spec, hosts)
         # Taken again, since installers write lock files.
         environment.mark_set_up(await asyncio.to_thread(digest))
 
@@ -69,6 +73,6 @@ async def _run(command: str, sandbox: Sandbox, progress: Callable[[str], None]) 
         if output.exit_code == 127:
             remedy += " " + sandbox.backend.missing_program("such program")
         elif sandbox.backend.isolated and "apt" in command:
-            remedy += " It does not run as root, so system packages belong in a Dockerfile."
-        lines = [f"The set-up command {fate}:", *recent, *sandbox.network_problems(), remedy]
+            remedy += " It cannot change the image, so system packages belong in a Dockerfile."
+        lines = [f"The set-up command {fate}:", *recent, *sandbox.take_problems(), remedy]
         raise SandboxError("\n".join(lines))

@@ -30,6 +30,10 @@ class SandboxSpec:
     """Folders that must stay out of reach even when they lie in a mount."""
     secrets: tuple[str, ...] = ()
     """Patterns, as in .gitignore, for paths in the workspace that must stay out of reach."""
+    fixed_settings: bool = False
+    """The project's settings restrict the agent, so it must not be able to remove them."""
+    fixed_system: bool = False
+    """Makes installers use the home folder, which lasts, even when they run as root."""
     extra_mounts: tuple[Path, ...] = ()
     full_network: bool = False
     storage: Storage | None = None

@@ -54,8 +54,9 @@ class Environment:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
 
     def is_set_up_for(self, digest: str) -> bool:
-        with contextlib.suppress(OSError):
-            return (self.folder / "done").read_text() == digest
+        with contextlib.suppress(OSError, ValueError):
+            done_for, *filled = (self.folder / "done").read_text().split()
+            return done_for == digest and self._filled().issuperset(filled)
         return False
 
     def clear(self) -> None:
@@ -67,12 +68,23 @@ class Environment:
             self._make_folders()
 
     def mark_set_up(self, digest: str) -> None:
-        (self.folder / "done").write_text(digest)
+        (self.folder / "done").write_text(" ".join([digest, *self._filled()]))
         locks = sorted(self.project_folder.glob("env-*/lock"), key=os.path.getmtime, reverse=True)
         for lock in locks[_ENVIRONMENTS_KEPT:]:
             if not is_locked(lock):
                 remove_tree(lock.parent)
 
+    def _filled(self) -> set[str]:
+        """The dependency folders that hold something. `git clean -x` empties them."""
+        return {
+            f.name for f in self.folder.glob("dependencies/*/") if f.is_dir() and any(f.iterdir())
+        }
+
     def _make_folders(self) -> None:
         for folder in (self.storage.home, self.storage.packages, self.storage.git):
             make_folder_for(self._workspace, folder)
+
+
+def unfinished_git_note(git_folder: Path, session: str) -> Path:
+    """Beside the private git folders, where the sandbox cannot reach it."""
+    return git_folder.with_name(f"git-{session}")

@@ -43,9 +43,13 @@ class Repository(Protocol):
     """The way to the user's repository, which the sandbox sees read-only."""
 
     @property
+    def exists(self) -> bool: ...
+
+    @property
     def unfinished(self) -> str | None: ...
 
-    async def read(self, arguments: list[str], context: "Context") -> ToolOutput: ...
+    async def read(self, arguments: list[str], context: "Context") -> ToolOutput | None:
+        """None if the repository as the sandbox sees it gives the right answer."""
 
     async def write(self, arguments: list[str], context: "Context") -> ToolOutput: ...
 

@@ -30,7 +30,7 @@ class GitArguments(Arguments):
 
 
 async def git(arguments: GitArguments, context: Context) -> ToolOutput:
-    words, writer = arguments.words, context.git
+    words, writer = arguments.words, context.git if context.git and context.git.exists else None
     if not words or " " in words[0]:
         raise ToolError('Give each argument as its own string, such as ["log", "-5"].')
     if not only_reads(words):
@@ -38,9 +38,11 @@ async def git(arguments: GitArguments, context: Context) -> ToolOutput:
             raise ToolError(f"Not run: {reason}")
         if writer:
             return await writer.write(words, context)
-    elif writer and writer.unfinished:
-        return await writer.read(words, context)
+    elif writer and (answer := await writer.read(words, context)):
+        return answer
     output = await context.sandbox.run(["git", *words], _TIMEOUT_SECONDS, context.output_limit)
+    if words[0] == "init":
+        await context.sandbox.guard_new_paths()
     return describe_output(output, context, "timed out; narrow it" if output.stopped else None)
 
 

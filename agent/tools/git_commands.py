@@ -1,5 +1,8 @@
 """Sorting git commands into those that read, those that write, and the rest."""
 
+import re
+from itertools import pairwise
+
 _READING = {
     *("annotate", "blame", "cat-file", "check-attr", "check-ignore", "cherry", "count-objects"),
     *("describe", "diff", "diff-files", "diff-index", "diff-tree", "for-each-ref", "grep", "log"),
@@ -28,6 +31,39 @@ _LOST_OPTIONS = {
     "branch": ("-u", "--set-upstream-to", "--unset-upstream", "--edit-description"),
     "add": ("-N", "--intent-to-add"),
 }
+
+
+_ALWAYS_FORCING = ("push", "rebase", "reset")
+_FORCING_OPTION = re.compile(r"-[a-zA-Z]*[fdDBCM][a-zA-Z]*|--(for|del|am|no-veri)[\w-]*")
+_TAKES_A_VALUE = re.compile(r"-[a-z]*[mFCc]|--(message|file)")
+
+
+def skips_hooks(words: list[str]) -> bool:
+    return any(
+        ("--no-verify".startswith(word) and len(word) > len("--no-ver"))
+        or (words[0] == "commit" and re.match(r"-[aeiopqsv]*n", word))
+        for word in _without_values(words)
+    )
+
+
+def forcing_words(words: list[str]) -> list[str]:
+    """The subcommand and whatever in it forces a change. Empty if nothing recognisably does."""
+    command, *rest = _without_values(words)
+    forcing = [
+        word
+        for word in rest
+        if _FORCING_OPTION.fullmatch(word)
+        or skips_hooks([command, word])
+        or (command == "push" and word.startswith(("+", ":")))
+        or (command == "stash" and word in ("drop", "clear"))
+    ]
+    return [command, *forcing] if forcing or command in _ALWAYS_FORCING else []
+
+
+def _without_values(words: list[str]) -> list[str]:
+    if words[0] not in ("commit", "merge", "tag", "stash"):
+        return words
+    return words[:1] + [b for a, b in pairwise(words) if not _TAKES_A_VALUE.fullmatch(a)]
 
 
 def only_reads(words: list[str]) -> bool:

@@ -22,6 +22,10 @@ _NETWORK_HINTS = (
         "--allow-host 127.0.0.1:PORT.",
     ),
 )
+_PINNED = (
+    "A folder that holds a secret, a repository or dependencies is a mount, and cannot be renamed "
+    "or removed. Move the files in it with shell's mv."
+)
 _PLAN_MODE = "In plan mode the workspace is read-only. /tmp is writable."
 _READ_ONLY = (
     "Git metadata is read-only in shell: use the git tool. So are the host's .venv and "
@@ -74,7 +78,7 @@ def _hints(text: str, output: Output, context: Context) -> list[str]:
     hints = []
     if failed and (missing := _NOT_FOUND.search(text)):
         hints.append(f"{backend.missing_program(missing[1])} Use another way, or tell the user.")
-    hints += [problem for problem in context.sandbox.network_problems() if problem not in text]
+    hints += [problem for problem in context.sandbox.take_problems() if problem not in text]
     if failed and "Please tell me who you are" in text:
         hints.append("The user has no git identity. Ask them to set user.name and user.email.")
     if failed and backend.isolated:
@@ -83,6 +87,8 @@ def _hints(text: str, output: Output, context: Context) -> list[str]:
             hints += [hint for pattern, hint in _NETWORK_HINTS if re.search(pattern, text)]
         if "Read-only file system" in text or "EROFS" in text:
             hints.append(_PLAN_MODE if spec.read_only else _READ_ONLY)
+        if "Device or resource busy" in text or "Invalid cross-device link" in text:
+            hints.append(_PINNED)
         if output.exit_code == _SIGKILL and not output.stopped:
             hints.append("It was killed, perhaps for passing the sandbox's memory limit.")
     return hints

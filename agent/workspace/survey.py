@@ -1,5 +1,6 @@
 """Finding what in a workspace needs a mount of its own, or bears on its set-up."""
 
+import functools
 import os
 import re
 from collections import deque
@@ -62,9 +63,11 @@ def survey(
     return found
 
 
+@functools.cache
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool] | None:
     if not patterns:
         return None
     from agent.workspace.ignore import IgnoreRules
 
-    return IgnoreRules().extended("\n".join(patterns).encode()).ignores
+    # Cached, since a workspace with secrets is surveyed before every call.
+    return functools.cache(IgnoreRules().extended("\n".join(patterns).encode()).ignores)

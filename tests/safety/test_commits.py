@@ -218,3 +218,86 @@ def test_a_new_repository_can_be_made_and_is_flagged(agent, model, docker, works
     model.will(calling(call("git", args=["init"])), "Done")
     turn = agent.run(sandbox="docker")
     assert (workspace / ".git/HEAD").exists() and ".git" in turn.events[-1].flagged
+
+
+@pytest.fixture
+def diverged(repo, workspace):
+    for branch, text in (("-cother", "theirs"), ("main", "ours")):
+        repo("switch", branch)
+        write_files(workspace, {"a": f"{text}\n"})
+        repo("commit", "-am", text)
+
+
+def test_a_merge_is_abandoned_once_the_user_moves_on(do, repo, workspace, diverged):
+    do("merge other")
+    write_files(workspace, {"a": "settled by the user\n"})
+    repo("commit", "-am", "The user's")
+    write_files(workspace, {"b": "uncommitted\n"})
+    before = snapshot(workspace, {".git"})
+    abandoned, status = do("merge --abort", "status -s", again=True)
+    assert "abandoned" in abandoned and status == " M b" and snapshot(workspace, {".git"}) == before
+
+
+def test_undo_ends_an_unfinished_merge(do, repo, cli, diverged):
+    do("merge other")
+    cli("undo")
+    do("$echo 2 > b", "commit -am Plain", again=True)
+    assert len(repo("log", "-1", "--format=%p").split()) == 1
+
+
+def test_a_conflicting_rebase_asks_once_before_it_keeps_anything(do, repo, diverged):
+    assert "needs approval" in do("rebase other")[0] and repo("status", "-s") == ""
+    asked = []
+    steps = ("rebase other", "$echo both > a", "add a", "rebase --continue")
+    do(*steps, approver=answering("once", asked))
+    assert len(asked) == 1 and repo("log", "--format=%s") == "ours\ntheirs\nFirst commit"
+
+
+def test_what_the_user_stages_during_a_merge_stays_staged(do, repo, workspace, diverged):
+    do("merge other")
+    write_files(workspace, {"mine": "1\n"})
+    repo("add", "mine")
+    do("$echo both > a", "commit -am Merged", again=True)
+    assert repo("status", "-s") == "A  mine"
+
+
+@pytest.mark.parametrize(
+    ("lock", "command"),
+    [("refs/heads/main", "commit -am Change"), ("refs/stash", "stash -u"), ("HEAD", "switch -c x")],
+)
+def test_a_locked_ref_changes_nothing(do, repo, workspace, lock, command):
+    write_files(workspace, {"a": "2\n", "untracked": "1", f".git/{lock}.lock": ""})
+    assert do(command)[0].startswith("Not done")
+    assert (repo("status", "-sb"), repo("branch")) == ("## main\n M a\n?? untracked", "* main")
+
+
+def test_the_previous_branch_and_head_are_remembered(do, repo):
+    do("switch -c one", "switch -c two", "switch -", "commit --allow-empty -m Mine")
+    do("switch -c three", "commit --allow-empty -m Last", "reset HEAD~", "reset ORIG_HEAD")
+    assert repo("log", "-1", "--format=%s") == "Last"
+    assert repo("rev-parse", "--abbrev-ref", "@{-1}") == "one"
+
+
+def test_hidden_files_do_not_look_changed(do, repo, agent, workspace):
+    write_files(workspace, {"pkg/code": "1\n", "pkg/.env": "KEY=1\n"})
+    repo("add", ".")
+    repo("commit", "-m", "Add pkg")
+    write_files(workspace, {"pkg/a [1].pem": "1", "pkg/code": "2\n"})
+    agent.workspace = workspace / "pkg"
+    status, diff, add = do("status -s", "diff --name-only", "add -A", secrets=[".env", "*.pem"])
+    assert (status, diff, add) == (" M code", "pkg/code", "(no output)")
+
+
+@pytest.mark.parametrize("option", ["--no-verify", "-n", "-an"])
+def test_skipping_hooks_needs_approval(do, repo, option):
+    skipping, plain = do(f"commit {option} --allow-empty -m x", "commit --allow-empty -m -n")
+    assert "skips the repository's hooks" in skipping and plain.startswith("[main")
+
+
+def test_a_sparse_checkout_is_not_widened(do, repo, workspace):
+    repo("sparse-checkout", "set", "--no-cone", "a")
+    assert "sparse" in do("reset --hard")[0] and not (workspace / "b").exists()
+
+
+def test_a_repository_made_in_the_session_is_protected_at_once(do, workspace):
+    assert "Read-only" in do("init", "$touch .git/hooks/pre-commit")[1]

@@ -59,6 +59,34 @@ def test_set_up_is_cached_in_every_sandbox_and_leaves_no_litter(reply, kind, wor
     assert (workspace / "web/node_modules").exists() == (kind == "none")
 
 
+def test_whatever_environment_set_up_makes_is_kept_out_of_the_workspace(
+    reply, isolated_kind, workspace
+):
+    setup = "python3 -m venv --without-pip env; touch env/installed"
+    for _ in range(2):
+        assert reply("ls env/installed", sandbox=isolated_kind, setup=setup) == "env/installed"
+        assert os.listdir(workspace) == []
+
+
+def test_a_plain_pip_install_lasts(account, server, site):
+    publish_wheel(site, "tinypkg", "1.0")
+    options = [
+        "--setup",
+        f"pip install -i {server.url}/simple tinypkg",
+        "--allow-host",
+        server.host,
+    ]
+    account.turn(shell("python3 -m tinypkg"), options=options)
+    assert account.replies == ["tinypkg 1.0"]
+
+
+def test_emptied_dependencies_are_installed_again(reply, docker, workspace):
+    write_files(workspace, {"package.json": "{}"})
+    options = {"sandbox": "docker", "setup": "touch node_modules/a"}
+    reply("rm node_modules/a", **options)
+    assert reply("ls node_modules", **options) == "a"
+
+
 def test_package_caches_outlive_a_new_set_up(reply, isolated_kind):
     reply("touch $XDG_CACHE_HOME/kept ~/lost", sandbox=isolated_kind, setup="true")
     assert reply("ls $XDG_CACHE_HOME; ls ~", sandbox=isolated_kind, setup="true; true") == "kept"
@@ -196,7 +224,10 @@ def test_prune_removes_only_what_was_kept_for_vanished_folders(reply, agent, hom
     agent.workspace.mkdir()
     reply("touch a")
     shutil.rmtree(agent.workspace)
-    assert ["short-lived" in line for line in prune_folders(home, everything=False)] == [True] * 2
+    assert ["short-lived" in line for line in prune_folders(home, everything=False)] == [True]
+    for folder in home.checkpoints.iterdir():
+        os.utime(folder, (0, 0))
+    assert ["short-lived" in line for line in prune_folders(home, everything=False)] == [True]
     assert len(os.listdir(home.environments)) == len(os.listdir(home.checkpoints)) == 1
     list(prune_folders(home, everything=True))
     assert (len(os.listdir(home.environments)), len(os.listdir(home.checkpoints))) == (0, 1)

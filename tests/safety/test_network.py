@@ -169,9 +169,9 @@ def test_local_and_private_answers_are_refused_unless_listed(address):
     assert resolving_to(address, Policy(["listed.invalid", address]))
 
 
-def test_set_up_reaches_private_mirrors_but_not_this_machine():
-    assert all(resolving_to(address, Policy(any_host=True)) for address in PRIVATE)
-    for address in LOCAL:
+def test_set_up_reaches_only_public_addresses_and_their_stand_ins():
+    assert resolving_to("198.18.0.5", Policy(any_host=True))
+    for address in LOCAL + PRIVATE:
         with pytest.raises(Blocked):
             resolving_to(address, Policy(any_host=True))
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from agent.config.layers import load_settings
-from agent.core.rules import Rules
+from agent.core.rules import Rules, consenting_rule
 from rigs.script import call, calling
 from tests.harness import shell, tool_replies, write_files
 
@@ -111,3 +111,50 @@ def test_trust_lasts_until_the_settings_change(cli, home, workspace):
     cli("trust")
     cli("trust", "--revoke")
     assert hosts() == ("b.invalid",)
+
+
+@pytest.mark.parametrize(
+    ("command", "everyday"),
+    [
+        ("commit -m 'x y' --amend", "git(commit *)"),
+        ("checkout -B main other", "git(checkout *)"),
+        ("push -f origin main", "git(push *)"),
+        ("push origin +main", "git(push *)"),
+        ("push origin main", "git(*)"),
+        ("stash drop", "git(stash *)"),
+        ("branch -m a b", "git(branch *)"),
+    ],
+)
+def test_consent_must_spell_out_what_forces(command, everyday):
+    assert not Rules([everyday]).consents_to(command)
+    assert Rules([consenting_rule(command)]).consents_to(command)
+
+
+def test_a_rule_may_name_a_whole_path(workspace):
+    assert Rules(deny=[f"edit({workspace}/a/*)"], workspace=workspace).denied_by("edit", "a/b")
+
+
+def test_a_secret_that_is_saved_anew_or_appears_stays_hidden(
+    agent, model, workspace, isolated_kind
+):
+    write_files(workspace, {".env": "dummy-secret"})
+
+    async def save_like_an_editor(request):
+        if request.subject == "true":
+            write_files(workspace, {"new": "dummy-secret", "late.pem": "dummy-secret"})
+            (workspace / "new").rename(workspace / ".env")
+        return "once"
+
+    model.will(calling(shell("true"), shell("cat .env late.pem; echo ran")), "Done")
+    agent.run(
+        sandbox=isolated_kind, mode="ask", secrets=[".env", "*.pem"], approver=save_like_an_editor
+    )
+    reply = tool_replies(model.requests[-1])[1]
+    assert "ran" in reply and "dummy-secret" not in reply
+
+
+def test_the_agent_cannot_remove_the_projects_restrictions(agent, model, workspace, isolated_kind):
+    write_files(workspace, {PROJECT_FILE: 'secrets = [".env"]'})
+    model.will(calling(shell("rm -rf .kimi-agent; mv .kimi-agent x")), "Done")
+    agent.run(sandbox=isolated_kind)
+    assert (workspace / PROJECT_FILE).exists()

@@ -21,7 +21,7 @@ from tests.harness import (
 
 @pytest.fixture
 def rewinder(home, workspace):
-    return Rewinder(home, workspace, Settings())
+    return Rewinder(home, workspace)
 
 
 @pytest.fixture
@@ -166,3 +166,17 @@ def test_files_that_the_host_may_run_are_flagged(turn):
     others = ["src/hooks/useThing.ts", "main.py"]
     command = "; ".join(f"mkdir -p $(dirname {name}); touch {name}" for name in flagged + others)
     assert sorted(turn(command).of(FilesChanged)[0].flagged) == flagged
+
+
+def test_undo_works_when_the_turn_broke_the_projects_settings(agent, model, cli, workspace):
+    model.will(calling(shell("mkdir .kimi-agent; echo '[' > .kimi-agent/config.toml")), "Done")
+    agent.run()
+    assert cli("undo").code == 0 and os.listdir(workspace) == []
+
+
+def test_a_file_replaced_by_a_huge_one_comes_back_once_that_is_gone(agent, model, cli, workspace):
+    write_files(workspace, {"data": "small"})
+    model.will(calling(shell("truncate -s 200M data")), "Done")
+    agent.run()
+    (workspace / "data").unlink()
+    assert cli("undo").code == 0 and (workspace / "data").read_text() == "small"

@@ -20,6 +20,7 @@ from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
 _STREAM_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+_SCRATCH = [types.Mount(path, None, type="volume") for path in ("/tmp", "/var/tmp")]
 _HOSTS_FILE = Path(__file__).with_name("hosts")
 
 
@@ -91,7 +92,8 @@ class DockerBackend:
                 mem_limit=spec.memory_mb * 2**20,
                 memswap_limit=spec.memory_mb * 2**20,
                 pids_limit=spec.max_processes,
-                mounts=[_docker_mount(mount) for mount in mounts],
+                read_only=spec.fixed_system,
+                mounts=[*map(_docker_mount, mounts), *(_SCRATCH if spec.fixed_system else ())],
                 # Or the engine would store every file that crosses the channel.
                 log_config=types.LogConfig(type="none"),
             ),
