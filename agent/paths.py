@@ -11,6 +11,8 @@ from pathlib import Path
 
 from agent.errors import UsageError
 
+_MAX_SOCKET_PATH_BYTES = 100
+
 
 @dataclass(frozen=True)
 class Home:
@@ -58,7 +60,39 @@ class Home:
 
     @property
     def private_folders(self) -> tuple[Path, ...]:
-        return (self.config, self.state, self.cache)
+        return (self.config, self.state, self.cache, _short_folder())
+
+    @property
+    def daemon(self) -> Path:
+        return self.state / "daemon"
+
+    @property
+    def daemon_log(self) -> Path:
+        return self.daemon / "log"
+
+    @property
+    def socket(self) -> Path:
+        usual = self.daemon / "daemon.sock"
+        if len(os.fsencode(usual)) <= _MAX_SOCKET_PATH_BYTES:
+            return usual
+        return _short_folder() / f"{folder_key(self.state)}.sock"
+
+
+def _short_folder() -> Path:
+    return Path("/tmp").resolve() / f"kimi-agent-{os.geteuid()}"
+
+
+def make_private_folder(folder: Path) -> None:
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder.mkdir(exist_ok=True, mode=0o700)
+        status = folder.lstat()
+        if status.st_uid != os.geteuid() or folder.is_symlink():
+            raise UsageError(f"{folder} is a link, or another user's. Have it removed.")
+        if status.st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError as error:
+        raise unwritable(folder, error) from None
 
 
 def folder_key(workspace: Path) -> str:

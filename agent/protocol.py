@@ -1,9 +1,9 @@
 """What front ends see of a session. Data only; fields and events are added, never changed."""
 
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, convert
 
 Status = Literal["done", "limit", "error", "interrupted"]
 
@@ -32,6 +32,19 @@ class SessionStarted(Event, tag="session", frozen=True):
     effort: str
     sandbox: str
     mode: str
+    context_window: int | None = None
+
+
+class TurnBegan(Event, tag="turn", frozen=True):
+    turn: str
+
+
+class Prompted(Event, tag="user", frozen=True):
+    text: str
+    images: tuple[str, ...] = ()
+    """Data URLs."""
+    steered: bool = False
+    """It joined a turn that was under way."""
 
 
 class Progress(Event, tag="progress", frozen=True):
@@ -53,6 +66,13 @@ class ReasoningDelta(Event, tag="reasoning_delta", frozen=True):
 
 
 class TextDelta(Event, tag="text_delta", frozen=True):
+    text: str
+
+
+class CallDelta(Event, tag="call_delta", frozen=True):
+    """A piece of a call's arguments."""
+
+    name: str
     text: str
 
 
@@ -86,6 +106,13 @@ class ToolStarted(Event, tag="tool_call", frozen=True):
     summary: str
 
 
+class ToolPrinted(Event, tag="tool_output", frozen=True):
+    """The end of a running command's output. Each replaces the last."""
+
+    index: int
+    text: str
+
+
 class ToolFinished(Event, tag="tool_result", frozen=True):
     index: int
     id: str
@@ -94,6 +121,7 @@ class ToolFinished(Event, tag="tool_result", frozen=True):
     """What the model is told."""
     is_error: bool
     diff: str | None = None
+    images: tuple[str, ...] | UnsetType = UNSET
 
 
 class FilesChanged(Event, tag="changes", frozen=True):
@@ -118,6 +146,36 @@ class Result(Event, tag="result", frozen=True):
     usage_estimated: bool | UnsetType = UNSET
 
 
+class Reset(Event, tag="reset", frozen=True):
+    """Forget all earlier events: the session's history follows."""
+
+
+class TurnMoved(Event, tag="rewind", frozen=True):
+    """A turn was undone, or put back."""
+
+    turn: str
+    removed: bool
+
+
+class Activity(Event, tag="activity", frozen=True):
+    busy: bool
+    queued: list[str] = []
+    """Messages that will each begin a turn."""
+    steering: list[str] = []
+    """Messages that will join this turn at its next step."""
+
+
+class Failure(Event, tag="failure", frozen=True):
+    """Something went wrong outside a turn."""
+
+    text: str
+    kind: str
+    """`no_key`, `crashed` or `error`."""
+
+
+Answer = Literal["once", "always", "no"]
+
+
 class ApprovalRequest(Struct, frozen=True):
     kind: Literal["call", "host", "git"]
     """A tool call; a host outside the allow-list; a push or a rewrite of existing history."""
@@ -126,9 +184,39 @@ class ApprovalRequest(Struct, frozen=True):
     tool: str = ""
     arguments: str = ""
     reason: str = ""
+    diff: str | None = None
 
 
-Answer = Literal["once", "always", "no"]
-Approver = Callable[[ApprovalRequest], Awaitable[Answer]]
+class ApprovalAsked(Event, tag="approval", frozen=True):
+    approval: str
+    kind: str
+    subject: str
+    tool: str
+    arguments: str
+    reason: str
+    diff: str | None
 
+
+class ApprovalClosed(Event, tag="approval_closed", frozen=True):
+    approval: str
+    answer: Answer | None
+    """None if the question lapsed."""
+
+
+class Refusal(Struct, frozen=True):
+    """A no, with the user's reason."""
+
+    reason: str
+
+
+Approver = Callable[[ApprovalRequest], Awaitable[Answer | Refusal]]
 Emit = Callable[[Event], None]
+USER_COMMAND = "!"
+"""The tool name under which a command of the user's own is shown."""
+_EVENTS = {kind.__struct_config__.tag: kind for kind in Event.__subclasses__()}
+
+
+def parse_event(fields: dict[str, Any]) -> Event | None:
+    """None for a type from a later release."""
+    kind = _EVENTS.get(fields["type"])
+    return convert(fields, kind) if kind else None

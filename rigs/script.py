@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 
@@ -28,6 +29,10 @@ class Reply:
     """Input, cached and output tokens."""
     usage_shape: Literal["details", "flat", "in_choice"] = "details"
     first_token_delay: float = 0
+    pieces: int = 2
+    """How many chunks carry the text."""
+    pause: float = 0
+    """Seconds between chunks."""
     fault: Literal["silence", "cut", "early_end", "garbage", "error_event"] | None = None
     fault_after: int = 2
     """How many chunks go out first. The first is the role, and the second is the reasoning."""
@@ -35,13 +40,13 @@ class Reply:
     def chunks(self) -> list[dict[str, Any]]:
         deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}]
         deltas += [{self.reasoning_key: self.reasoning}] if self.reasoning else []
-        deltas += [{"content": part} for part in _halves(self.text)]
+        deltas += [{"content": part} for part in _split(self.text, self.pieces)]
         for index, entry in enumerate(self.calls):
             function = {"name": entry.name, "arguments": ""}
             call_id = entry.id or f"{entry.name}:{index}"
             opening = {"index": index, "id": call_id, "type": "function", "function": function}
             deltas.append({"tool_calls": [opening]})
-            for part in _halves(entry.arguments):
+            for part in _split(entry.arguments, 2):
                 deltas.append({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
         choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
         finish = self.finish or ("tool_calls" if self.calls else "stop")
@@ -84,5 +89,6 @@ def event_stream(*events: Any) -> Raw:
     return Raw(200, "".join(f"data: {json.dumps(e)}\n\n" for e in events), "text/event-stream")
 
 
-def _halves(text: str) -> list[str]:
-    return [part for part in (text[: len(text) // 2], text[len(text) // 2 :]) if part]
+def _split(text: str, pieces: int) -> list[str]:
+    cuts = [len(text) * n // pieces for n in range(pieces + 1)]
+    return [text[start:end] for start, end in pairwise(cuts) if start < end]

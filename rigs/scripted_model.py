@@ -124,6 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
         for index, event in enumerate(events):
             if index == 1 and reply.first_token_delay:
                 self.server.closing.wait(reply.first_token_delay)
+            if reply.pause:
+                self.server.closing.wait(reply.pause)
             self._write_chunk(f"data: {event}\n\n".encode())
         if reply.fault == "silence":
             while not self.server.closing.wait(0.05):

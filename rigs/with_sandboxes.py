@@ -13,7 +13,11 @@ from agent.errors import SandboxError
 from rigs.docker_engine import engine
 from rigs.system import find_program, install
 
-_TEST_PROGRAMS = {"rg": "ripgrep", "curl": "curl", "openssl": "openssl", "npm": "npm"}
+_TEST_PROGRAMS = {
+    **{name: name for name in ("curl", "openssl", "npm", "tmux", "dbus-daemon")},
+    "rg": "ripgrep",
+    "notify-send": "libnotify-bin",
+}
 _BUBBLEWRAP = {"bwrap": "bubblewrap"} if sys.platform == "linux" else {}
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import sys
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from agent.errors import SandboxError
 from agent.paths import Home
+from agent.rpc.client import stop_daemon
 from agent.sandbox.bubblewrap import find_bubblewrap
 from agent.sandbox.docker.engine import connect
 from agent.sandbox.docker.image import DEFAULT_IMAGE, inspect_image
@@ -31,6 +33,7 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KIMI_AGENT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("KIMI_AGENT_RETRY_DELAY", "0.01")
+    monkeypatch.setenv("KIMI_AGENT_NOTIFICATIONS", "false")
     return Home.locate()
 
 
@@ -118,6 +121,21 @@ def model():
 @pytest.fixture
 def agent(model, workspace, home):
     return Agent(model, workspace, home)
+
+
+@pytest.fixture
+def daemon(home):
+    """Tests start it as clients do. This ends it, and checks that it never faulted."""
+    yield
+    asyncio.run(stop_daemon(home))
+    assert "Traceback" not in (
+        log := home.daemon_log.read_text() if home.daemon_log.exists() else ""
+    ), log
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
 
 
 @pytest.fixture

@@ -26,6 +26,23 @@ class Moved:
     unwatched: dict[bytes, str] = field(default_factory=dict)
     """What no checkpoint looks into."""
 
+    def files(self) -> list[str]:
+        lines = []
+        for path, (old, new) in self.changes.items():
+            name = os.fsdecode(path) + "/" * is_folder(new or old)
+            lines.append(f"{'restored' if new else 'removed':<9}{name}".replace("\n", "\\n"))
+        return lines
+
+    def notes(self) -> list[str]:
+        notes = [
+            self.left and f"The turn changed these too, but they stay: {name_paths(self.left)}.",
+            self.unwatched and f"Checkpoints do not cover {name_paths(self.unwatched)}.",
+            self.turn.killed and "The turn was cut short, so the list may hold edits made since.",
+            self.turn.git_moved
+            and "The turn also moved git's HEAD, which stays: see `git reflog`.",
+        ]
+        return [note for note in notes if isinstance(note, str)]
+
 
 def changes_of(store: Store, turn: Turn) -> Changes:
     """For a turn that has not ended, up to now."""
@@ -132,5 +149,5 @@ def _check(
         other = "redo" if verb == "undo" else "undo"
         raise Conflict(
             f"Conflict, so nothing was changed. Changed since: {name_paths(edited)}.\n"
-            f"`kimi-agent {verb} --force` overwrites that, and `{other}` then brings it back."
+            f"`{verb} --force` overwrites that, and `{other}` then brings it back."
         )

@@ -24,8 +24,8 @@ def login(
 
     from agent.config.credentials import origin_of, save_key
     from agent.config.files import update_user_file
-    from agent.config.layers import load_settings
-    from agent.model.endpoint import route
+    from agent.config.layers import load_settings, own_settings
+    from agent.model.endpoint import is_local, route
     from agent.paths import Home, current_workspace
 
     home, out = Home.locate(), Terminal(sys.stdout)
@@ -48,6 +48,8 @@ def login(
     if base_url:
         update_user_file(home.settings_file, {"base_url": settings.base_url})
         out.line(f"{settings.base_url} is now the default endpoint.")
+    if is_local(own_settings(home).model) and update_user_file(home.settings_file, {"model": None}):
+        out.line("The local model is no longer the default.")
     if os.environ.get("KIMI_AGENT_API_KEY"):
         out.line("KIMI_AGENT_API_KEY is set, and is used instead until you unset it.", "yellow")
 

@@ -3,17 +3,15 @@
 import gc
 import os
 import sys
-from typing import Annotated
 
 import typer
 
-from agent import __version__
-from agent.cli import config, demo, doctor, login, run, sandbox, trust, undo
+from agent.cli import config, daemon, demo, doctor, login, run, sandbox, sessions, trust, ui, undo
 from agent.cli.terminal import lost_output, print_error
 from agent.errors import AgentError
 
 app = typer.Typer(
-    help="A sandboxed coding agent for Kimi K3.1 Pro.",
+    help="A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens the terminal UI.",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -30,18 +28,9 @@ for command in (
     app.command()(command)
 app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
-
-
-@app.callback(invoke_without_command=True)
-def root(
-    context: typer.Context,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
-    if version:
-        print(f"kimi-agent {__version__}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        print(context.get_help())
+app.add_typer(sessions.app, name="sessions")
+app.add_typer(daemon.app, name="daemon")
+app.callback(invoke_without_command=True)(ui.ui)
 
 
 def main() -> None:

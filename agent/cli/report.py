@@ -25,12 +25,14 @@ class Report(Protocol):
     def finish(self, result: Result) -> None: ...
 
 
+def json_line(value: object) -> bytes:
+    line = msgspec.json.encode(value)
+    return (line if line.isascii() else line.decode().translate(_ESCAPES).encode()) + b"\n"
+
+
 class JsonReport:
     def show(self, event: Event) -> None:
-        line = msgspec.json.encode(event)
-        if not line.isascii():
-            line = line.decode().translate(_ESCAPES).encode()
-        send(sys.stdout, line + b"\n")
+        send(sys.stdout, json_line(event))
 
     def finish(self, result: Result) -> None:
         if result.status == "error" and result.error:

@@ -10,7 +10,6 @@ from agent.cli.terminal import Terminal, send
 from agent.text import name_paths
 
 if TYPE_CHECKING:
-    from agent.checkpoints.entries import Change
     from agent.checkpoints.timeline import Moved
     from agent.core.rewind import Rewinder
 
@@ -64,23 +63,9 @@ def _rewinder(session: str | None) -> "Rewinder":
 
 
 def _show(moved: "Moved", verb: str) -> None:
-    out, turn = Terminal(sys.stdout), moved.turn
-    out.line(f"{verb}: {turn.prompt}", "bold")
-    for path, change in moved.changes.items():
-        out.line(f"  {_describe(change, os.fsdecode(path))}")
-    if not moved.changes:
-        out.line("  No file needed to change.")
-    notes = [
-        moved.left and f"The turn changed these too, but they stay: {name_paths(moved.left)}.",
-        moved.unwatched and f"Checkpoints do not cover {name_paths(moved.unwatched)}.",
-        turn.killed and "The turn was cut short, so the list may hold edits made since.",
-        turn.git_moved and "The turn also moved git's HEAD, which stays: see `git reflog`.",
-    ]
-    for note in filter(None, notes):
+    out = Terminal(sys.stdout)
+    out.line(f"{verb}: {moved.turn.prompt}", "bold")
+    for line in moved.files() or ["No file needed to change."]:
+        out.line(f"  {line}")
+    for note in moved.notes():
         out.line(f"note: {note}", "yellow")
-
-
-def _describe(change: "Change", path: str) -> str:
-    entry = change.new or change.old
-    slash = "/" if entry and entry.kind == "folder" else ""
-    return f"{'restored' if change.new else 'removed':<9}{path}{slash}".replace("\n", "\\n")

@@ -46,9 +46,9 @@ def _read_request(
 
 
 def own_settings(home: Home) -> Settings:
-    """The user's file alone, or the defaults if that is broken."""
+    """Without a project's, and the defaults if they are broken."""
     with contextlib.suppress(UsageError):
-        return _build(read_user_file(home.settings_file))
+        return _build(_merge(read_user_file(home.settings_file), _from_environment()))
     return Settings()
 
 

@@ -83,6 +83,13 @@ class Settings(msgspec.Struct, frozen=True):
     max_cost: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
     timeout: Annotated[_Positive | None, _SECONDS] = None
 
+    theme: Annotated[Literal["auto", "dark", "light"], _expects("auto, dark or light")] = "auto"
+    notifications: Annotated[bool, _expects("true or false")] = True
+    daemon_idle: Annotated[_Positive, _SECONDS] = 600.0
+    daemon_port: Annotated[
+        Annotated[int, Meta(ge=1, le=65535)] | None, _expects("a port from 1 to 65535")
+    ] = None
+
 
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__

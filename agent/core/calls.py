@@ -3,18 +3,21 @@
 import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import UNSET
 
 from agent.core.history import INTERRUPTED
 from agent.core.limits import STOP_AFTER_ROUNDS
 from agent.core.permissions import Gate
 from agent.errors import AgentError
-from agent.protocol import ApprovalRequest, Emit, ToolFinished, ToolStarted
+from agent.protocol import ApprovalRequest, Emit, ToolFinished, ToolPrinted, ToolStarted
 from agent.sandbox.sandbox import Refused
 from agent.store.records import AssistantMessage, CallResult, CallStarted, Record
 from agent.text import shorten, well_formed
 from agent.tools.base import AnyTool, Context, Effect, ToolError, ToolOutput
+from agent.tools.output import readable
 from agent.tools.schema import parse_arguments
 
 _MAX_CONCURRENT = 8
@@ -82,7 +85,8 @@ class CallRunner:
         text, diff = well_formed(output.text), output.diff and well_formed(output.diff)
         result = CallResult(message.step, index, text, output.is_error, output.images, diff)
         self._record(result)
-        self._emit(ToolFinished(index, call.id, call.name, text, output.is_error, diff))
+        images = (self._context.watched and output.images) or UNSET
+        self._emit(ToolFinished(index, call.id, call.name, text, output.is_error, diff, images))
         return result
 
     async def _execute(
@@ -99,12 +103,19 @@ class CallRunner:
         if hasattr(parsed.arguments, "path") and self._gate.has_rules:
             subject = await self._context.sandbox.resolve(parsed.arguments.path)
         request = ApprovalRequest("call", subject, call.name, call.arguments)
-        if refusal := await self._gate.refuse_call(parsed.effect, request):
+
+        async def preview() -> str | None:
+            make = parsed.tool.preview
+            return well_formed(await make(parsed.arguments, self._context) or "") if make else None
+
+        if refusal := await self._gate.refuse_call(parsed.effect, request, preview):
             raise ToolError(refusal)
         if not parsed.effect.changes_nothing:
             await self._before_change()
             self._record(CallStarted(message.step, index))
-        return await parsed.tool.run(parsed.arguments, self._context)
+        return await parsed.tool.run(
+            parsed.arguments, showing_output(self._context, index, self._emit)
+        )
 
     def _parse(self, message: AssistantMessage, index: int) -> _Parsed | ToolError:
         try:
@@ -127,6 +138,12 @@ class CallRunner:
         if sum(same) == STOP_AFTER_ROUNDS:
             raise ToolError("Not run: this message repeats the same call. Send it once.")
         return self._tools[call.name]
+
+
+def showing_output(context: Context, index: int, emit: Emit) -> Context:
+    if not context.watched:
+        return context
+    return replace(context, show_output=lambda data: emit(ToolPrinted(index, readable(data))))
 
 
 def _batches(parsed: list[_Parsed | ToolError]) -> list[list[int]]:

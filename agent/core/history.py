@@ -18,6 +18,7 @@ from agent.store.records import (
     ToolCall,
     TurnEnded,
     TurnStarted,
+    UserCommand,
     UserMessage,
 )
 
@@ -45,9 +46,14 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
             }
             if record.calls or record.text.strip():  # Kimi refuses an empty one.
                 messages += [_assistant(record), *replies.values()]
-        elif isinstance(record, UserMessage) or (isinstance(record, Note) and record.text):
+        elif isinstance(record, UserMessage):
+            messages.append({"role": "user", "content": _content(record)})
+        elif isinstance(record, Note) and record.text:
             messages.append({"role": "user", "content": record.text})
-    return Request(messages, header.tools, cache_key=header.id)
+        elif isinstance(record, UserCommand):
+            told = f"I ran this myself:\n$ {record.command}\n{record.output}"
+            messages.append({"role": "user", "content": told})
+    return Request(messages, header.tools, cache_key=header.cache_key or header.id)
 
 
 def live_records(records: Sequence[Record]) -> Sequence[Record]:
@@ -95,7 +101,7 @@ def _call(call: ToolCall) -> Message:
     return {"id": call.id, "type": "function", "function": function, **call.extra}
 
 
-def _content(record: CallResult | CallStarted) -> str | list[Message]:
+def _content(record: CallResult | CallStarted | UserMessage) -> str | list[Message]:
     if isinstance(record, CallStarted):
         return INTERRUPTED
     if not record.images:

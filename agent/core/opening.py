@@ -40,6 +40,8 @@ class Opening:
     trust: bool = False
     resume: str | None = None
     continue_latest: bool = False
+    new_id: str | None = None
+    """The id for a new session, if the caller has chosen one."""
 
 
 @contextlib.asynccontextmanager
@@ -49,7 +51,8 @@ async def open_session(
     workspace = opening.workspace
     store = SessionStore(home.sessions, workspace)
     async with contextlib.AsyncExitStack() as cleanup:
-        log = _open_stored(store, opening)
+        stored = store.choose(opening.resume, opening.continue_latest)
+        log = SessionLog.open(stored) if stored else None
         if log:
             cleanup.callback(log.close)
         loaded = _settle_settings(opening, home, log, emit, attended=approver is not None)
@@ -62,14 +65,17 @@ async def open_session(
         if settings.max_cost and not profile.price:
             emit(Notice(_UNKNOWN_PRICE.format(model=settings.model)))
         limit = 2000 if profile.is_small else 64_000
-        instructions, notices = load_instructions(workspace, home.config, limit)
+        read_instructions = partial(load_instructions, workspace, home.config, limit)
+        instructions, notices = read_instructions()
         for notice in notices:
             emit(Notice(well_formed(notice)))
         resumed = log is not None
         if not resumed and sandbox.backend.isolated:
             _propose_environment(loaded, workspace, emit)
         if log is None:
-            log = _create_log(store.new_path(), workspace, instructions, profile.is_small)
+            log = _create_log(
+                store.new_path(opening.new_id), workspace, instructions, profile.is_small
+            )
             cleanup.callback(log.close)
         context = Context(
             sandbox,
@@ -77,6 +83,7 @@ async def open_session(
             output_limit=min(30_000, (profile.window or 2**20) // 3),
             sees_images=profile.sees_images,
             numbers_lines=not profile.is_small,
+            watched=approver is not None,
         )
         emit(
             SessionStarted(
@@ -87,25 +94,20 @@ async def open_session(
                 settings.effort,
                 sandbox.backend.name,
                 settings.mode,
+                profile.window,
             )
         )
         checkpoints = checkpoint_store(home, workspace, settings)
         recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
-        yield Session(settings, log, model, context, gate, instructions, recorders, emit)
+        yield Session(
+            settings, log, model, context, gate, lambda: read_instructions()[0], recorders, emit
+        )
 
 
 _UNKNOWN_PRICE = (
     "The price of {model} is unknown, so --max-cost cannot be enforced. "
     "Set `price_input` and `price_output`, or limit the run with --max-steps."
 )
-
-
-def _open_stored(store: SessionStore, opening: Opening) -> SessionLog | None:
-    if opening.resume is not None and opening.continue_latest:
-        raise UsageError("--continue and --resume each choose a session. Give only one.")
-    if opening.resume is not None:
-        return store.open(opening.resume)
-    return store.open_latest() if opening.continue_latest else None
 
 
 def _settle_settings(

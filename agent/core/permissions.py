@@ -1,10 +1,12 @@
 """The one gate that every tool call passes, and every request for approval."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
 
 from agent.core.rules import Rules, consenting_rule
 from agent.network.hosts import Host
-from agent.protocol import Answer, ApprovalRequest, Approver
+from agent.protocol import Answer, ApprovalRequest, Approver, Refusal
 from agent.tools.base import Effect
 
 _REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
@@ -30,7 +32,9 @@ class Gate:
         self._remember_host = remember_host
         self._always: set[tuple[str, str, str]] = set()
 
-    async def refuse_call(self, effect: Effect, request: ApprovalRequest) -> str | None:
+    async def refuse_call(
+        self, effect: Effect, request: ApprovalRequest, preview: Callable[[], Awaitable[str | None]]
+    ) -> str | None:
         if rule := self._rules.denied_by(request.tool, request.subject):
             return f"Denied by the user's rule {rule.text}. Do not try it another way."
         if effect is Effect.READS or (effect is Effect.INSPECTS and self._isolated):
@@ -46,7 +50,7 @@ class Gate:
                 "Denied: this needs approval, and nobody is here to give it. Go on with read and "
                 "search, or stop and tell the user that the task needs --mode auto."
             )
-        return _REFUSED if await self._ask(request) == "no" else None
+        return _refusal(await self._ask(replace(request, diff=await preview())))
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
         """For pushes and forced changes, which need approval in every mode."""
@@ -58,15 +62,15 @@ class Gate:
                 "That needs approval, and nobody is here to give it. Use a new branch, or tell "
                 f'the user, who can run it or put "{rule}" in the `allow` setting'
             )
-        return _REFUSED if await self._ask(request) == "no" else None
+        return _refusal(await self._ask(request))
 
-    async def admit_host(self, host: Host) -> bool:
+    async def refuse_host(self, host: Host) -> str | None:
         answer = await self._ask(ApprovalRequest("host", str(host)))
         if answer == "always":
             self._remember_host(host)
-        return answer != "no"
+        return _refusal(answer)
 
-    async def _ask(self, request: ApprovalRequest) -> Answer:
+    async def _ask(self, request: ApprovalRequest) -> Answer | Refusal:
         key = (request.kind, request.tool, request.subject)
         if key in self._always:
             return "always"
@@ -74,3 +78,9 @@ class Gate:
         if answer == "always":
             self._always.add(key)
         return answer
+
+
+def _refusal(answer: Answer | Refusal) -> str | None:
+    if isinstance(answer, Refusal):
+        return f"Denied by the user, who says: {answer.reason}"
+    return _REFUSED if answer == "no" else None

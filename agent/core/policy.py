@@ -1,12 +1,12 @@
 """When a turn goes on, and what the model is told between steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from agent.core.coach import Coach
 from agent.core.limits import Budget, LimitReached, RepetitionGuard
 from agent.core.loop import Advice
 from agent.core.prompt import harness_note
-from agent.store.records import AssistantMessage, CallResult
+from agent.store.records import AssistantMessage, CallResult, UserMessage
 
 _MAX_CUT_REPLIES = 3
 _CUT_OFF = "Your reply reached the output limit. Go on from where it stopped, briefly."
@@ -16,7 +16,16 @@ _ONLY_THOUGHT = (
 
 
 class TurnPolicy:
-    def __init__(self, budget: Budget, coach: Coach | None) -> None:
+    def __init__(
+        self,
+        budget: Budget,
+        coach: Coach | None,
+        steering: list[UserMessage],
+        record: Callable[[UserMessage], None],
+    ) -> None:
+        """Whatever is put in `steering` joins the turn at its next step."""
+        self._steering = steering
+        self._record = record
         self._budget = budget
         self._coach = coach
         self._repetition = RepetitionGuard()
@@ -24,6 +33,8 @@ class TurnPolicy:
 
     def before_step(self) -> None:
         self._budget.check()
+        while self._steering:
+            self._record(self._steering.pop(0))
 
     def after_step(self, message: AssistantMessage, results: Sequence[CallResult]) -> Advice | None:
         self._cut_replies = self._cut_replies + 1 if message.finish == "length" else 0
@@ -36,7 +47,7 @@ class TurnPolicy:
             return Advice(harness_note(warning))
         if self._coach and (advice := self._coach.after_step(message, results)):
             return advice
-        if message.calls:
+        if message.calls or self._steering:
             return Advice()
         if not self._cut_replies:
             return None

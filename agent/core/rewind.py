@@ -47,13 +47,28 @@ class Rewinder:
             log = self._sessions.open_if_stored(turn.session)
             if log:
                 cleanup.callback(log.close)
+            return self._move(turn, log, undo, force, files_only)
 
-            def alongside() -> None:
-                _tell(log, turn, undo, files_only)
-                if log and undo:
-                    self._forget_unfinished_git(log, turn)
+    def move_turn(self, log: SessionLog, id: str, undo: bool, force: bool) -> Moved | None:
+        """For the process that has the log. None if only the conversation could move."""
+        verb = "undo" if undo else "redo"
+        with self._store.locked(verb):
+            turns = [t for t in self._store.turns if (t.session, t.id) == (log.header.id, id)]
+            if turns and turns[0].undone != undo:
+                self._refuse_during_a_turn(verb, but=log.header.id)
+                return self._move(turns[0], log, undo, force, files_only=False)
+        log.append(Rewound(id, undo))
+        return Moved(turns[0]) if turns else None
 
-            return move(self._store, turn, undo, force, alongside)
+    def _move(
+        self, turn: Turn, log: SessionLog | None, undo: bool, force: bool, files_only: bool
+    ) -> Moved:
+        def alongside() -> None:
+            _tell(log, turn, undo, files_only)
+            if log and undo:
+                self._forget_unfinished_git(log, turn)
+
+        return move(self._store, turn, undo, force, alongside)
 
     def diff(self) -> tuple[Turn, Changes, bytes]:
         with self._store.locked("show the diff"):
@@ -83,9 +98,14 @@ class Rewinder:
             raise NothingToMove(f"Nothing to {verb}: {state}.")
         return candidates[-1]
 
-    def _refuse_during_a_turn(self, verb: str) -> None:
+    def _refuse_during_a_turn(self, verb: str, but: str | None = None) -> None:
         for turn in self._store.turns:
-            if turn.before and not turn.after and self._sessions.in_use(turn.session):
+            if (
+                turn.before
+                and not turn.after
+                and turn.session != but
+                and self._sessions.in_use(turn.session)
+            ):
                 raise UsageError(
                     f"Cannot {verb} while session {turn.session} is working in this folder. "
                     "Wait for it, or interrupt it."

@@ -10,9 +10,9 @@ from typing import Any
 from msgspec import UNSET
 
 from agent.config.settings import Settings
-from agent.core.calls import CallRunner
+from agent.core.calls import CallRunner, showing_output
 from agent.core.coach import Coach
-from agent.core.history import last_counted_request, live_records
+from agent.core.history import INTERRUPTED, last_counted_request, live_records
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
@@ -21,26 +21,43 @@ from agent.core.prompt import describe_changes, gather_facts, harness_note
 from agent.core.recorder import TurnRecorder
 from agent.errors import AgentError
 from agent.model.client import ModelClient
-from agent.protocol import Emit, Notice, Result, Status, UsageCounted
+from agent.model.tokens import InputEstimator
+from agent.protocol import (
+    USER_COMMAND,
+    Emit,
+    Notice,
+    Prompted,
+    Result,
+    Status,
+    ToolFinished,
+    ToolStarted,
+    TurnBegan,
+    TurnMoved,
+    UsageCounted,
+)
+from agent.sandbox.sandbox import Refused
 from agent.store.log import SessionLog
 from agent.store.records import (
     AssistantMessage,
     Charge,
     Note,
     Record,
+    Rewound,
     TurnEnded,
     TurnStarted,
+    UserCommand,
     UserMessage,
 )
 from agent.text import well_formed
-from agent.tools.base import Context
+from agent.tools.base import Context, ToolError, ToolOutput
 from agent.tools.catalogue import TOOLS
+from agent.tools.shell import ShellArguments, shell
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
 _UNFINISHED = (
     "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
-    "may hold conflicts. `kimi-agent run --continue` can finish it, and `undo` restores the files."
+    "may hold conflicts. The session's next turn can finish it, and `undo` restores the files."
 )
 
 
@@ -58,7 +75,7 @@ class Session:
         model: ModelClient,
         context: Context,
         gate: Gate,
-        instructions: str,
+        instructions: Callable[[], str],
         recorders: Callable[[str, str, str, Emit], TurnRecorder] | None,
         emit: Emit,
     ) -> None:
@@ -66,9 +83,11 @@ class Session:
         self.sandbox = context.sandbox
         self.error: AgentError | None = None
         """What ended the last turn, if its status was `error`."""
-        self._settings = settings
-        self._log = log
-        self._model = model
+        self.steering: list[UserMessage] = []
+        """Messages that will join the running turn at its next step."""
+        self.settings = settings
+        self.log = log
+        self.model = model
         self._context = context
         self._instructions = instructions
         self._recorders = recorders
@@ -77,32 +96,44 @@ class Session:
         names = [tool["function"]["name"] for tool in log.header.tools]
         tools = {name: TOOLS[name] for name in names if name in TOOLS}
         self._calls = CallRunner(tools, context, gate, emit, self._record, self._before_change)
-        self._budget = Budget(settings.max_steps, settings.max_cost, bool(model.profile.price))
+        self._budget = self.new_budget()
         self._resumed = any(
             isinstance(record, AssistantMessage) for record in live_records(log.records)
         )
-        if counted := last_counted_request(log.header, log.records):
-            model.estimator.observe(*counted)
+        self._recount()
+        self._has_run = False
         self._answer = ""
         self._answer_was_cut = False
         self._turn: asyncio.Task[None] | None = None
 
-    async def run_turn(self, prompt: str, last: bool = False) -> Result:
-        """Steps, usage and cost in the result count from when the session was opened.
+    @property
+    def turn_running(self) -> bool:
+        return self._turn is not None
 
-        With `last`, background jobs end with the turn.
-        """
+    def new_budget(self) -> Budget:
+        settings = self.settings
+        return Budget(settings.max_steps, settings.max_cost, bool(self.model.profile.price))
+
+    async def run_turn(
+        self,
+        prompt: str,
+        last: bool = False,
+        images: tuple[str, ...] = (),
+        budget: Budget | None = None,
+    ) -> Result:
+        """With `last`, background jobs end with the turn. Several turns may share a `budget`."""
         self.error, self._answer, self._answer_was_cut = None, "", False
-        self._begin_turn(well_formed(prompt))
+        self._budget = budget or self.new_budget()
+        self._begin_turn(UserMessage(well_formed(prompt), images))
         self._turn = asyncio.create_task(self._work(prompt))
         status: Status = "done"
         problem = None
         try:
-            async with asyncio.timeout(self._settings.timeout):
+            async with asyncio.timeout(self.settings.timeout):
                 await self._turn
         except TimeoutError:
             status = "limit"
-            problem = f"Reached the time limit of {self._settings.timeout:g} s (--timeout)."
+            problem = f"Reached the time limit of {self.settings.timeout:g} s (--timeout)."
         except LimitReached as limit:
             status, problem = "limit", str(limit)
         except AgentError as error:
@@ -119,9 +150,9 @@ class Session:
             if self.error is None:
                 status, problem, self.error = "error", well_formed(str(error)), error
         with contextlib.suppress(AgentError):  # The disk may be what failed.
-            self._log.append(TurnEnded(status, problem))
-        self._log.sync()
-        budget = self._budget
+            self.log.append(TurnEnded(status, problem))
+        self.log.sync()
+        self._turn, budget = None, self._budget
         return Result(
             status,
             self.id,
@@ -138,49 +169,86 @@ class Session:
         if self._turn:
             self._turn.cancel()
 
-    def _begin_turn(self, prompt: str) -> None:
-        live = live_records(self._log.records)
+    async def run_command(self, command: str) -> ToolOutput:
+        """The user's own, between turns. It runs where the agent's do, and the model sees it."""
+        self._emit(ToolStarted(0, "", USER_COMMAND, "", command))
+        output = ToolOutput(INTERRUPTED, is_error=True)
+        try:
+            await self.sandbox.guard_new_paths()
+            context = showing_output(self._context, 0, self._emit)
+            output = await shell(ShellArguments(command, timeout=86400), context)
+        except (ToolError, Refused) as error:
+            output = ToolOutput(str(error), is_error=True)
+        finally:
+            text = well_formed(output.text)
+            self._emit(ToolFinished(0, "", USER_COMMAND, text, output.is_error))
+            self.log.append(UserCommand(command, text, output.is_error))
+        return output
+
+    def announce_rewinds(self, since: int) -> None:
+        """Those that the log has gained since it held that many records."""
+        for record in self.log.records[since:]:
+            if isinstance(record, Rewound):
+                self._emit(TurnMoved(record.turn, record.removed))
+        self._recount()
+
+    def _recount(self) -> None:
+        self.model.estimator = InputEstimator()
+        if counted := last_counted_request(self.log.header, self.log.records):
+            self.model.estimator.observe(*counted)
+
+    def _begin_turn(self, prompt: UserMessage) -> None:
+        instructions = self._instructions()
+        live = live_records(self.log.records)
         known = next((r.facts for r in reversed(live) if isinstance(r, Note) and r.facts), {})
-        facts = gather_facts(self.sandbox, self._settings, self._instructions)
-        small = self._model.profile.is_small
-        kept: dict[str, Any] = {name: getattr(self._settings, name) for name in _KEPT_SETTINGS}
-        if self._settings.mode != "auto":  # Resuming must not widen what the agent may do.
-            kept["mode"] = self._settings.mode
+        facts = gather_facts(self.sandbox, self.settings, instructions)
+        small = self.model.profile.is_small
+        kept: dict[str, Any] = {name: getattr(self.settings, name) for name in _KEPT_SETTINGS}
+        if self.settings.mode != "auto":  # Resuming must not widen what the agent may do.
+            kept["mode"] = self.settings.mode
         turn = os.urandom(6).hex()
         self._record(TurnStarted(turn, datetime.now(UTC).isoformat(timespec="seconds"), kept))
         if facts != known:
-            self._record(
-                Note(describe_changes(known, facts, self._instructions, small) or "", facts)
-            )
+            self._record(Note(describe_changes(known, facts, instructions, small) or "", facts))
         if self._resumed and not small:
             self._record(Note(harness_note(_NEW_SANDBOX)))
         self._resumed = False
-        self._record(UserMessage(prompt))
-        self._recorder = self._recorders and self._recorders(self.id, turn, prompt, self._emit)
+        self._record(prompt)
+        self._emit(TurnBegan(turn))
+        self._emit(Prompted(prompt.text, prompt.images))
+        self._recorder = self._recorders and self._recorders(self.id, turn, prompt.text, self._emit)
 
     async def _end_turn(self, last: bool) -> None:
         if last:  # First, so that no background job changes a file after the checkpoint.
             await self.sandbox.close()
+        self.sandbox.forget_answers()
         if self._context.git and (operation := self._context.git.unfinished):
             self._emit(Notice(_UNFINISHED.format(operation=operation)))
         if self._recorder:
             await self._recorder.finish()
+
+    def _record_steering(self, message: UserMessage) -> None:
+        self._record(message)
+        self._emit(Prompted(message.text, message.images, steered=True))
 
     async def _before_change(self) -> None:
         if self._recorder:
             await self._recorder.before_change()
 
     async def _work(self, prompt: str) -> None:
-        profile = self._model.profile
+        profile = self.model.profile
         coach = Coach(self._context) if profile.is_small and not profile.is_kimi else None
-        policy = TurnPolicy(self._budget, coach)
+        policy = TurnPolicy(self._budget, coach, self.steering, self._record_steering)
+        if self._has_run:
+            await self.sandbox.guard_new_paths()
+        self._has_run = True
         try:
             # The sandbox starts while the first request is in flight; its failure ends both.
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.sandbox.ready())
                 opening = await coach.open(prompt) if coach else Advice()
                 await run_loop(
-                    self._log, self._record, self._emit, self._model, self._calls, policy, opening
+                    self.log, self._record, self._emit, self.model, self._calls, policy, opening
                 )
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -193,4 +261,4 @@ class Session:
             self._budget.steps += 1
             self._answer = (self._answer if self._answer_was_cut else "") + record.text
             self._answer_was_cut = record.finish == "length" and not record.calls
-        self._log.append(record)
+        self.log.append(record)

@@ -73,7 +73,7 @@ async def open_workbench(
     gate = Gate(settings.mode, backend.isolated, rules, approver, remember)
     policy = Policy(
         settings.allow_hosts,
-        approver and gate.admit_host,
+        approver and gate.refuse_host,
         any_host=spec.full_network,
         private_networks=spec.full_network,
     )

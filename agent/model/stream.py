@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.model.failures import Failure, Kind, from_response
-from agent.protocol import Emit, ReasoningDelta, TextDelta, Usage
+from agent.protocol import CallDelta, Emit, ReasoningDelta, TextDelta, Usage
 from agent.store.records import AssistantMessage, ToolCall
 from agent.text import well_formed
 
@@ -110,7 +110,9 @@ class Assembler:
         if name != call.name:
             call.name += name
             self.characters += len(name)
-        self._keep(call.arguments, _string(function.get("arguments")))
+        if piece := _string(function.get("arguments")):
+            self._keep(call.arguments, piece)
+            self._emit(CallDelta(well_formed(call.name), well_formed(piece)))
         call.extra |= {key: fragment[key] for key in _CALL_EXTRAS if fragment.get(key)}
 
     def _add_thinking_block(self, block: dict[str, Any]) -> None:

@@ -25,17 +25,21 @@ class Policy:
     def __init__(
         self,
         allowed: Iterable[str] = (),
-        ask: Callable[[Host], Awaitable[bool]] | None = None,
+        ask: Callable[[Host], Awaitable[str | None]] | None = None,
         *,
         any_host: bool = False,
         private_networks: bool = False,
     ) -> None:
-        """This machine and link-local addresses always need listing."""
+        """`ask` gives the reason for a refusal. Loopback and link-local always need listing."""
         self.allowed = [Host.parse(entry) for entry in allowed]
         self._ask = ask
         self._any_host = any_host
         self._private_networks = private_networks
-        self._answers: dict[Host, asyncio.Future[bool]] = {}
+        self._answers: dict[Host, asyncio.Future[str | None]] = {}
+
+    def forget_answers(self) -> None:
+        """At a turn's end: "once" and "no" do not last."""
+        self._answers.clear()
 
     def lists(self, target: Host) -> bool:
         return any(entry.admits(target) for entry in self.allowed)
@@ -46,10 +50,13 @@ class Policy:
         Connect to these, not to the name: a second look-up could give another answer.
         """
         # Before any look-up, since a DNS query is itself a way to send data out.
-        if not (self._any_host or self.lists(target) or await self._approved(target)):
+        if (
+            not (self._any_host or self.lists(target))
+            and (why := await self._refusal(target)) is not None
+        ):
             raise Blocked(
                 f"The sandbox blocked a connection to {target}, which is not an allowed host. "
-                f"The user can allow it with --allow-host {_suggestion(target)}."
+                f"The user can allow it with --allow-host {_suggestion(target)}. {why}".strip()
             )
         found = await _resolve(target)
         approved_itself = as_address(target.name) and target in self._answers
@@ -78,11 +85,11 @@ class Policy:
         public = address.is_global or any(address in network for network in _STAND_INS)
         return public or (self._private_networks and not on_this_machine)
 
-    async def _approved(self, target: Host) -> bool:
+    async def _refusal(self, target: Host) -> str | None:
         """One question for a host, however many connections are waiting on it."""
         if self._ask is None:
-            return False
-        if target not in self._answers:
+            return ""
+        if target not in self._answers or self._answers[target].cancelled():
             self._answers[target] = asyncio.ensure_future(self._ask(target))
         return await asyncio.shield(self._answers[target])
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,14 +104,26 @@ class Sandbox:
             self._problems += [_REGUARDED] if self._background else []
             await self.ready()
 
+    def forget_answers(self) -> None:
+        if self._proxy:
+            self._proxy.policy.forget_answers()
+
     def take_problems(self) -> list[str]:
         """Restarts, and connections refused or failed, since the last call."""
         problems, self._problems = self._problems, []
         return problems + (self._proxy.take_problems() if self._proxy else [])
 
-    async def run(self, argv: list[str], timeout: float, limit: int, stdin: bytes = b"") -> Output:
+    async def run(
+        self,
+        argv: list[str],
+        timeout: float,
+        limit: int,
+        stdin: bytes = b"",
+        watch: Callable[[bytes], None] | None = None,
+    ) -> Output:
         """Run to the end. Past `timeout`, or on cancellation, every descendant is killed."""
         job = next(self._job_numbers)
+        watching = asyncio.create_task(self._watch(job, watch)) if watch else None
         try:
             return await self._output(
                 "run", stdin, job=job, argv=argv, limit=limit, wait=timeout, stop=True
@@ -120,6 +133,9 @@ class Sandbox:
             if task and task.done() and not task.exception():
                 task.result().post("poll", job=job, wait=0, stop=True)
             raise
+        finally:
+            if watching:
+                watching.cancel()
 
     async def start_job(self, argv: list[str], wait: float, limit: int) -> tuple[int, Output]:
         job = next(self._job_numbers)
@@ -165,6 +181,16 @@ class Sandbox:
         """The path as commands should name it, and whether it is a folder."""
         header, _ = await self._request("describe", path=path)
         return header["path"], header["is_folder"]
+
+    async def _watch(self, job: int, show: Callable[[bytes], None]) -> None:
+        """Less and less often, since every glimpse is kept."""
+        shown, pause = b"", 0.1
+        with contextlib.suppress(Refused, SandboxError):
+            while True:
+                await asyncio.sleep(pause)
+                if (tail := (await self._request("peek", job=job))[1]) != shown:
+                    shown, pause = tail, min(pause * 1.02, 2)
+                    show(tail)
 
     async def _output(self, op: str, stdin: bytes = b"", **fields: Any) -> Output:
         header, data = await self._request(op, stdin, **fields)

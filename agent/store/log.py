@@ -3,8 +3,9 @@
 import contextlib
 import fcntl
 import os
+import time
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, NamedTuple, Self
 
 import msgspec
 
@@ -20,6 +21,13 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+class Contents(NamedTuple):
+    header: Header
+    records: list[Record]
+    unreadable_lines: list[int]
+    ends_mid_line: bool
+
+
 class SessionLog:
     def __init__(self, path: Path, descriptor: int, header: Header) -> None:
         self.path = path
@@ -29,23 +37,25 @@ class SessionLog:
         self.unreadable_lines: list[int] = []
         self._descriptor = descriptor
         self._line_open = False
+        self._staged: Path | None = None
 
     @classmethod
     def create(cls, path: Path, header: Header) -> Self:
-        """The log appears under its name with the header complete and the lock held."""
+        """The log appears under its name with its first record, so there are no empty ones."""
         staged = path.with_suffix(".new")
         try:
             path.parent.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             path.parent.mkdir(exist_ok=True, mode=0o700)
-            descriptor = os.open(staged, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+            descriptor = os.open(staged, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_TRUNC, 0o600)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             _write_all(descriptor, _ENCODER.encode(header) + b"\n")
-            staged.rename(path)
         except OSError as error:
             with contextlib.suppress(OSError):
                 staged.unlink()
             raise unwritable(path, error) from None
-        return cls(path, descriptor, header)
+        log = cls(path, descriptor, header)
+        log._staged = staged
+        return log
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -54,13 +64,13 @@ class SessionLog:
         except OSError as error:
             raise unwritable(path, error) from None
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(descriptor)
             return cls._load(path, descriptor)
         except BlockingIOError:
             os.close(descriptor)
             raise UsageError(
                 f"Session {path.stem} is in use by another kimi-agent. "
-                "Wait for it to finish, or start a new session."
+                "Use it there, close that, or start a new session."
             ) from None
         except BaseException:
             os.close(descriptor)
@@ -69,14 +79,9 @@ class SessionLog:
     @classmethod
     def _load(cls, path: Path, descriptor: int) -> Self:
         with open(descriptor, "rb", closefd=False) as file:
-            line = file.readline()
-            log = cls(path, descriptor, parse_header(path, line))
-            for number, line in enumerate(file, start=2):
-                try:
-                    log.records.append(_DECODER.decode(line))
-                except (ValueError, RecursionError):
-                    log.unreadable_lines.append(number)
-        log._line_open = not line.endswith(b"\n")
+            contents = _parse(path, file)
+        log = cls(path, descriptor, contents.header)
+        log.records, log.unreadable_lines, log._line_open = contents[1:]
         return log
 
     def append(self, record: Record) -> None:
@@ -85,6 +90,9 @@ class SessionLog:
         self._line_open = True
         try:
             _write_all(self._descriptor, data)
+            if self._staged:
+                self._staged.rename(self.path)
+                self._staged = None
         except OSError as error:
             raise unwritable(self.path, error) from None
         self._line_open = False
@@ -96,7 +104,48 @@ class SessionLog:
             os.fsync(self._descriptor)
 
     def close(self) -> None:
+        if self._staged:
+            self._staged.unlink(missing_ok=True)
         os.close(self._descriptor)
+
+
+def read_log(path: Path) -> Contents:
+    """Needs no lock, so the session may be running."""
+    try:
+        with open(path, "rb") as file:
+            return _parse(path, file)
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with open(path, "rb") as file:
+            return parse_header(path, file.readline())
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> UsageError:
+    return UsageError(f"Cannot read {path}: {error.strerror}. Correct the permissions.")
+
+
+def parse_record(line: bytes) -> Record | None:
+    try:
+        return _DECODER.decode(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _parse(path: Path, file: BinaryIO) -> Contents:
+    line = file.readline()
+    header, records, unreadable = parse_header(path, line), [], []
+    for number, line in enumerate(file, start=2):
+        if record := parse_record(line):
+            records.append(record)
+        else:
+            unreadable.append(number)
+    return Contents(header, records, unreadable, not line.endswith(b"\n"))
 
 
 def parse_header(path: Path, line: bytes) -> Header:
@@ -112,6 +161,15 @@ def parse_header(path: Path, line: bytes) -> Header:
         raise UsageError(
             f"The first line of {path} is damaged. Restore the file, or start a new session."
         ) from None
+
+
+def _lock(descriptor: int) -> None:
+    """A holder may be just leaving, or only testing the lock."""
+    for _ in range(20):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise BlockingIOError
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

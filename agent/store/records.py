@@ -26,6 +26,8 @@ class Header(Record, tag="session", frozen=True):
     workspace: str
     system: str
     tools: list[dict[str, Any]]
+    cache_key: str | None = None
+    """A fork keeps its origin's, and so its cached prefix. By default, the id."""
 
 
 class TurnStarted(Record, tag="turn", frozen=True):
@@ -44,6 +46,16 @@ class Rewound(Record, tag="rewind", frozen=True):
 
 class UserMessage(Record, tag="user", frozen=True):
     text: str
+    images: tuple[str, ...] = ()
+    """Data URLs."""
+
+
+class UserCommand(Record, tag="command", frozen=True):
+    """One that the user ran between turns."""
+
+    command: str
+    output: str
+    is_error: bool = False
 
 
 class Note(Record, tag="note", frozen=True):
@@ -106,6 +118,7 @@ AnyRecord = (
     Header
     | TurnStarted
     | UserMessage
+    | UserCommand
     | Note
     | AssistantMessage
     | Charge

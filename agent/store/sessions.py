@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.errors import UsageError
 from agent.paths import folder_key, is_locked
-from agent.store.log import SessionLog
+from agent.store.log import SessionLog, read_header
 from agent.text import shorten, well_formed
 
 
@@ -16,17 +16,21 @@ class SessionStore:
         self._workspace = workspace
         self._folder = root / folder_key(workspace)
 
-    def new_path(self) -> Path:
-        return self._folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.jsonl"
+    def new_path(self, session_id: str | None = None) -> Path:
+        return self._folder / f"{session_id or new_id()}.jsonl"
 
-    def open_latest(self) -> SessionLog:
-        paths = list(self._folder.glob("*.jsonl"))
-        if not paths:
-            raise UsageError(
-                f"There is no session to continue in {self._workspace}. "
-                "Leave out --continue, or name one with --resume ID."
-            )
-        return SessionLog.open(max(paths, key=lambda path: (path.stat().st_mtime_ns, path.name)))
+    def choose(self, resume: str | None, latest: bool) -> Path | None:
+        """The log that --resume or --continue means."""
+        if resume is not None and latest:
+            raise UsageError("--continue and --resume each choose a session. Give only one.")
+        if resume is None:
+            return self._latest() if latest else None
+        path = self.find(resume)
+        began_in = read_header(path).workspace
+        # A folder that has gone was probably moved here.
+        if began_in != well_formed(str(self._workspace)) and os.path.isdir(began_in):
+            raise UsageError(f"Session {path.stem} belongs to {began_in}. Resume it there.")
+        return path
 
     def find(self, session_id: str) -> Path:
         """Takes an id, or a start of one that only one session has."""
@@ -38,22 +42,26 @@ class SessionStore:
             raise UsageError(f"{problem} {shorten(session_id, 60)!r}. {remedy}")
         return matches[0]
 
-    def open(self, session_id: str) -> SessionLog:
-        log = SessionLog.open(self.find(session_id))
-        began_in = log.header.workspace
-        # A folder that has gone was probably moved here.
-        if began_in != well_formed(str(self._workspace)) and os.path.isdir(began_in):
-            log.close()
-            raise UsageError(f"Session {log.header.id} belongs to {began_in}. Resume it there.")
-        return log
-
     def open_if_stored(self, session_id: str) -> SessionLog | None:
-        path = self._exactly(session_id)
+        path = self.stored(session_id)
         return SessionLog.open(path) if path else None
 
     def in_use(self, session_id: str) -> bool:
-        path = self._exactly(session_id)
+        path = self.stored(session_id)
         return path is not None and is_locked(path)
 
-    def _exactly(self, session_id: str) -> Path | None:
+    def stored(self, session_id: str) -> Path | None:
         return next(self._root.glob(f"*/{session_id}.jsonl"), None)
+
+    def _latest(self) -> Path:
+        paths = list(self._folder.glob("*.jsonl"))
+        if not paths:
+            raise UsageError(
+                f"There is no session to continue in {self._workspace}. "
+                "Leave out --continue, or name one with --resume ID."
+            )
+        return max(paths, key=lambda path: (path.stat().st_mtime_ns, path.name))
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"

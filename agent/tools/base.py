@@ -62,6 +62,10 @@ class Context:
     """Roughly the most characters that one result may hold."""
     sees_images: bool = True
     numbers_lines: bool = True
+    watched: bool = False
+    """A person sees the session as it runs."""
+    show_output: Callable[[bytes], None] | None = None
+    """For one call: takes the end of a running command's output."""
 
 
 A = TypeVar("A", bound=Arguments)
@@ -75,6 +79,8 @@ class Tool(Generic[A]):
     effect: Effect | Callable[[A], Effect]
     run: Callable[[A, Context], Awaitable[ToolOutput]]
     summarise: Callable[[A], str]
+    preview: Callable[[A, Context], Awaitable[str | None]] | None = None
+    """The whole diff that the call would make, for the user to approve."""
 
     def effect_of(self, arguments: A) -> Effect:
         return self.effect if isinstance(self.effect, Effect) else self.effect(arguments)

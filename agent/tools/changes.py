@@ -52,6 +52,23 @@ def unified_diff(path: str, before: str, after: str) -> str:
     return "\n".join(lines)
 
 
+def whole_diff(path: str, before: str, after: str) -> str:
+    """For approval: nothing is left out."""
+    old, new = (as_shown(text).replace("\r\n", "\n").split("\n") for text in (before, after))
+    if max(len(old), len(new)) <= _MAX_COMPARED_LINES * 10:
+        old, new = (lines[:-1] if lines[-1] == "" else lines for lines in (old, new))
+        return "\n".join(difflib.unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm=""))
+    start = common_length(old, new)
+    end = common_length(old[start:][::-1], new[start:][::-1])
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    heading = [
+        f"--- a/{path}",
+        f"+++ b/{path}",
+        f"@@ -{_span(start, len(old))} +{_span(start, len(new))} @@",
+    ]
+    return "\n".join([*heading, *(f"-{line}" for line in old), *(f"+{line}" for line in new)])
+
+
 def _span(start: int, length: int) -> str:
     return f"{start + 1 if length else start},{length}"
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from agent.text import decode
+from agent.text import Decoded, decode
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolError, ToolOutput
-from agent.tools.changes import encode_like, unified_diff
+from agent.tools.changes import encode_like, unified_diff, whole_diff
 from agent.tools.replace import replace_text
 
 DESCRIPTION = (
@@ -44,4 +44,11 @@ def edit_bytes(before: bytes, arguments: EditArguments) -> tuple[bytes, ToolOutp
     return encode_like(original, edited.text, path), output
 
 
-EDIT = Tool("edit", DESCRIPTION, EditArguments, Effect.WRITES, edit, lambda a: a.path)
+async def _preview(arguments: EditArguments, context: Context) -> str:
+    before = await context.sandbox.read_file(arguments.path)
+    after, _ = await asyncio.to_thread(edit_bytes, before, arguments)
+    old, new = (decode(data) or Decoded("") for data in (before, after))
+    return await asyncio.to_thread(whole_diff, arguments.path, old.text, new.text)
+
+
+EDIT = Tool("edit", DESCRIPTION, EditArguments, Effect.WRITES, edit, lambda a: a.path, _preview)

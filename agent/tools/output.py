@@ -55,17 +55,17 @@ def failure_code(output: Output) -> int:
 
 def printed_text(output: Output) -> str:
     if not output.omitted:
-        return _readable(output.data)
+        return readable(output.data)
     gap = f"{output.omitted:,} bytes omitted"
     if output.spill:
         whole = output.spilled == output.omitted + len(output.data)
         extent = "all of the output is" if whole else f"the first {output.spilled:,} bytes are"
         gap += f"; {extent} in {output.spill}"
     head, tail = output.data[: output.omitted_at], output.data[output.omitted_at :]
-    return f"{_readable(head)}\n[… {gap} …]\n{_readable(tail)}"
+    return f"{readable(head)}\n[… {gap} …]\n{readable(tail)}"
 
 
-def _readable(data: bytes) -> str:
+def readable(data: bytes) -> str:
     text = _TERMINAL_ESCAPE.sub("", data.decode(errors="replace")).replace("\r\n", "\n")
     text = _CONTROL.sub("\ufffd", text.replace("\0", "␀"))
     if len(text) > 200 and text.count("\ufffd") + text.count("␀") > len(text) * 0.3:

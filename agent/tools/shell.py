@@ -37,7 +37,9 @@ async def shell(arguments: ShellArguments, context: Context) -> ToolOutput:
             return describe_output(output, context, f"job {job} started; use the job tool on it")
         code = failure_code(output)
         return describe_output(output, context, f"job {job} has ended with exit code {code}")
-    output = await context.sandbox.run(argv, arguments.timeout, context.output_limit)
+    output = await context.sandbox.run(
+        argv, arguments.timeout, context.output_limit, watch=context.show_output
+    )
     if output.stopped:
         status = (
             f"timed out after {arguments.timeout:g} s and was killed; "

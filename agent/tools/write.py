@@ -1,9 +1,11 @@
 """The `write` tool."""
 
+import asyncio
+
 from agent.sandbox.sandbox import Refused
 from agent.text import Decoded, count, decode
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolOutput
-from agent.tools.changes import check_no_bytes_lost, encode_like, unified_diff
+from agent.tools.changes import check_no_bytes_lost, encode_like, unified_diff, whole_diff
 from agent.tools.lines import split_lines
 
 DESCRIPTION = (
@@ -19,12 +21,7 @@ class WriteArguments(Arguments):
 
 async def write(arguments: WriteArguments, context: Context) -> ToolOutput:
     path, content = arguments.path, arguments.content
-    try:
-        before: bytes | None = await context.sandbox.read_file(path)
-    except Refused as refusal:
-        if refusal.code != "missing":
-            raise
-        before = None
+    before = await _current(path, context)
     original = decode(before or b"") or Decoded("")
     if original.mark:
         content = content.lstrip("\ufeff")
@@ -42,4 +39,18 @@ async def write(arguments: WriteArguments, context: Context) -> ToolOutput:
     )
 
 
-WRITE = Tool("write", DESCRIPTION, WriteArguments, Effect.WRITES, write, lambda a: a.path)
+async def _current(path: str, context: Context) -> bytes | None:
+    try:
+        return await context.sandbox.read_file(path)
+    except Refused as refusal:
+        if refusal.code != "missing":
+            raise
+        return None
+
+
+async def _preview(arguments: WriteArguments, context: Context) -> str:
+    original = decode(await _current(arguments.path, context) or b"") or Decoded("(binary data)")
+    return await asyncio.to_thread(whole_diff, arguments.path, original.text, arguments.content)
+
+
+WRITE = Tool("write", DESCRIPTION, WriteArguments, Effect.WRITES, write, lambda a: a.path, _preview)

@@ -4,7 +4,6 @@ import subprocess
 import pytest
 
 from agent.checkpoints.objects import pack_bytes
-from agent.config.settings import Settings
 from agent.core.rewind import NothingToMove, Rewinder
 from agent.errors import UsageError
 from agent.protocol import FilesChanged, Notice, ToolStarted

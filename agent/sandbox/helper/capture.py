@@ -53,6 +53,9 @@ class Capture:
                     self._spilled += self._spill.write(data[: SPILL_BYTES - self._spilled])
             del self._kept[self._head_size : self._head_size + len(self._kept) - self._limit]
 
+    def tail(self) -> bytes:
+        return bytes(self._kept[-1500:])
+
     def take(self) -> tuple[dict[str, Any], bytes]:
         """Hand over what has come since the last call."""
         kept = bytes(self._kept)

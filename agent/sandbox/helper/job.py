@@ -32,7 +32,7 @@ class Job:
         self.exit_code: int | None = None
         self.stopped = False
         self.output_open = True
-        self._capture = capture
+        self.capture = capture
         self._stages: list[int] = []
         self._started = time.monotonic()
         self._wanted = True
@@ -71,7 +71,7 @@ class Job:
             return False
         self.output_open = bool(data)
         if self._wanted:
-            self._capture.add(data)
+            self.capture.add(data)
         return bool(data)
 
     def on_exit(self, status: int) -> None:
@@ -105,7 +105,7 @@ class Job:
         self._wanted = False
 
     def report(self) -> tuple[dict[str, Any], bytes]:
-        facts, output = self._capture.take()
+        facts, output = self.capture.take()
         facts.update(
             exit_code=self.exit_code,
             stages=self._stages,

@@ -149,6 +149,10 @@ class Server:
             job.kill()
         self._waits.append(_Wait(request, job))
 
+    def _op_peek(self, request: dict[str, Any], _: bytes) -> None:
+        job = self._jobs.get(request["job"])
+        _reply(request["id"], {}, job.capture.tail() if job else b"")
+
     def _pump(self, job: Job) -> None:
         job.pump()
         if not job.output_open:

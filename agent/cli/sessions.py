@@ -1,0 +1,119 @@
+"""`kimi-agent sessions`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.cli.terminal import Style, Terminal, send
+from agent.errors import UsageError
+
+app = typer.Typer(help="Stored sessions.", no_args_is_help=True)
+
+Id = Annotated[str, typer.Argument(help="A session's id, or a unique start of one.")]
+OptionalId = Annotated[
+    str | None, typer.Argument(help="By default, this folder's latest.", show_default=False)
+]
+_STYLES: dict[str, Style] = {"notice": "yellow", "error": "red", "text": "plain"}
+
+
+@app.command("list")
+def list_sessions(
+    everywhere: Annotated[bool, typer.Option("--all", help="Every folder's.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+) -> None:
+    """List this folder's sessions, the latest first."""
+    from agent.cli.report import json_line
+    from agent.paths import Home, current_workspace
+    from agent.store.catalogue import summaries
+    from agent.text import age, shorten
+
+    found = summaries(Home.locate().sessions, None if everywhere else current_workspace())
+    out = Terminal(sys.stdout)
+    for entry in found:
+        if json:
+            send(sys.stdout, json_line(entry))
+            continue
+        state = "" if entry.state == "stored" else f"({entry.state}) "
+        out.line(f"{entry.session}  {age(entry.updated):>10}  {shorten(state + entry.title, 44)}")
+        if everywhere:
+            out.line(f"  {entry.workspace}", "dim")
+    if not found and not json:
+        out.line("No sessions." if everywhere else "No sessions in this folder. Try --all.")
+
+
+@app.command()
+def show(session: OptionalId = None) -> None:
+    """Print a session's conversation."""
+    from agent.export import load_transcript
+
+    header, transcript = load_transcript(_find(session))
+    out = Terminal(sys.stdout)
+    out.line(f"{header.id} · {header.workspace} · {transcript.spending.dollars}", "dim")
+    for block in transcript.blocks:
+        if block.kind == "user":
+            out.line(f"\n> {block.text}" + " [image]" * len(block.images) + "\n", "bold")
+        elif block.kind == "tool":
+            out.line(f"▸ {block.name} {block.summary}", "cyan")
+            if block.diff:
+                out.diff(block.diff, "  │ ")
+            else:
+                out.line(
+                    "  │ " + block.text.replace("\n", "\n  │ "), "red" if block.is_error else "dim"
+                )
+        elif block.kind != "reasoning":
+            out.line(block.text, _STYLES.get(block.kind, "dim"))
+
+
+@app.command()
+def export(
+    session: OptionalId = None,
+    kind: Annotated[
+        str | None,
+        typer.Option("--format", metavar="md|html", help="By default, from the file's name."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "--output", "-o", help="A file, in place of stdout.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
+) -> None:
+    """Write a session as Markdown, or as one self-contained HTML page."""
+    from agent import export as documents
+
+    if kind not in (None, "md", "markdown", "html"):
+        raise UsageError(f"--format takes md or html, not {kind!r}.")
+    if out is None:
+        send(sys.stdout, documents.export(_find(session), kind == "html").encode())
+        return
+    documents.save_export(_find(session), out, kind == "html" if kind else None, force)
+    Terminal(sys.stdout).line(f"Wrote {out}.")
+
+
+@app.command()
+def fork(session: OptionalId = None) -> None:
+    """Copy a conversation to a new session, and print its id."""
+    from agent.store import catalogue
+
+    Terminal(sys.stdout).line(catalogue.fork(_find(session)))
+
+
+@app.command()
+def delete(session: Id) -> None:
+    """Delete a session's log. Its checkpoints stay until they are collected."""
+    from agent.store import catalogue
+
+    path = _find(session)
+    catalogue.delete(path)
+    Terminal(sys.stdout).line(f"Deleted {path.stem}.")
+
+
+def _find(session: str | None) -> Path:
+    from agent.paths import Home, current_workspace
+    from agent.store.catalogue import summaries
+    from agent.store.sessions import SessionStore
+
+    root, workspace = Home.locate().sessions, current_workspace()
+    if session is None and not (latest := summaries(root, workspace)):
+        raise UsageError("This folder has no session. Name one from `sessions list --all`.")
+    return SessionStore(root, workspace).find(latest[0].session if session is None else session)

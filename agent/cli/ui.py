@@ -1,0 +1,72 @@
+"""`kimi-agent` with no command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from agent import __version__
+from agent.cli import options
+from agent.cli.terminal import Terminal
+from agent.errors import UsageError
+
+
+def ui(
+    context: typer.Context,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    effort: options.Effort = None,
+    transport: options.Transport = None,
+    context_window: options.ContextWindow = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    mode: options.Mode = None,
+    env: options.Env = None,
+    allow_hosts: options.AllowHosts = None,
+    setup: options.Setup = None,
+    mounts: options.Mounts = None,
+    trust: options.Trust = False,
+    continue_latest: options.Continue = False,
+    resume: options.Resume = None,
+    max_steps: options.MaxSteps = None,
+    max_cost: options.MaxCost = None,
+    timeout: options.Timeout = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"kimi-agent {__version__}")
+        raise typer.Exit
+    if command := context.invoked_subcommand:
+        if any(context.params.values()):
+            raise UsageError(f"Write the options after the command: kimi-agent {command} --…")
+        return
+    from agent.config.files import update_user_file
+    from agent.config.layers import load_settings
+    from agent.paths import Home, current_workspace
+    from agent.rpc.methods import Open
+    from agent.store.sessions import SessionStore
+
+    home, workspace, flags = Home.locate(), current_workspace(), options.setting_flags(context)
+    settings = load_settings(home, workspace, flags, trust=trust).settings
+    chosen = SessionStore(home.sessions, workspace).choose(resume, continue_latest)
+    if (
+        not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+        or os.environ.get("TERM") == "dumb"
+    ):
+        raise UsageError('The UI needs a terminal. In a script, use: kimi-agent run "Your task".')
+    from agent.tui.pictures import detect_graphics
+
+    detect_graphics()
+    from agent.tui.app import AgentApp
+
+    opening = Open(str(workspace), flags, dict(os.environ), trust, chosen.stem if chosen else None)
+    app = AgentApp(
+        home,
+        opening,
+        settings.theme,
+        lambda name: update_user_file(home.settings_file, {"theme": name}),
+    )
+    if farewell := app.run():
+        Terminal(sys.stdout).line(farewell, "dim")
+    raise typer.Exit(app.return_code or 0)

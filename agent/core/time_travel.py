@@ -1,0 +1,66 @@
+"""Undo and redo within a session that is open."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from agent.core.history import live_turns
+from agent.core.rewind import Rewinder
+from agent.core.session import Session
+from agent.errors import AgentError, UsageError
+from agent.store.records import Rewound, TurnStarted
+
+_NO_CHECKPOINT = "This session has no checkpoint of that turn, so its files stay as they are."
+
+
+async def rewind_to(
+    session: Session, rewinder: Rewinder, turn: str | None, force: bool
+) -> dict[str, Any]:
+    """Undo that turn and all after it. By default, the last."""
+    live = live_turns(session.log.records)
+    if not live or (turn and turn not in live):
+        raise UsageError("Nothing to undo: no such turn is in the conversation.")
+    chosen = live[live.index(turn) if turn else -1 :]
+    return await _move(session, rewinder, chosen[::-1], True, force)
+
+
+async def redo_turn(session: Session, rewinder: Rewinder, force: bool) -> dict[str, Any]:
+    undone: list[str] = []
+    for record in session.log.records:
+        if isinstance(record, TurnStarted):
+            undone.clear()
+        elif isinstance(record, Rewound):
+            undone = [id for id in undone if id != record.turn] + [record.turn] * record.removed
+    if not undone:
+        raise UsageError("Nothing to redo: no turn was undone since the last one ran.")
+    return await _move(session, rewinder, undone[-1:], False, force)
+
+
+async def _move(
+    session: Session, rewinder: Rewinder, turns: list[str], undo: bool, force: bool
+) -> dict[str, Any]:
+    files: list[str] = []
+    notes: list[str] = []
+
+    def move_all() -> None:
+        for done, turn in enumerate(turns):
+            try:
+                moved = rewinder.move_turn(session.log, turn, undo, force)
+            except AgentError as error:
+                if done:
+                    error.args = (f"Undid {done} of {len(turns)} turns. Of the next: {error}",)
+                raise
+            files.extend(moved.files() if moved else [])
+            notes.extend(moved.notes() if moved else [_NO_CHECKPOINT])
+
+    since, moving = len(session.log.records), asyncio.create_task(asyncio.to_thread(move_all))
+    while not moving.done():  # The thread cannot be stopped, and it writes to the log.
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([moving])
+    session.announce_rewinds(since)
+    moving.result()
+    return {
+        "turns": turns,
+        "files": list(dict.fromkeys(files)),
+        "notes": list(dict.fromkeys(notes)),
+    }

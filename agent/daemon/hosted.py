@@ -1,0 +1,164 @@
+"""A session in the daemon: its events, its clients, and the worker that runs it.
+
+The worker has its client's folder and environment, and a crash in it costs no other session. It
+runs only while there is work or a client, so that other commands can have the log meanwhile.
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from agent.daemon.stream import Stream
+from agent.errors import UsageError
+from agent.paths import Home
+from agent.protocol import Activity, Failure
+from agent.rpc.methods import Open
+from agent.rpc.wire import DISCONNECTED, MAX_REPLY_BYTES, Caller, Json, RpcError
+
+_PATIENCE_SECONDS = 30
+_CRASHED = "The session's process ended unexpectedly. Send a message to go on from its log."
+
+
+class HostedSession:
+    def __init__(self, home: Home, id: str, opening: Open, on_change: Callable[[], None]) -> None:
+        self.id = id
+        self.opening = opening
+        self.stream = Stream(id)
+        self.clients: dict[object, bool] = {}
+        """Each attached client, and whether somebody is looking at it."""
+        self._home = home
+        self._on_change = on_change
+        self._working = False
+        self._approvals: set[str] = set()
+        self._calls = 0
+        self._memory: Json = {}
+        """What one worker leaves for the next."""
+        self._worker: Caller | None = None
+        self._leaving = False
+        self._supervising: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+
+    @property
+    def busy(self) -> bool:
+        return self._working or self._calls > 0
+
+    @property
+    def running(self) -> bool:
+        return self._worker is not None and not self._leaving
+
+    @property
+    def state(self) -> str:
+        return "waiting" if self._approvals else "working" if self._working else "idle"
+
+    def reopen_with(self, opening: Open) -> None:
+        self.opening = opening
+        self._memory.pop("settings", None)
+
+    async def call(self, method: str | None = None, params: Json | None = None) -> Json:
+        """With no method, only start the worker."""
+        self._calls += 1
+        try:
+            async with self._starting:
+                worker = self._worker if self.running and self._worker else await self._start()
+            if method is None:
+                return {}
+            if self._leaving:
+                raise RpcError(DISCONNECTED, "The session is closing. Try again.")
+            return await worker.call(method, **(params or {}))
+        finally:
+            self._calls -= 1
+            self.review()
+
+    def review(self) -> None:
+        if self._worker and not (self.busy or self.clients):
+            self._dismiss(self._worker)
+        elif self._worker and self.running:
+            self._worker.notify("watched", focused=any(self.clients.values()))
+        self._on_change()
+
+    async def close(self) -> None:
+        """A running turn is interrupted, and ends in good order."""
+        if self._worker:
+            self._dismiss(self._worker)
+        if self._supervising:
+            await asyncio.wait([self._supervising], timeout=_PATIENCE_SECONDS)
+
+    def _dismiss(self, worker: Caller) -> None:
+        if not self._leaving:
+            self._leaving = True
+            worker.finish_sending()
+
+    async def _start(self) -> Caller:
+        await self.close()
+        environment = dict(self.opening.environment or os.environ)
+        ours, theirs = socket.socketpair()
+        try:
+            with theirs:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "agent.worker"),
+                    stdin=theirs.fileno(),
+                    cwd=self.opening.workspace,
+                    env=environment,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            ours.close()
+            raise UsageError(
+                f"Cannot start a session in {self.opening.workspace}: {error.strerror}. "
+                "Check the folder, or run `kimi-agent daemon stop` and try again."
+            ) from None
+        streams = await asyncio.open_unix_connection(sock=ours, limit=MAX_REPLY_BYTES)
+        worker = self._worker = Caller(*streams, self._on_notification)
+        self._leaving = False
+        self._supervising = asyncio.create_task(self._supervise(worker, process))
+        home = self._home
+        start: dict[str, Any] = {
+            "session": self.id,
+            "home": [str(home.config), str(home.state), str(home.cache)],
+            "workspace": self.opening.workspace,
+            "settings": self.opening.settings,
+            "trust": self.opening.trust,
+        }
+        try:
+            await worker.call("start", **(start | self._memory))
+        except RpcError as error:
+            self._dismiss(worker)
+            where = "" if error.code > 0 else f" See {home.daemon_log}."
+            raise UsageError(f"The session did not start. {error}{where}") from None
+        return worker
+
+    async def _supervise(self, worker: Caller, process: asyncio.subprocess.Process) -> None:
+        await worker.listening
+        crashed, self._leaving = not self._leaving, True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _PATIENCE_SECONDS / 3)
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        if crashed:
+            for event in (Failure(_CRASHED, "crashed"), Activity(busy=False)):
+                self.stream.append(msgspec.to_builtins(event), time.time())
+        if self._worker is worker:
+            self._worker, self._working = None, False
+            self._approvals.clear()
+        self._on_change()
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method == "remember":
+            self._memory = params
+            return
+        event = params["event"]
+        self.stream.append(event, params["time"])
+        if event["type"] == "approval":
+            self._approvals.add(event["approval"])
+        elif event["type"] == "approval_closed":
+            self._approvals.discard(event["approval"])
+        elif event["type"] == "activity":
+            self._working = event["busy"]
+            self.review()

@@ -1,0 +1,93 @@
+"""The sessions that the daemon has open."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from agent.config.settings import check_name, check_value
+from agent.daemon.hosted import HostedSession
+from agent.errors import UsageError
+from agent.paths import Home
+from agent.rpc.methods import Open
+from agent.rpc.wire import DISCONNECTED, Json, RpcError
+from agent.store.catalogue import summaries
+from agent.store.sessions import SessionStore
+from agent.text import shorten, well_formed
+
+# A session that nobody uses keeps its events, so that its clients can come back where they left.
+_UNUSED_KEPT = 20
+
+
+class Registry:
+    def __init__(self, home: Home, on_change: Callable[[], None]) -> None:
+        self.closed = False
+        self._home = home
+        self._on_change = on_change
+        self._sessions: dict[str, HostedSession] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(session.busy for session in self._sessions.values())
+
+    def get(self, id: str) -> HostedSession:
+        self.refuse_if_closed()
+        if id not in self._sessions:
+            raise UsageError(f"Session {shorten(id, 60)!r} is not open. Use session.open.")
+        return self._sessions[id]
+
+    def open(self, opening: Open) -> HostedSession:
+        self.refuse_if_closed()
+        opening = msgspec.structs.replace(opening, workspace=os.path.realpath(opening.workspace))
+        if not os.path.isdir(opening.workspace):
+            raise UsageError(f"{opening.workspace} is not a folder. Give one that exists.")
+        for name, value in opening.settings.items():
+            check_value(check_name(name, "settings"), value, "settings")
+        id = self._choose(opening)
+        session = self._sessions.pop(id, None)
+        session = session or HostedSession(self._home, id, opening, self._on_change)
+        if not session.running:
+            session.reopen_with(opening)
+        unused = [s.id for s in self._sessions.values() if not (s.running or s.clients or s.busy)]
+        for other in unused[:-_UNUSED_KEPT]:
+            del self._sessions[other]
+        self._sessions[id] = session
+        return session
+
+    async def describe_stored(self, workspace: str | None) -> list[Json]:
+        folder = Path(os.path.realpath(workspace)) if workspace else None
+        stored = await asyncio.to_thread(summaries, self._home.sessions, folder)
+        states = {s.id: s.state for s in self._sessions.values() if s.running}
+        return [
+            msgspec.to_builtins(summary) | {"state": states.get(summary.session, summary.state)}
+            for summary in stored
+        ]
+
+    def describe_open(self) -> list[Json]:
+        return [
+            {
+                "session": session.id,
+                "workspace": well_formed(session.opening.workspace),
+                "state": session.state,
+                "clients": len(session.clients),
+            }
+            for session in self._sessions.values()
+            if session.running
+        ]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+
+    def _choose(self, opening: Open) -> str:
+        store = SessionStore(self._home.sessions, Path(opening.workspace))
+        known = self._sessions.get(opening.resume or "")
+        if known and known.opening.workspace == opening.workspace and not opening.latest:
+            return known.id  # It may have no log yet.
+        chosen = store.choose(opening.resume, opening.latest)
+        return (chosen or store.new_path()).stem
+
+    def refuse_if_closed(self) -> None:
+        if self.closed:
+            raise RpcError(DISCONNECTED, "The daemon is stopping. Connect again.")

@@ -1,0 +1,146 @@
+"""The daemon's life: one at a time, until it is idle, stopped or outdated."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import secrets
+import signal
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+
+from agent import __version__
+from agent.config.layers import own_settings
+from agent.daemon.connection import Connection
+from agent.daemon.registry import Registry
+from agent.daemon.upgrade import Installation
+from agent.errors import UsageError
+from agent.paths import Home, make_private_folder, write_private
+from agent.rpc.methods import PROTOCOL_VERSION, Hello
+from agent.rpc.wire import Json
+
+_MAX_LOG_BYTES = 2**20
+
+
+def run_daemon(home: Home, port: int | None, stay: bool) -> bool:
+    """False if another daemon is running."""
+    make_private_folder(home.daemon)
+    make_private_folder(home.socket.parent)
+    with open(home.daemon / "lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        with contextlib.suppress(OSError):
+            if home.daemon_log.stat().st_size > _MAX_LOG_BYTES:
+                os.truncate(home.daemon_log, 0)
+        settings = own_settings(home)
+        service = Service(
+            home, port or settings.daemon_port, None if stay else settings.daemon_idle
+        )
+        successor = asyncio.run(service.run())
+    if successor:
+        options = [*(["--port", str(port)] if port else []), *(["--stay"] if stay else [])]
+        os.execv(successor, [successor, "-P", "-m", "agent.daemon", *options])
+    return True
+
+
+class Service:
+    def __init__(self, home: Home, port: int | None, idle_seconds: float | None) -> None:
+        self.sessions = Registry(home, self._review)
+        self._home = home
+        self._port = port
+        self._idle_seconds = idle_seconds
+        self._began = time.time()
+        self._installation = Installation()
+        self._successor: str | None = None
+        self._connections: set[Connection] = set()
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._reason = ""
+        self._stopping = asyncio.Event()
+
+    async def run(self) -> str | None:
+        """Returns the Python that is to take over, after an upgrade."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stop, "stop")
+        async with self._listening():
+            self._review()
+            await self._stopping.wait()
+        await self.sessions.close()
+        await asyncio.gather(*(client.dismiss(self._reason) for client in list(self._connections)))
+        return self._successor if self._reason == "upgrade" else None
+
+    def stop(self, reason: str) -> None:
+        self._reason = reason if reason == "stop" else self._reason or reason
+        self.sessions.closed = True
+        self._stopping.set()
+
+    def greet(self, hello: Hello) -> None:
+        self._successor = self._successor or self._installation.successor(hello)
+        self._review()
+        self.sessions.refuse_if_closed()
+
+    def status(self) -> Json:
+        return {
+            "protocol": PROTOCOL_VERSION,
+            "version": __version__,
+            "pid": os.getpid(),
+            "started": self._began,
+            "socket": str(self._home.socket),
+            "port": self._port,
+            "token_file": str(self._home.daemon / "token") if self._port else None,
+            "stays": self._idle_seconds is None,
+            "clients": len(self._connections),
+            "upgrading": bool(self._successor),
+            "sessions": self.sessions.describe_open(),
+        }
+
+    def _review(self) -> None:
+        """Called on every change, so that an idle daemon has one timer and nothing to poll."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self.sessions.busy:
+            return
+        if self._successor:
+            self.stop("upgrade")
+        elif self._idle_seconds and not self._connections:
+            loop = asyncio.get_running_loop()
+            self._idle_timer = loop.call_later(self._idle_seconds, self.stop, "idle")
+
+    @contextlib.asynccontextmanager
+    async def _listening(self) -> AsyncIterator[None]:
+        with contextlib.ExitStack() as cleanup:
+            if self._port:
+                cleanup.callback((await self._listen_on_port(self._port)).close)
+            path = self._home.socket
+            server = await asyncio.start_unix_server(partial(self._accept, None), path)
+            cleanup.callback(server.close)
+            cleanup.callback(path.unlink, missing_ok=True)
+            path.chmod(0o600)
+            yield
+
+    async def _listen_on_port(self, port: int) -> asyncio.Server:
+        path = self._home.daemon / "token"
+        if not (path.exists() and path.read_bytes().strip()):
+            write_private(path, secrets.token_hex(32).encode())
+        token = path.read_text(errors="replace").strip()
+        try:
+            return await asyncio.start_server(partial(self._accept, token), "127.0.0.1", port)
+        except (OSError, OverflowError) as error:
+            raise UsageError(
+                f"Cannot listen on port {port}: {error}. Choose another (`daemon_port`)."
+            ) from None
+
+    async def _accept(
+        self, token: str | None, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        connection = Connection(self, writer, token)
+        self._connections.add(connection)
+        self._review()
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                await connection.serve(reader)
+        finally:
+            self._connections.discard(connection)
+            self._review()

@@ -1,0 +1,41 @@
+"""A stored session as a document."""
+
+from pathlib import Path
+
+from agent.core.replay import replay
+from agent.errors import UsageError
+from agent.paths import is_locked
+from agent.store.log import read_log
+from agent.store.records import Header
+from agent.transcript import Transcript
+
+
+def load_transcript(log: Path) -> tuple[Header, Transcript]:
+    contents, transcript = read_log(log), Transcript()
+    for event in replay(contents.records, finished=not is_locked(log)):
+        transcript.apply(event)
+    return contents.header, transcript
+
+
+def export(log: Path, as_html: bool) -> str:
+    from agent.export.html import to_html
+    from agent.export.markdown import to_markdown
+
+    return (to_html if as_html else to_markdown)(*load_transcript(log))
+
+
+def names_html(target: Path) -> bool:
+    return target.suffix.lower() in (".html", ".htm")
+
+
+def save_export(
+    log: Path, target: Path, as_html: bool | None = None, replace: bool = False
+) -> None:
+    text = export(log, names_html(target) if as_html is None else as_html)
+    try:
+        with open(target, "w" if replace else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise UsageError(f"{target} exists already. Give another name.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}. Give another path.") from None

@@ -1,0 +1,1 @@
+"""The daemon's protocol, and a client for it. See docs/protocol.md."""

@@ -1,0 +1,1 @@
+"""The terminal UI. It knows only the daemon's protocol."""

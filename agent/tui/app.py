@@ -1,0 +1,301 @@
+"""The screen, and what ties its parts to the session."""
+
+import asyncio
+import base64
+import contextlib
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import ClassVar
+
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Static
+
+from agent import __version__
+from agent.errors import AgentError
+from agent.paths import Home
+from agent.protocol import Activity, ApprovalAsked, Event, Failure, Reset, Result
+from agent.rpc.methods import Open
+from agent.transcript import Block, Kind
+from agent.tui import paste
+from agent.tui.approval import Approval
+from agent.tui.commands import Commands
+from agent.tui.completion import Completion
+from agent.tui.composer import Composer
+from agent.tui.content import MUTED, plain
+from agent.tui.conversation import Conversation
+from agent.tui.help import ARGUMENTS, COMMANDS
+from agent.tui.history import History
+from agent.tui.link import Link
+from agent.tui.state import SessionState
+from agent.tui.status import ActivityLine, StatusLine, Waiting
+from agent.tui.themes import THEMES, resolve_theme
+
+_FRAME_SECONDS = 0.04
+_TICK_SECONDS = 0.125
+_SECOND_PRESS_SECONDS = 1.0
+_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*?))?\s*", re.DOTALL)
+
+
+class AgentApp(App[str]):
+    CSS_PATH = "style.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    TITLE = "kimi-agent"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "escape"),
+        Binding("alt+escape", "command('rewind')"),
+        Binding("ctrl+c", "cancel", priority=True),
+        Binding("ctrl+d", "leave_if_empty", priority=True),
+        Binding("shift+tab", "toggle_plan", priority=True),
+        Binding("ctrl+o", "toggle_details", priority=True),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+    ]
+
+    def __init__(
+        self, home: Home, opening: Open, theme: str, save_theme: Callable[[str], object]
+    ) -> None:
+        super().__init__()
+        paste.install()
+        for choice in THEMES:
+            self.register_theme(choice)
+        self.theme = resolve_theme(theme)
+        self.workspace = opening.workspace
+        self.state = SessionState()
+        self.link = Link(home, opening, self._on_session_event, self._on_offline)
+        self.conversation = Conversation()
+        self.completion = Completion(COMMANDS, ARGUMENTS, self._find_files)
+        self.composer = Composer(History(home, opening.workspace), self.completion)
+        self.approval: Approval | None = None
+        self._opening = opening
+        self._save_theme = save_theme
+        self._commands = Commands(self)
+        self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
+        self._questions = VerticalGroup()
+        self._changed = asyncio.Event()
+        self._last_press = ("", 0.0)
+        self._hint = ("", 0.0)
+
+    def compose(self) -> ComposeResult:
+        name = plain("kimi-agent", "bold $text-primary") + plain(f" {__version__}", MUTED)
+        lines = [name, plain(self.workspace), plain("/help lists the keys and commands.", MUTED)]
+        with self.conversation:
+            yield Static(Content("\n").join(lines), id="banner")
+        yield self._activity
+        yield self._waiting
+        yield self._questions
+        yield self.completion
+        with HorizontalGroup(id="entry"):
+            yield Static("❯", id="prompt")  # noqa: RUF001
+            yield self.composer
+        yield self._status
+
+    def on_mount(self) -> None:
+        self.composer.focus()
+        self.run_worker(self._redraw_forever())
+        self._spawn(self._connect())
+
+    def on_unmount(self) -> None:
+        self.link.close()
+
+    def say(self, text: str, kind: Kind = "info") -> None:
+        self.state.transcript.add(Block(kind, text))
+        self._changed.set()
+
+    async def ask(self, dialog: Screen[str | None]) -> str | None:
+        return await self.push_screen_wait(dialog)
+
+    def offer_again(self, prompt: Block) -> None:
+        self.composer.put_back(prompt.text, [_decoded(url) for url in prompt.images])
+
+    def choose_theme(self, name: str) -> None:
+        self.theme = resolve_theme(name)
+        self._save_theme(name)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Dialogs have their own keys."""
+        return len(self.screen_stack) == 1 or action in ("quit", "focus_next", "focus_previous")
+
+    def action_command(self, name: str) -> None:
+        self._spawn(self._commands.run(name))
+
+    def action_escape(self) -> None:
+        if self.state.activity.busy:
+            self._spawn(self._interrupt())
+        elif self._pressed_twice("escape", "Esc again rewinds."):
+            self.action_command("rewind")
+
+    async def action_cancel(self) -> None:
+        if selected := self.screen.get_selected_text() or self.composer.selected_text:
+            self.copy_to_clipboard(selected)
+            self.screen.clear_selection()
+        elif self.composer.text:
+            self.composer.discard()
+        elif self._pressed_twice("ctrl+c", "Ctrl-C again leaves."):
+            await self.action_quit()
+        elif self.state.activity.busy:
+            self._spawn(self._interrupt())
+
+    async def action_leave_if_empty(self) -> None:
+        self.composer.action_delete_right() if self.composer.text else await self.action_quit()
+
+    def action_toggle_plan(self) -> None:
+        self._spawn(self._commands.toggle_plan())
+
+    async def action_toggle_details(self) -> None:
+        await self.conversation.toggle_details()
+
+    def action_page(self, direction: int) -> None:
+        detail = self.approval.detail if self.approval else None
+        view = detail if detail and detail.max_scroll_y else self.conversation
+        if direction < 0 or view.scroll_y < view.max_scroll_y:
+            view.scroll_relative(y=direction * max(1, view.size.height - 2), animate=False)
+
+    async def action_quit(self) -> None:
+        lead = "The turn goes on. To return" if self.state.activity.busy else "To go on"
+        used = self.state.transcript.prompts
+        self.exit(f"{lead}: kimi-agent --resume {self.link.session}" if used else None)
+
+    def on_composer_submitted(self, event: Composer.Submitted) -> None:
+        self.conversation.follow()
+        self._spawn(self._submit(event))
+
+    def on_composer_wants_queued(self) -> None:
+        self._spawn(self._take_queued_back())
+
+    def on_choices_chosen(self, event: Completion.Chosen) -> None:
+        self.composer.complete(event.value)
+
+    def on_approval_answered(self, event: Approval.Answered) -> None:
+        self._spawn(self.link.call("session.answer", **event.params))
+
+    def on_text_selected(self) -> None:
+        if selected := self.screen.get_selected_text():
+            self.copy_to_clipboard(selected)
+            self._flash("Copied.")
+
+    def on_app_focus(self) -> None:
+        self.link.report_focus(True)
+
+    def on_app_blur(self) -> None:
+        self.link.report_focus(False)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._changed.set)
+
+    async def _connect(self) -> None:
+        stored = await self.link.call("sessions.list", workspace=self.workspace)
+        others = [entry for entry in stored["sessions"] if entry["session"] != self.link.session]
+        if any(entry["state"] in ("working", "waiting") for entry in others):
+            self.say("Another session is at work in this folder. /sessions shows it.", "notice")
+        if self.link.joined and self._opening.settings:
+            self.say("This session was running already, so it keeps its own options.", "notice")
+
+    async def _submit(self, event: Composer.Submitted) -> None:
+        text = event.text
+        try:
+            if command := _COMMAND.fullmatch(text):
+                await self._commands.run(command[1], command[2] or "")
+            elif text.startswith("!") and text[1:].strip():
+                await self.link.call("session.shell", command=text[1:].strip())
+            elif text.strip():
+                await self.link.call(
+                    "session.send", text=text, images=event.images, steer=event.steer
+                )
+            else:
+                await self._steer_queued()
+        except AgentError as error:
+            if str(error) != "Interrupted.":
+                self.say(str(error), "error")
+                if not command or f"/{command[1]}" not in (known.value for known in COMMANDS):
+                    self.composer.put_back(text, event.images)
+
+    async def _steer_queued(self) -> None:
+        for message in (await self.link.call("session.unqueue"))["messages"]:
+            images = [_decoded(url) for url in message["images"]]
+            await self.link.call("session.send", text=message["text"], images=images, steer=True)
+
+    async def _interrupt(self) -> None:
+        await self.link.call("session.interrupt")
+        await self._take_queued_back()
+
+    async def _take_queued_back(self) -> None:
+        for message in reversed((await self.link.call("session.unqueue"))["messages"]):
+            self.offer_again(Block("user", message["text"], images=message["images"]))
+
+    async def _find_files(self, query: str) -> list[str]:
+        return list((await self.link.call("session.files", query=query))["files"])
+
+    def _on_session_event(self, event: Event, moment: float | None) -> None:
+        if isinstance(event, Reset):
+            self.state = SessionState()
+            self.conversation.follow()
+        self.state.apply(event, moment)
+        self._changed.set()
+        just_now = moment is not None and time.time() - moment < 2
+        if just_now and isinstance(event, Result | ApprovalAsked) and not self.app_focus:
+            self.bell()
+        if isinstance(event, Failure) and event.kind == "no_key" and len(self.screen_stack) == 1:
+            self.action_command("login")
+
+    def _on_offline(self, reason: str) -> None:
+        self.state.apply(Failure(reason, "crashed"), None)
+        self.state.apply(Activity(busy=False), None)
+        self._changed.set()
+
+    async def _redraw_forever(self) -> None:
+        """However fast events come, each frame shows only the latest state."""
+        while True:
+            self._changed.clear()
+            state = self.state
+            hint = self._hint[0] if time.monotonic() < self._hint[1] else ""
+            self._activity.show(state, hint)
+            self._waiting.show(state)
+            self._status.show(state)
+            self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
+            await self._show_question(next(iter(state.approvals.values()), None))
+            await self.conversation.show(state.transcript.blocks)
+            await asyncio.sleep(_FRAME_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                ticking = hint or (state.activity.busy and not state.approvals)
+                async with asyncio.timeout(_TICK_SECONDS if ticking else None):
+                    await self._changed.wait()
+
+    async def _show_question(self, asked: ApprovalAsked | None) -> None:
+        if asked != (self.approval and self.approval.asked):
+            await self._questions.remove_children()
+            self.approval = Approval(asked) if asked else None
+            self.composer.focus()
+            if self.approval:
+                await self._questions.mount(self.approval)
+                # Someone in the middle of a sentence must not answer by accident.
+                if not self.composer.text:
+                    self.approval.take_keys()
+
+    def _pressed_twice(self, key: str, hint: str) -> bool:
+        (last, when), now = self._last_press, time.monotonic()
+        twice = last == key and now - when < _SECOND_PRESS_SECONDS
+        self._last_press = ("", 0.0) if twice else (key, now)
+        self._flash("" if twice else hint)
+        return twice
+
+    def _flash(self, hint: str) -> None:
+        self._hint = (hint, time.monotonic() + _SECOND_PRESS_SECONDS)
+        self._changed.set()
+
+    def _spawn(self, work: Awaitable[object]) -> None:
+        async def reported() -> None:
+            try:
+                await work
+            except AgentError as error:
+                self.say(str(error), "error")
+
+        self.run_worker(reported())
+
+
+def _decoded(url: str) -> bytes:
+    return base64.b64decode(url.partition(",")[2])

@@ -1,0 +1,101 @@
+"""The question of whether a call, a host or a git command may go ahead."""
+
+import json
+
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import VerticalGroup, VerticalScroll
+from textual.content import Content
+from textual.message import Message
+from textual.widgets import Input, Static
+
+from agent.protocol import ApprovalAsked
+from agent.tui.choices import Choice, Choices
+from agent.tui.content import coloured_diff, plain
+
+
+class Approval(VerticalGroup):
+    class Answered(Message):
+        def __init__(self, approval: str, answer: str, reason: str = "") -> None:
+            super().__init__()
+            self.params = {"approval": approval, "answer": answer, "reason": reason}
+
+    def __init__(self, asked: ApprovalAsked) -> None:
+        super().__init__()
+        self.asked = asked
+        self.detail = VerticalScroll(Static(_detail(asked)), can_focus=False)
+        self._choices = Choices(
+            [
+                Choice("once", "Yes, for this turn" if asked.kind == "host" else "Yes, once"),
+                Choice("always", f"Yes, always {_scope(asked)}"),
+                Choice("no", "No, and say why"),
+            ],
+            numbered=True,
+        )
+        self._reason = Input(placeholder="What should it do instead? Enter sends.", compact=True)
+
+    def compose(self) -> ComposeResult:
+        self.border_title = plain(_question(self.asked))
+        self._reason.display = False
+        yield self.detail
+        yield self._choices
+        yield self._reason
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._show_hint)
+
+    def take_keys(self) -> None:
+        (self._reason if self._reason.display else self._choices).focus()
+
+    def on_descendant_focus(self) -> None:
+        self._show_hint()
+
+    def on_descendant_blur(self) -> None:
+        self._show_hint()
+
+    def on_choices_chosen(self, event: Choices.Chosen) -> None:
+        event.stop()
+        self._reason.display = event.value == "no"
+        if event.value == "no":
+            self.screen.set_focus(self._reason)
+        else:
+            self.post_message(self.Answered(self.asked.approval, event.value))
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.post_message(self.Answered(self.asked.approval, "no", event.value))
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "escape" and self._reason.display:
+            event.stop()
+            self._reason.display = False
+            self._choices.focus()
+
+    def _show_hint(self) -> None:
+        hints = ["MORE: page down shows the rest"] if self.detail.max_scroll_y else []
+        hints.append("esc stops the turn" if self.has_focus_within else "tab to answer")
+        self.border_subtitle = " · ".join(hints)
+
+
+def _question(asked: ApprovalAsked) -> str:
+    if asked.kind == "host":
+        return "Let the sandbox reach this host?"
+    if asked.diff is not None:
+        return "Make this change?"
+    return "Run this command?" if asked.tool in ("shell", "git") else f"Allow {asked.tool}?"
+
+
+def _scope(asked: ApprovalAsked) -> str:
+    if asked.kind == "host":
+        return "in this project"
+    return f"for this {'command' if asked.diff is None else 'file'}, while the session is open"
+
+
+def _detail(asked: ApprovalAsked) -> Content:
+    parts = [plain("git " * (asked.tool == "git") + asked.subject, "bold")]
+    if asked.reason:
+        parts.append(plain(f"This needs approval because {asked.reason}."))
+    if asked.diff:
+        parts.append(coloured_diff(asked.diff.split("\n", 2)[-1]))
+    if asked.tool == "shell" and json.loads(asked.arguments).get("background"):
+        parts.append(plain("It will go on in the background."))
+    return Content("\n").join(parts)

@@ -1,0 +1,75 @@
+"""The commands and keys, as completion and /help show them."""
+
+from textual.content import Content
+
+from agent.tui.choices import Choice
+from agent.tui.content import MUTED, plain
+
+
+def _choices(descriptions: dict[str, str]) -> list[Choice]:
+    return [Choice(name, name, text) for name, text in descriptions.items()]
+
+
+COMMANDS = _choices(
+    {
+        "/help": "commands and keys",
+        "/new": "start a new session; this one goes on if it has work",
+        "/sessions": "switch to another session of this folder",
+        "/fork": "go on in a copy of this conversation",
+        "/undo": "take back the last turn, files and conversation",
+        "/redo": "bring it back",
+        "/rewind": "go back to before an earlier message",
+        "/diff": "what the last turn changed",
+        "/model": "change the model",
+        "/effort": "how long the model thinks",
+        "/mode": "what the agent may do unasked",
+        "/cost": "tokens and dollars so far",
+        "/export": "save as FILE.md or FILE.html",
+        "/init": "have the agent write an AGENTS.md for this project",
+        "/copy": "copy the last reply",
+        "/theme": "light or dark",
+        "/login": "choose a key, a server or the local model",
+        "/quit": "leave; a running turn goes on",
+    }
+)
+ARGUMENTS = {
+    "/model": _choices(
+        {
+            "kimi-k3.1-pro": "the default",
+            "kimi-k3.1-pro-highspeed": "faster, at twice the price",
+            "local": "on this machine; slow and weak",
+        }
+    ),
+    "/effort": _choices({"low": "quickest", "high": "the default", "max": "for hard problems"}),
+    "/mode": _choices(
+        {
+            "auto": "runs tools unasked",
+            "ask": "asks before commands and changes",
+            "plan": "only reads",
+        }
+    ),
+    "/theme": _choices({"dark": "", "light": "", "auto": "by the terminal's COLORFGBG"}),
+}
+_KEYS = {
+    "enter": "send; during a turn, queue",
+    "ctrl-s": "steer: join the running turn at its next step",
+    "ctrl-j": "break the line",
+    "up, down": "take queued messages back; earlier messages",
+    "esc": "interrupt; twice, rewind",
+    "shift-tab": "plan mode on and off",
+    "ctrl-o": "expand reasoning and output; or click one",
+    "ctrl-g": "write in your editor",
+    "ctrl-v": "paste an image; pasting its path works too",
+    "page up, down": "scroll; drag to copy",
+    "ctrl-c": "clear the draft, or interrupt; twice, leave",
+    "@name": "pick a file",
+    "!command": "run it in the sandbox; the model sees the output",
+}
+
+
+def help_text() -> Content:
+    def table(rows: dict[str, str]) -> list[Content]:
+        return [plain(f"{name:<15}", "bold") + plain(text, MUTED) for name, text in rows.items()]
+
+    commands = {choice.value: choice.detail for choice in COMMANDS}
+    return Content("\n").join([*table(_KEYS), Content(), *table(commands)])

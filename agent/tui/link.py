@@ -1,0 +1,118 @@
+"""The UI's tie to one session. It outlives connections and daemons."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from agent.errors import AgentError
+from agent.paths import Home
+from agent.protocol import Event, SessionStarted, parse_event
+from agent.rpc.client import connect
+from agent.rpc.methods import Open
+from agent.rpc.wire import DISCONNECTED, Caller, Json, RpcError
+
+_STOPPED = "The daemon was stopped. Your next message starts it again."
+
+
+class Link:
+    def __init__(
+        self,
+        home: Home,
+        opening: Open,
+        on_event: Callable[[Event, float | None], None],
+        on_offline: Callable[[str], None],
+    ) -> None:
+        self.session = opening.resume
+        self.joined = False
+        """The session was running already, with settings of its own."""
+        self._home = home
+        self._opening = opening
+        self._given = opening.settings
+        self._on_event = on_event
+        self._on_offline = on_offline
+        self._daemon: Caller | None = None
+        self._seq = 0
+        self._used = opening.resume is not None
+        self._focused = True
+        self._stopped = False
+        self._connecting = asyncio.Lock()
+        self._watching: asyncio.Task[None] | None = None
+
+    async def call(self, method: str, /, **params: Any) -> Json:
+        daemon = await self.ready()
+        return await daemon.call(method, session=self.session, **params)
+
+    async def ready(self) -> Caller:
+        async with self._connecting:
+            for _ in range(5):  # A daemon may be on its way out.
+                if self._daemon and not self._daemon.listening.done():
+                    return self._daemon
+                try:
+                    await self._connect()
+                except RpcError as error:
+                    if error.code != DISCONNECTED:
+                        raise
+                    await asyncio.sleep(0.2)
+        raise RpcError(DISCONNECTED, f"The daemon keeps going away. See {self._home.daemon_log}.")
+
+    async def switch(self, session: str | None, same_settings: bool) -> None:
+        """With None, to a new session. The one that is left goes on if it has work."""
+        async with self._connecting:
+            self.close()
+            self.session, self._seq, self._used = session, 0, session is not None
+            if not same_settings:
+                self._opening = replace(self._opening, settings=self._given)
+        await self.ready()
+
+    def report_focus(self, focused: bool) -> None:
+        self._focused = focused
+        if self._daemon:
+            self._daemon.notify("session.focus", session=self.session, focused=focused)
+
+    def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        if self._daemon:
+            self._daemon.listening.cancel()
+        self._daemon = None
+
+    async def _connect(self) -> None:
+        daemon = await connect(self._home, self._on_notification)
+        # A session that was never used has no log to come back to.
+        resume = self.session if self._used else None
+        opening = replace(self._opening, resume=resume, after=self._seq if resume else 0)
+        try:
+            opened = await daemon.call("session.open", **asdict(opening))
+        except BaseException:
+            daemon.close()
+            raise
+        self.session, self.joined = opened["session"], opened["joined"]
+        self._daemon, self._stopped = daemon, False
+        self.report_focus(self._focused)
+        self._watching = asyncio.create_task(self._come_back(daemon))
+
+    async def _come_back(self, daemon: Caller) -> None:
+        await asyncio.wait([daemon.listening])
+        if self._stopped:
+            self._on_offline(_STOPPED)
+            return
+        try:
+            await self.ready()
+        except AgentError as error:
+            self._on_offline(str(error))
+
+    def _on_notification(self, method: str, params: Json) -> None:
+        if method == "stopping":
+            self._stopped = params["reason"] == "stop"
+        if method != "event":
+            return
+        self._seq, fields = params["seq"], params["event"]
+        self._used = self._used or fields["type"] in ("turn", "tool_result")
+        event = parse_event(fields)
+        if isinstance(event, SessionStarted):
+            chosen = {"model": event.model, "effort": event.effort, "mode": event.mode}
+            self._opening = replace(self._opening, settings=self._opening.settings | chosen)
+        if event:
+            self._on_event(event, params["time"])

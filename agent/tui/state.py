@@ -1,0 +1,90 @@
+"""All that the UI shows of a session, as its events leave it."""
+
+import time
+from dataclasses import dataclass, field
+
+from agent import protocol as events
+from agent.protocol import Event
+from agent.transcript import Transcript
+
+_LONG_WAIT_SECONDS = 4
+
+
+def compact(number: int) -> str:
+    for unit, size in (("M", 10**6), ("k", 10**3)):
+        if number >= size:
+            return f"{number / size:.{0 if number >= 10 * size else 1}f}{unit}".replace(".0", "")
+    return str(number)
+
+
+def tokens_in(characters: int) -> str:
+    """Endpoints count only at the end of a reply."""
+    return f"~{compact(-(-characters // 4))} tokens"
+
+
+@dataclass
+class SessionState:
+    transcript: Transcript = field(default_factory=Transcript)
+    started: events.SessionStarted | None = None
+    activity: events.Activity = field(default_factory=lambda: events.Activity(busy=False))
+    approvals: dict[str, events.ApprovalAsked] = field(default_factory=dict)
+    needs_key: bool = False
+    _doing: Event | None = None
+    _since: float = 0.0
+    _call_characters: int = 0
+
+    def apply(self, event: Event, moment: float | None) -> None:
+        self.transcript.apply(event, moment)
+        match event:
+            case events.SessionStarted():
+                self.started, self.needs_key, self._doing = event, False, None
+            case events.Activity():
+                self.activity = event
+                self._doing = self._doing if event.busy else None
+            case events.ApprovalAsked():
+                self.approvals[event.approval] = event
+            case events.ApprovalClosed():
+                self.approvals.pop(event.approval, None)
+            case events.Failure():
+                self.approvals.clear()
+                self.needs_key = event.kind == "no_key"
+            case events.CallDelta():
+                self._call_characters += len(event.text)
+                self._doing = event
+            case events.ReasoningDelta() | events.TextDelta() | events.Result():
+                self._doing = event
+            case (
+                events.StepStarted() | events.Retrying() | events.ToolStarted() | events.Progress()
+            ):
+                self._doing, self._since, self._call_characters = event, moment or 0.0, 0
+
+    def describe_work(self) -> str:
+        """What the session is doing, or waiting for."""
+        doing, waited = self._doing, max(0.0, time.time() - self._since)
+        match doing:
+            case events.Progress():
+                return doing.text
+            case events.Retrying() if waited < doing.delay_seconds:
+                return (
+                    f"Retry {doing.attempt} in {doing.delay_seconds - waited:.0f} s: {doing.reason}"
+                )
+            case events.Retrying():
+                return f"Waiting for retry {doing.attempt}: {doing.reason}"
+            case events.StepStarted():
+                return self._describe_wait(waited)
+            case events.ReasoningDelta():
+                return "Thinking"
+            case events.TextDelta():
+                return "Writing"
+            case events.CallDelta():
+                return f"Writing a call to {doing.name} · {tokens_in(self._call_characters)}"
+            case events.ToolStarted():
+                return f"Running · {waited:.0f} s"
+        return "Working" if self.started else "Starting the session"
+
+    def _describe_wait(self, seconds: float) -> str:
+        if seconds < _LONG_WAIT_SECONDS:
+            return "Waiting for the model"
+        known = self.transcript.context_tokens
+        prompt = f"{compact(known)} tokens or more" if known else "the prompt"
+        return f"Waiting {seconds:.0f} s for the first token: the model reads {prompt}"

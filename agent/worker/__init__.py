@@ -1,0 +1,1 @@
+"""The process that runs one session for the daemon, in its client's folder and environment."""

@@ -1,0 +1,40 @@
+"""Questions that wait for whichever client answers first."""
+
+import asyncio
+import os
+
+import msgspec
+
+from agent.errors import UsageError
+from agent.protocol import Answer, ApprovalAsked, ApprovalClosed, ApprovalRequest, Emit, Refusal
+from agent.text import well_formed
+
+
+class Approvals:
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._waiting: dict[str, asyncio.Future[Answer | Refusal]] = {}
+
+    async def ask(self, request: ApprovalRequest) -> Answer | Refusal:
+        id = os.urandom(4).hex()
+        self._waiting[id] = asyncio.get_running_loop().create_future()
+        self._emit(ApprovalAsked(id, **msgspec.structs.asdict(request)))
+        answer: Answer | Refusal | None = None
+        try:
+            answer = await self._waiting[id]
+            return answer
+        finally:
+            del self._waiting[id]
+            self._emit(ApprovalClosed(id, "no" if isinstance(answer, Refusal) else answer))
+
+    def answer(self, id: str, answer: Answer, reason: str) -> None:
+        future = self._waiting.get(id)
+        if future is None or future.done():
+            raise UsageError("That question is no longer open. Another client may have answered.")
+        explained = answer == "no" and reason.strip()
+        future.set_result(Refusal(well_formed(reason.strip())) if explained else answer)
+
+    def withdraw_all(self) -> None:
+        """A command's request for a host outlives the command."""
+        for future in self._waiting.values():
+            future.cancel()

@@ -1,0 +1,212 @@
+"""Keeping one session open, and feeding it the messages that wait."""
+
+import asyncio
+import contextlib
+import importlib
+import pkgutil
+import traceback
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import agent
+from agent.core.opening import Opening, open_session
+from agent.core.replay import replay
+from agent.core.session import Session
+from agent.errors import AgentError, ModelError, UsageError
+from agent.model.endpoint import MissingKey
+from agent.paths import Home
+from agent.protocol import Activity, Event, Failure, Reset, SessionStarted
+from agent.store.log import read_log
+from agent.store.records import Record, UserMessage
+from agent.store.sessions import SessionStore
+from agent.text import well_formed
+from agent.worker.approvals import Approvals
+from agent.worker.outbox import Outbox
+
+_LOADED_LATER = ("checkpoints", "commits", "core", "network", "tools", "workspace")
+
+
+class Host:
+    def __init__(
+        self,
+        home: Home,
+        id: str,
+        opening: Opening,
+        outbox: Outbox,
+        observe: Callable[[Event], None],
+    ) -> None:
+        self.id = id
+        self.home = home
+        self.opening = opening
+        self.store = SessionStore(home.sessions, opening.workspace)
+        self.approvals = Approvals(self.emit)
+        self.session: Session | None = None
+        self.queue: deque[UserMessage] = deque()
+        self.next_settings: dict[str, Any] = {}
+        """To take effect once nothing is running."""
+        self._outbox = outbox
+        self._observe = observe
+        self._cleanup = contextlib.AsyncExitStack()
+        self._exclusive = asyncio.Lock()
+        self._jobs: set[asyncio.Task[Any]] = set()
+        self._runner: asyncio.Task[None] | None = None
+        self._started: SessionStarted | None = None
+        self._records_shown: int | None = None
+        self._held = True
+        """After an interruption or a failure, what waits may no longer make sense."""
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs)
+
+    def start(self, records_shown: int | None, queue: list[UserMessage]) -> None:
+        self._records_shown = records_shown
+        self.queue.extend(queue)
+        path = self.store.stored(self.id)
+        self._show_history(read_log(path).records if path else [])
+        self.go_on()
+
+    def emit(self, event: Event) -> None:
+        self._started = event if isinstance(event, SessionStarted) else self._started
+        self._outbox.emit(event)
+        self._observe(event)
+
+    def go_on(self, resume: bool = False) -> None:
+        """Open the session if it is not open, and work through the queue."""
+        self._held = self._held and not resume
+        if self._runner not in self._jobs:
+            self._runner = asyncio.create_task(self._run())
+            self._jobs.add(self._runner)
+            self._runner.add_done_callback(self._job_ended)
+        self.announce()
+
+    def interrupt(self) -> None:
+        self._held = True
+        for job in self._jobs:
+            job.cancel()
+
+    def announce(self) -> None:
+        session = self.session
+        self._records_shown = len(session.log.records) if session else self._records_shown
+        remembered = {"settings": self.opening.flags, "queue": list(self.queue)}
+        self._outbox.notify("remember", records_shown=self._records_shown, **remembered)
+        steering = [message.text for message in session.steering] if session else []
+        self.emit(Activity(self.busy, [message.text for message in self.queue], steering))
+
+    @contextlib.asynccontextmanager
+    async def between_turns(self, action: str) -> AsyncIterator[Session]:
+        if self.session and self.session.turn_running:
+            raise UsageError(f"Cannot {action} while a turn runs. Wait for it, or interrupt it.")
+        async with self._job():
+            yield await self._opened()
+
+    async def reopen(self, changes: dict[str, Any]) -> None:
+        """If the new settings do not work, the old ones stay."""
+        async with self._job():
+            await self._change(changes)
+
+    async def close(self) -> None:
+        self.interrupt()
+        if self._jobs:
+            await asyncio.wait(self._jobs)
+        await self._shut()
+
+    @contextlib.asynccontextmanager
+    async def _job(self) -> AsyncIterator[None]:
+        task = asyncio.current_task()
+        assert task
+        self._jobs.add(task)
+        self.announce()
+        try:
+            async with self._exclusive:
+                yield
+        except asyncio.CancelledError:
+            raise UsageError("Interrupted.") from None
+        finally:
+            self._job_ended(task)
+
+    async def _run(self) -> None:
+        try:
+            async with self._exclusive:
+                while await self._next_turn():
+                    pass
+        except Exception as error:
+            self._held = True
+            if not isinstance(error, AgentError):
+                traceback.print_exc()
+                await self._shut()
+            text = str(error) if isinstance(error, AgentError) else f"Internal error: {error!r}"
+            kind = "no_key" if isinstance(error, MissingKey) else "error"
+            self.emit(Failure(well_formed(text), kind))
+
+    async def _next_turn(self) -> bool:
+        if self.next_settings:
+            changes, self.next_settings = self.next_settings, {}
+            await self._change(changes)
+        session = await self._opened()
+        if self._held or not self.queue:
+            return bool(self.next_settings)
+        message = self.queue.popleft()
+        self.announce()
+        result = await session.run_turn(message.text, images=message.images)
+        self.queue.extendleft(reversed(session.steering))
+        session.steering.clear()
+        self.approvals.withdraw_all()
+        self.emit(result)
+        self._held = self._held or result.status in ("limit", "error")
+        if session.error and not isinstance(session.error, ModelError):
+            await self._shut()  # So that the next message tries the sandbox and settings afresh.
+            return False
+        return True
+
+    async def _change(self, changes: dict[str, Any]) -> None:
+        before = self.opening
+        await self._shut()
+        self.opening = replace(before, flags={**before.flags, **changes})
+        try:
+            await self._opened()
+        except AgentError:
+            self.opening = before
+            with contextlib.suppress(AgentError):
+                await self._opened()
+            raise
+
+    async def _opened(self) -> Session:
+        if self.session is None:
+            chosen = {"resume" if self.store.stored(self.id) else "new_id": self.id}
+            opening = replace(self.opening, **chosen)  # type: ignore[arg-type]
+            self.session = await self._cleanup.enter_async_context(
+                open_session(opening, self.home, self.emit, self.approvals.ask)
+            )
+            if self._show_history(self.session.log.records) and self._started:
+                self.emit(self._started)
+            asyncio.get_running_loop().run_in_executor(None, _load_the_rest)
+        return self.session
+
+    async def _shut(self) -> None:
+        if self.session:
+            self._records_shown = len(self.session.log.records)
+        self.session = None
+        await self._cleanup.aclose()
+
+    def _show_history(self, records: Sequence[Record]) -> bool:
+        """Unless the clients have it already. Another command may have added to the log."""
+        if len(records) == self._records_shown:
+            return False
+        self._records_shown = len(records)
+        for event in (Reset(), *replay(records)):
+            self._outbox.recall(event)
+        return True
+
+    def _job_ended(self, task: asyncio.Task[Any]) -> None:
+        self._jobs.discard(task)
+        self.go_on() if self.queue and not self._held else self.announce()
+
+
+def _load_the_rest() -> None:
+    """Now, so that an upgrade in the middle of a turn cannot mix old modules with new."""
+    for name in _LOADED_LATER:
+        for module in pkgutil.iter_modules([f"{agent.__path__[0]}/{name}"], f"agent.{name}."):
+            importlib.import_module(module.name)

@@ -1,0 +1,194 @@
+"""What clients can ask of a session."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agent.config.settings import check_value
+from agent.core.opening import Opening
+from agent.core.quote import price_of_change
+from agent.core.rewind import Rewinder
+from agent.core.time_travel import redo_turn, rewind_to
+from agent.errors import UsageError
+from agent.model.login import log_in
+from agent.paths import Home
+from agent.protocol import ApprovalAsked, Event, Failure, Prompted, Result
+from agent.rpc import methods
+from agent.rpc.methods import checked, dispatch
+from agent.rpc.wire import Json
+from agent.store.catalogue import fork
+from agent.store.records import UserMessage
+from agent.text import well_formed
+from agent.tools.base import ToolError
+from agent.tools.images import image_format, prepare_image
+from agent.worker import desktop
+from agent.worker.file_names import FileNames
+from agent.worker.host import Host
+from agent.worker.outbox import Outbox
+
+_MAX_DIFF_BYTES = 2**20
+
+
+class _Start(msgspec.Struct):
+    session: str
+    home: tuple[str, str, str]
+    workspace: str
+    settings: dict[str, Any]
+    trust: bool
+    records_shown: int | None = None
+    queue: list[UserMessage] = []
+
+
+class Requests:
+    def __init__(self, writer: asyncio.StreamWriter) -> None:
+        self._outbox = Outbox(writer)
+        self._names = FileNames()
+        self._watched = False
+        self._host: Host
+        self._handlers = {
+            f"session.{name}": getattr(self, f"_{name}")
+            for name in (
+                *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
+                *("rewind", "redo", "diff", "fork", "export", "files", "login"),
+            )
+        }
+
+    async def handle(self, method: str, params: Json) -> Any:
+        if method == "start":
+            return self._start(checked(params, _Start))
+        if method == "watched":
+            self._watched = params["focused"]
+            return None
+        return await dispatch(self._handlers, method, params)
+
+    async def close(self) -> None:
+        if hasattr(self, "_host"):
+            await self._host.close()
+
+    def _start(self, start: _Start) -> None:
+        opening = Opening(Path(start.workspace), start.settings, start.trust)
+        home = Home(*map(Path, start.home))
+        self._host = Host(home, start.session, opening, self._outbox, self._observe)
+        self._host.start(start.records_shown, start.queue)
+
+    def _observe(self, event: Event) -> None:
+        host = self._host
+        if isinstance(event, Prompted) and event.steered:
+            host.announce()
+        if self._watched or not (host.session and host.session.settings.notifications):
+            return
+        folder = well_formed(host.opening.workspace.name)
+        if isinstance(event, ApprovalAsked):
+            desktop.notify(f"{folder}: approval needed", f"{event.tool} {event.subject}")
+        elif isinstance(event, Failure):
+            desktop.notify(f"{folder}: stopped", event.text)
+        elif isinstance(event, Result) and event.status != "interrupted":
+            outcome = "done" if event.status == "done" else "stopped"
+            desktop.notify(f"{folder}: {outcome}", event.error or event.text)
+
+    async def _send(self, params: methods.Send) -> None:
+        images = tuple(_prepared(number, data) for number, data in enumerate(params.images, 1))
+        message, session = UserMessage(well_formed(params.text), images), self._host.session
+        steers = params.steer and session and session.turn_running
+        (session.steering if session and steers else self._host.queue).append(message)
+        self._host.go_on(resume=True)
+
+    async def _unqueue(self, params: methods.Nothing) -> Json:
+        host = self._host
+        queues = [*([host.session.steering] if host.session else []), host.queue]
+        messages = [{"text": m.text, "images": m.images} for queue in queues for m in queue]
+        for queue in queues:
+            queue.clear()
+        host.announce()
+        return {"messages": messages}
+
+    async def _interrupt(self, params: methods.Nothing) -> None:
+        self._host.interrupt()
+
+    async def _answer(self, params: methods.Respond) -> None:
+        self._host.approvals.answer(params.approval, params.answer, params.reason)
+
+    async def _shell(self, params: methods.Shell) -> Json:
+        async with self._host.between_turns("run a command") as session:
+            output = await session.run_command(well_formed(params.command))
+        return {"text": output.text, "is_error": output.is_error}
+
+    async def _quote(self, params: methods.Configure) -> Json:
+        session = self._host.session
+        changes = _changes(params)
+        return price_of_change(session, changes) if session else {"tokens": 0}
+
+    async def _configure(self, params: methods.Configure) -> Json:
+        host, changes = self._host, _changes(params)
+        if host.session and host.session.turn_running:
+            host.next_settings |= changes
+            return {"deferred": True}
+        await host.reopen(changes)
+        return {"deferred": False}
+
+    async def _rewind(self, params: methods.Rewind) -> Json:
+        async with self._host.between_turns("undo") as session:
+            return await rewind_to(session, self._rewinder(), params.turn, params.force)
+
+    async def _redo(self, params: methods.Rewind) -> Json:
+        async with self._host.between_turns("redo") as session:
+            return await redo_turn(session, self._rewinder(), params.force)
+
+    async def _diff(self, params: methods.Nothing) -> Json:
+        self._log_path()
+        turn, _, patch = await asyncio.to_thread(self._rewinder().diff)
+        text = patch[:_MAX_DIFF_BYTES].decode(errors="replace")
+        return {"prompt": turn.prompt, "patch": text, "cut": len(patch) > _MAX_DIFF_BYTES}
+
+    async def _fork(self, params: methods.Nothing) -> Json:
+        return {"session": await asyncio.to_thread(fork, self._log_path())}
+
+    async def _export(self, params: methods.Export) -> Json:
+        from agent.export import save_export
+
+        name = Path(params.path or f"session-{self._host.id}.md").expanduser()
+        target = self._host.opening.workspace / name
+        await asyncio.to_thread(save_export, self._log_path(), target)
+        return {"path": str(target)}
+
+    async def _files(self, params: methods.Files) -> Json:
+        session = self._host.session
+        return {
+            "files": await self._names.matching(params.query, session.sandbox) if session else []
+        }
+
+    async def _login(self, params: methods.Login) -> None:
+        host = self._host
+        if host.session and host.session.turn_running:
+            raise UsageError("Cannot log in while a turn runs. Wait for it, or interrupt it.")
+        changes = await log_in(host.home, params.kind, params.url, params.key)
+        host.next_settings |= changes
+        host.go_on(resume=True)
+
+    def _rewinder(self) -> Rewinder:
+        self._log_path()
+        return Rewinder(self._host.home, self._host.opening.workspace, self._host.id)
+
+    def _log_path(self) -> Path:
+        if path := self._host.store.stored(self._host.id):
+            return path
+        raise UsageError("This session is still empty. Send a message first.")
+
+
+def _changes(params: methods.Configure) -> dict[str, Any]:
+    given = {
+        name: value for name, value in msgspec.structs.asdict(params).items() if value is not None
+    }
+    return {name: check_value(name, value, f"/{name}") for name, value in given.items()}
+
+
+def _prepared(number: int, data: bytes) -> str:
+    kind = image_format(data)
+    if kind is None:
+        raise UsageError(f"Image {number} is no PNG, JPEG, GIF, WebP, BMP or TIFF. Convert it.")
+    try:
+        return prepare_image(f"Image {number}", data, kind).images[0]
+    except ToolError as error:
+        raise UsageError(str(error).replace(", and read that", "")) from None

@@ -1,0 +1,69 @@
+"""The real program, in tmux."""
+
+import re
+import shutil
+from functools import partial
+
+import pytest
+
+from agent.tui.paste import PasteFirstParser
+from rigs.script import calling
+from rigs.terminal import Tmux
+from tests.conftest import unavailable
+from tests.daemon.test_sessions import UNTIL_GO, prompts
+from tests.harness import UNSANDBOXED, wait_until
+
+
+@pytest.fixture
+def terminal(daemon, workspace, model):
+    if not shutil.which("tmux"):
+        unavailable("There is no tmux.")
+    return partial(Tmux, workspace, "--base-url", model.url)
+
+
+def test_a_turn_outlives_its_terminal(terminal, docker, model, workspace):
+    model.will(calling(UNTIL_GO), "The turn finished")
+    with terminal("--sandbox", "docker") as first:
+        first.wait_for("Describe a task")
+        first.type("Do the long thing")
+        first.press("Enter")
+        first.wait_for("│ waiting")
+    (workspace / "go").touch()
+    wait_until(lambda: len(model.requests) == 2)
+    with terminal("--continue", "--sandbox", "docker") as second:
+        assert "Do the long thing" in second.wait_for("The turn finished")
+        second.press("C-d")
+        second.wait_for("kimi-agent --resume")
+
+
+def test_pasted_typed_and_edited_text_arrives_exactly(terminal, model, monkeypatch):
+    monkeypatch.setenv("VISUAL", "sed -i s/draft/edited/")
+    monkeypatch.setenv("NO_COLOR", "1")
+    pasted = "".join(f"第{n}行\tline {n}，[b]mixed  \n" for n in range(199)) + "\x1b[31mred\n"
+    model.will("Got it")
+    with terminal(*UNSANDBOXED) as screen:
+        screen.wait_for("Describe a task")
+        screen.type("draft")
+        screen.press("C-g")
+        screen.wait_for("❯  edited")
+        screen.press("C-j")
+        screen.paste(pasted)
+        screen.type("你好，世界")  # An input method commits a phrase at once.
+        screen.press("Enter")
+        screen.wait_for("Got it")
+        colours = re.findall(r"[34]8;2;(\d+);(\d+);(\d+)", screen.screen(colours=True))
+        assert all(len(set(colour)) == 1 for colour in colours)
+    assert [prompts(request) for request in model.requests] == [[f"edited\n{pasted}你好，世界"]]
+
+
+def test_without_a_terminal_it_points_to_run(cli):
+    finished = cli()
+    assert finished.code == 2 and "kimi-agent run" in finished.stderr
+    assert "after the command" in cli("--mode", "plan", "run", "Go").stderr
+
+
+@pytest.mark.parametrize("size", [3, 5, 7, 100])
+def test_a_paste_is_one_event_however_it_is_cut_up(size):
+    parser, data = PasteFirstParser(), "\x1b[200~a\x1b[31m\rb\x1b[201~c"
+    paste, key = [e for at in range(0, len(data), size) for e in parser.feed(data[at : at + size])]
+    assert (paste.text, key.key) == ("a\x1b[31m\rb", "c")
