@@ -146,6 +146,22 @@ class Result(Event, tag="result", frozen=True):
     usage_estimated: bool | UnsetType = UNSET
 
 
+class Tested(Event, tag="baseline", frozen=True):
+    """From `fix`: how the tests stand at the start."""
+
+    passed: bool
+    evidence: str
+    failures: list[str]
+
+
+class Verified(Event, tag="verification", frozen=True):
+    """From `fix`: the verdict on a new `test`, or on a `fix`."""
+
+    stage: str
+    accepted: bool
+    problems: list[str]
+
+
 class Reset(Event, tag="reset", frozen=True):
     """Forget all earlier events: the session's history follows."""
 

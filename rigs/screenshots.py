@@ -50,7 +50,7 @@ class Studio:
         await until(lambda: not self.app.state.activity.busy)
 
     async def save(self, name: str, *then_press: str) -> None:
-        await asyncio.sleep(0.6)
+        await asyncio.sleep(0.8)
         picture = self.app.export_screenshot(title="kimi-agent", simplify=True)
         # Without its web fonts, the picture loads nothing.
         Path(f"{self._prefix}{name}.svg").write_text(re.sub(r"@font-face \{[^}]*\}", "", picture))

@@ -8,7 +8,6 @@ import typer
 
 from agent.cli import options
 from agent.cli.terminal import Terminal
-from agent.errors import SandboxError
 
 _MAX_STEPS = 15
 
@@ -21,16 +20,16 @@ def demo(
     image: options.Image = None,
     mode: options.Mode = None,
 ) -> None:
-    """Watch a live model work on a small bug: your endpoint if you have one, else `local`."""
+    """Watch a live model `fix` a small bug: your endpoint if you have one, else `local`."""
     import tempfile
 
     from agent.cli.interruption import run_interruptibly
-    from agent.demo.task import copy_project
+    from agent.demo import copy_project
 
     with tempfile.TemporaryDirectory(prefix="kimi-agent-demo-", ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
         copy_project(folder)
-        flags = {"max_steps": _MAX_STEPS, "checkpoints": False, **options.setting_flags(context)}
+        flags = {"max_steps": _MAX_STEPS, **options.setting_flags(context)}
         if not _has_endpoint(folder, flags):
             flags["model"] = "local"
             Terminal(sys.stdout).line(
@@ -54,36 +53,21 @@ def _has_endpoint(folder: Path, flags: dict[str, Any]) -> bool:
 
 
 async def _demonstrate(folder: Path, flags: dict[str, Any]) -> int:
-    from agent.cli.report import TextReport
-    from agent.core.opening import Opening, open_session
-    from agent.demo import task
+    from agent.cli.fix_report import FixReport
+    from agent.core.opening import Opening
+    from agent.demo import TEST_COMMAND
+    from agent.fix.command import fix
+    from agent.fix.job import PATCH, Job
     from agent.paths import Home
-    from agent.sandbox.sandbox import Refused
 
-    out, report = Terminal(sys.stdout), TextReport()
-    home = Home.locate()
-    async with open_session(Opening(folder, flags), home, report.show) as session:
-        try:
-            out.line(f"\n1. The test, before: {task.TEST_COMMAND}", "cyan")
-            before = await task.run_original_test(session.sandbox)
-            out.line(before.output, "dim")
-            prompt = task.prompt_for(before.output)
-            out.line("\n2. The prompt", "cyan")
-            out.line(prompt)
-            out.line("\n3. The model at work", "cyan")
-            result = await session.run_turn(prompt)
-            report.finish(result)
-            if session.error or result.status == "interrupted":
-                return session.error.exit_code if session.error else 130
-            out.line("\n4. The diff", "cyan")
-            out.diff("\n".join(await task.changes(session.sandbox)) or "Nothing changed.")
-            out.line("\n5. The original test, after", "cyan")
-            after = await task.run_original_test(session.sandbox)
-        except Refused as refusal:
-            raise SandboxError(f"The demo's test could not run. {refusal}") from None
-    out.line(after.output, "dim")
-    if after.passed:
-        out.line("\nFixed: the test passes.", "green")
-        return 0
-    out.line("\nNot fixed: the test still fails. Each run is live, so the next may differ.", "red")
-    return 1
+    out, report = Terminal(sys.stdout), FixReport(as_json=False, attempts=1)
+    out.line(f"$ kimi-agent fix --test '{TEST_COMMAND}' --apply", "bold")
+    outcome = await fix(
+        Job(Opening(folder, flags), TEST_COMMAND, apply=True), Home.locate(), report.show
+    )
+    if outcome.status == "fixed":
+        out.diff(Path(outcome.out or "", PATCH).read_text(errors="replace"))
+    report.finish(outcome)
+    if outcome.status == "not_fixed":
+        out.line("Each run is live, so the next may differ.")
+    return outcome.exit_code

@@ -6,7 +6,21 @@ import sys
 
 import typer
 
-from agent.cli import config, daemon, demo, doctor, login, run, sandbox, sessions, trust, ui, undo
+from agent.cli import (
+    batch,
+    config,
+    daemon,
+    demo,
+    doctor,
+    fix,
+    login,
+    run,
+    sandbox,
+    sessions,
+    trust,
+    ui,
+    undo,
+)
 from agent.cli.terminal import lost_output, print_error
 from agent.errors import AgentError
 
@@ -17,6 +31,8 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    fix.fix,
+    batch.batch,
     undo.undo,
     undo.redo,
     undo.diff,

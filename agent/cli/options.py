@@ -59,6 +59,23 @@ Continue = Annotated[
     typer.Option("--continue", help="Go on with this folder's last one.", rich_help_panel=_SESSION),
 ]
 Resume = Annotated[str | None, _option("--resume", "ID", _SESSION, "Go on with that session.")]
+Attempts = Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Independent attempts.")]
+Smallest = Annotated[
+    bool, typer.Option("--smallest", help="Run all attempts, and take the smallest patch.")
+]
+AllowTestChanges = Annotated[
+    bool, typer.Option("--allow-test-changes", help="For a test that is itself wrong.")
+]
+Protect = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="More files that a fix may not change.")
+]
+TestTimeout = Annotated[
+    int, typer.Option(metavar="SECONDS", min=1, max=10**6, help="For one run of the tests.")
+]
+Reruns = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=0, help="Reruns that tell a flaky failure (default 2)."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")]
 
 

@@ -1,5 +1,6 @@
 """Showing a headless session's events, to a person or to a program."""
 
+import re
 import sys
 import time
 from typing import Protocol
@@ -7,7 +8,7 @@ from typing import Protocol
 import msgspec
 
 from agent import protocol as events
-from agent.cli.terminal import Terminal, print_error, send
+from agent.cli.terminal import Style, Terminal, print_error, send
 from agent.protocol import Event, Result
 from agent.text import count, name_paths, shorten
 
@@ -17,6 +18,7 @@ _PREVIEW_DIFF_LINES = 24
 _QUIET_TOOLS = ("read", "search")
 # JSON allows these raw, but line readers split at some and terminals obey others.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+_LOG_COMMAND = re.compile(rb"##(?=\w*\[)")
 
 
 class Report(Protocol):
@@ -26,7 +28,7 @@ class Report(Protocol):
 
 
 def json_line(value: object) -> bytes:
-    line = msgspec.json.encode(value)
+    line = _LOG_COMMAND.sub(rb"#\\u0023", msgspec.json.encode(value))
     return (line if line.isascii() else line.decode().translate(_ESCAPES).encode()) + b"\n"
 
 
@@ -43,8 +45,8 @@ class JsonReport:
 class TextReport:
     """The answer on stdout, progress on stderr."""
 
-    def __init__(self) -> None:
-        self._progress = Terminal(sys.stderr)
+    def __init__(self, progress: Terminal | None = None) -> None:
+        self._progress = progress or Terminal(sys.stderr)
         self._answer = Terminal(sys.stdout)
         self._held_text = ""
         self._step_began = 0.0
@@ -94,6 +96,10 @@ class TextReport:
             self._progress.line(_summary(result), "dim")
         if result.session and result.status in ("limit", "interrupted"):
             self._progress.line(f"To go on: kimi-agent run --resume {result.session}", "dim")
+
+    def say(self, text: str, style: Style) -> None:
+        self._release_text()
+        self._progress.line(text, style)
 
     def _show_changes(self, changes: events.FilesChanged) -> None:
         out = self._progress

@@ -1,6 +1,7 @@
 """Printing. All text is escaped first, since much of it comes from models and files."""
 
 import os
+import re
 import sys
 from typing import Literal, TextIO
 
@@ -9,20 +10,27 @@ from agent.text import printable
 Style = Literal["plain", "bold", "dim", "red", "green", "yellow", "cyan"]
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
+# GitHub, Azure and TeamCity obey these in a job's log.
+_LOG_COMMAND = re.compile(r"(?m)(^[^\S\n]*:(?=:)|##(?=\w*\[))")
+
 lost_output: list[str] = []
 """Why stdout could not be written; reported when the command ends."""
 
 
 class Terminal:
-    def __init__(self, stream: TextIO) -> None:
-        self.live = stream.isatty() and os.environ.get("TERM") != "dumb"
+    def __init__(self, stream: TextIO, in_ci: bool = False, label: str = "") -> None:
+        """With a `label` before each line, several can share the stream."""
+        terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self.live = terminal and not label
+        self._label = label
+        self._in_ci = in_ci or any(map(os.environ.get, ("GITHUB_ACTIONS", "TF_BUILD")))
         self._stream = stream
-        self._colour = self.live and not os.environ.get("NO_COLOR")
+        self._colour = terminal and not os.environ.get("NO_COLOR")
         self._line_open = False
         self._status_shown = False
 
     def write(self, text: str, style: Style = "plain") -> None:
-        shown = printable(text)
+        shown = _LOG_COMMAND.sub(r"\1 ", printable(text)) if self._in_ci else printable(text)
         if self._colour and style != "plain":
             shown = f"\x1b[{_CODES[style]}m{shown}\x1b[0m"
         self._send(shown)
@@ -30,7 +38,7 @@ class Terminal:
 
     def line(self, text: str = "", style: Style = "plain") -> None:
         self.end_line()
-        self.write(text, style)
+        self.write(self._label + text, style)
         self.write("\n")
 
     def end_line(self) -> None:
@@ -47,7 +55,15 @@ class Terminal:
     def progress(self, text: str) -> None:
         """Steps stay; on a live terminal their details pass by on one line."""
         if self.live and not text.startswith(
-            ("Step ", "Building the", "Building a", "Loading ", "Pulling ", "Setting up: ")
+            (
+                "Step ",
+                "Building the",
+                "Building a",
+                "Loading ",
+                "Pulling ",
+                "Setting up: ",
+                "Testing: ",
+            )
         ):
             self.status(text)
         else:

@@ -1,5 +1,6 @@
 """API keys saved by `login`. Each is filed under the one origin that it may be sent to."""
 
+import contextlib
 from urllib.parse import urlsplit
 
 import msgspec
@@ -17,6 +18,12 @@ class _Stored(msgspec.Struct):
 
 def saved_key(home: Home, base_url: str) -> str | None:
     return _load(home).keys.get(origin_of(base_url))
+
+
+def all_saved_keys(home: Home) -> list[str]:
+    with contextlib.suppress(UsageError):
+        return list(_load(home).keys.values())
+    return []
 
 
 def save_key(home: Home, base_url: str, key: str | None) -> None:

@@ -65,6 +65,7 @@ class Settings(msgspec.Struct, frozen=True):
     env: Annotated[
         tuple[_Variable, ...], _expects("names of environment variables, without their values")
     ] = ()
+    keep_processes: Annotated[bool, _expects("true or false")] = False
     dockerfile: Annotated[_Name | None, _expects("a path inside the workspace")] = None
     setup: Annotated[_Command | None, _expects("a shell command")] = None
     mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()

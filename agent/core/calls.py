@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from agent.core.history import INTERRUPTED
+from agent.core.history import INTERRUPTED, NOT_RUN
 from agent.core.limits import STOP_AFTER_ROUNDS
 from agent.core.permissions import Gate
 from agent.errors import AgentError
@@ -42,7 +42,8 @@ class CallRunner:
         before_change: Callable[[], Awaitable[None]],
     ) -> None:
         self._tools = tools
-        self._context = context
+        self.context = context
+        self._begun: set[int] = set()
         self._gate = gate
         self._emit = emit
         self._record = record
@@ -52,8 +53,9 @@ class CallRunner:
         """Neighbouring read-only calls run together; any other runs alone, in its place."""
         parsed = [self._parse(message, index) for index in range(len(message.calls))]
         results: list[CallResult] = []
+        self._begun.clear()
         for batch in _batches(parsed):
-            sandbox = self._context.sandbox
+            sandbox = self.context.sandbox
             await (sandbox.guard_new_paths() if sandbox.spec.secrets else sandbox.ready())
             if len(batch) == 1:
                 results.append(await self._run_one(message, batch[0], parsed[batch[0]]))
@@ -75,17 +77,29 @@ class CallRunner:
         except (ToolError, Refused) as error:
             output = ToolOutput(str(error), is_error=True)
         except asyncio.CancelledError:
-            self._emit(ToolFinished(index, call.id, call.name, INTERRUPTED, is_error=True))
+            self._emit(
+                ToolFinished(
+                    index,
+                    call.id,
+                    call.name,
+                    INTERRUPTED if index in self._begun else NOT_RUN,
+                    is_error=True,
+                )
+            )
             raise
         except AgentError:
             raise
         except Exception as error:  # A fault in one tool should not cost the whole turn.
             cause = shorten(repr(error), 300)
             output = ToolOutput(f"The tool broke: {cause}. Try another way.", is_error=True)
-        text, diff = well_formed(output.text), output.diff and well_formed(output.diff)
+        redact = self.context.redact
+        text, diff = (
+            well_formed(redact(output.text)),
+            output.diff and well_formed(redact(output.diff)),
+        )
         result = CallResult(message.step, index, text, output.is_error, output.images, diff)
         self._record(result)
-        images = (self._context.watched and output.images) or UNSET
+        images = (self.context.watched and output.images) or UNSET
         self._emit(ToolFinished(index, call.id, call.name, text, output.is_error, diff, images))
         return result
 
@@ -101,20 +115,21 @@ class CallRunner:
             raise parsed
         subject = summary or ""
         if hasattr(parsed.arguments, "path") and self._gate.has_rules:
-            subject = await self._context.sandbox.resolve(parsed.arguments.path)
+            subject = await self.context.sandbox.resolve(parsed.arguments.path)
         request = ApprovalRequest("call", subject, call.name, call.arguments)
 
         async def preview() -> str | None:
             make = parsed.tool.preview
-            return well_formed(await make(parsed.arguments, self._context) or "") if make else None
+            return well_formed(await make(parsed.arguments, self.context) or "") if make else None
 
         if refusal := await self._gate.refuse_call(parsed.effect, request, preview):
             raise ToolError(refusal)
         if not parsed.effect.changes_nothing:
             await self._before_change()
             self._record(CallStarted(message.step, index))
+            self._begun.add(index)
         return await parsed.tool.run(
-            parsed.arguments, showing_output(self._context, index, self._emit)
+            parsed.arguments, showing_output(self.context, index, self._emit)
         )
 
     def _parse(self, message: AssistantMessage, index: int) -> _Parsed | ToolError:

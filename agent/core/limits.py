@@ -26,6 +26,7 @@ class Budget:
         self.usage = Usage()
         self.cost_usd = 0.0 if priced else None
         self.estimated = False
+        self._begun = 0
         self._max_steps = max_steps
         self._max_cost = max_cost
 
@@ -35,12 +36,19 @@ class Budget:
         if self.cost_usd is not None and charge.cost_usd is not None:
             self.cost_usd = round(self.cost_usd + charge.cost_usd, 12)
 
-    def check(self) -> None:
-        """Before each request."""
-        if self.steps >= self._max_steps:
-            raise LimitReached(f"Reached the limit of {self._max_steps} steps (--max-steps).")
+    @property
+    def why_spent(self) -> str | None:
+        if self._begun >= self._max_steps:
+            return f"Reached the limit of {self._max_steps} steps (--max-steps)."
         if self._max_cost and self.cost_usd and self.cost_usd >= self._max_cost:
-            raise LimitReached(f"Reached the cost limit of ${self._max_cost:g} (--max-cost).")
+            return f"Reached the cost limit of ${self._max_cost:g} (--max-cost)."
+        return None
+
+    def check(self) -> None:
+        """Before each request. It counts at once, since several sessions may share the budget."""
+        if reason := self.why_spent:
+            raise LimitReached(reason)
+        self._begun += 1
 
 
 class RepetitionGuard:

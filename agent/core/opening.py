@@ -1,8 +1,9 @@
 """Putting a session together from settings."""
 
+import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -13,18 +14,30 @@ from msgspec.structs import replace
 
 from agent.commits.access import GitAccess
 from agent.config.layers import Loaded, load_settings
+from agent.config.settings import Settings
+from agent.core.permissions import Gate
 from agent.core.prompt import system_prompt
 from agent.core.recorder import TurnRecorder
 from agent.core.rewind import checkpoint_store
-from agent.core.session import Session, last_turn
-from agent.core.workbench import open_workbench
+from agent.core.session import Session
+from agent.core.workbench import prepare_site, set_up, start_sandbox
 from agent.errors import UsageError
+from agent.model.client import ModelClient
 from agent.model.connect import check_model_settings, connect_model
+from agent.model.profiles import Profile
 from agent.paths import Home
 from agent.project.proposal import propose
-from agent.protocol import Approver, Emit, Notice, Progress, SessionStarted
+from agent.protocol import Approver, Emit, Notice, Progress
+from agent.sandbox.sandbox import Sandbox
 from agent.store.log import SessionLog
-from agent.store.records import FORMAT_VERSION, AssistantMessage, Header
+from agent.store.records import (
+    FORMAT_VERSION,
+    AssistantMessage,
+    Header,
+    Reconfigured,
+    Record,
+    TurnStarted,
+)
 from agent.store.sessions import SessionStore
 from agent.text import well_formed
 from agent.tools.base import Context
@@ -55,53 +68,62 @@ async def open_session(
         log = SessionLog.open(stored) if stored else None
         if log:
             cleanup.callback(log.close)
-        loaded = _settle_settings(opening, home, log, emit, attended=approver is not None)
+        loaded = settle_settings(opening, home, log.records if log else [], emit, bool(approver))
         settings = loaded.settings
-        assert settings.mode
+        if log and log.unreadable_lines:
+            lines = ", ".join(map(str, log.unreadable_lines[:10]))
+            damage = f"Passed over a cut or damaged record in {log.path} (line {lines})."
+            emit(Notice(well_formed(damage)))
         check_model_settings(settings, home)
-        sandbox, gate = await open_workbench(loaded, workspace, home, emit, approver, cleanup)
+        site = await prepare_site(loaded, workspace, home, emit, cleanup)
+        await set_up(site, site.spec, emit)
+        sandbox, gate = start_sandbox(site, site.spec, emit, approver)
+        cleanup.push_async_callback(sandbox.close)
+        await asyncio.sleep(0)  # Lets it begin, so that it overlaps what follows.
         model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
-        profile = model.profile
-        if settings.max_cost and not profile.price:
-            emit(Notice(_UNKNOWN_PRICE.format(model=settings.model)))
-        limit = 2000 if profile.is_small else 64_000
-        read_instructions = partial(load_instructions, workspace, home.config, limit)
-        instructions, notices = read_instructions()
-        for notice in notices:
-            emit(Notice(well_formed(notice)))
-        resumed = log is not None
-        if not resumed and sandbox.backend.isolated:
-            _propose_environment(loaded, workspace, emit)
         if log is None:
-            log = _create_log(
-                store.new_path(opening.new_id), workspace, instructions, profile.is_small
-            )
+            if sandbox.backend.isolated:
+                _propose_environment(loaded, workspace, emit)
+            path = store.new_path(opening.new_id)
+            log = SessionLog.create(path, new_header(path.stem, workspace, home, model.profile))
             cleanup.callback(log.close)
-        context = Context(
-            sandbox,
-            GitAccess(sandbox, log.header.id, gate.refuse_git),
-            output_limit=min(30_000, (profile.window or 2**20) // 3),
-            sees_images=profile.sees_images,
-            numbers_lines=not profile.is_small,
-            watched=approver is not None,
+        yield assemble_session(
+            settings, workspace, home, (sandbox, gate), model, log, emit, watched=bool(approver)
         )
-        emit(
-            SessionStarted(
-                log.header.id,
-                resumed,
-                well_formed(str(workspace)),
-                settings.model,
-                settings.effort,
-                sandbox.backend.name,
-                settings.mode,
-                profile.window,
-            )
-        )
-        checkpoints = checkpoint_store(home, workspace, settings)
-        recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
-        yield Session(
-            settings, log, model, context, gate, lambda: read_instructions()[0], recorders, emit
-        )
+
+
+def assemble_session(
+    settings: Settings,
+    workspace: Path,
+    home: Home,
+    workbench: tuple[Sandbox, Gate],
+    model: ModelClient,
+    log: SessionLog,
+    emit: Emit,
+    *,
+    watched: bool = False,
+    redact: Callable[[str], str] = str,
+) -> Session:
+    (sandbox, gate), profile = workbench, model.profile
+    if settings.max_cost and not profile.price:
+        emit(Notice(_UNKNOWN_PRICE.format(model=settings.model)))
+    read_instructions = partial(_instructions, workspace, home, profile)
+    for notice in read_instructions()[1]:
+        emit(Notice(well_formed(notice)))
+    context = Context(
+        sandbox,
+        None if sandbox.spec.copy else GitAccess(sandbox, log.header.id, gate.refuse_git),
+        watched=watched,
+        redact=redact,
+    )
+    checkpoints = checkpoint_store(home, workspace, settings)
+    store = SessionStore(home.sessions, workspace)
+    recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
+    session = Session(
+        settings, log, model, context, gate, lambda: read_instructions()[0], recorders, emit
+    )
+    session.announce()
+    return session
 
 
 _UNKNOWN_PRICE = (
@@ -110,12 +132,13 @@ _UNKNOWN_PRICE = (
 )
 
 
-def _settle_settings(
-    opening: Opening, home: Home, log: SessionLog | None, emit: Emit, attended: bool
+def settle_settings(
+    opening: Opening, home: Home, records: Sequence[Record], emit: Emit, attended: bool
 ) -> Loaded:
-    previous = last_turn(log) if log else None
-    kept = previous.settings if previous else {}
-    replied = bool(log and any(isinstance(record, AssistantMessage) for record in log.records))
+    """`records` are those of the session that is resumed."""
+    earlier = (r.settings for r in reversed(records) if isinstance(r, TurnStarted | Reconfigured))
+    kept = next(earlier, {})
+    replied = any(isinstance(record, AssistantMessage) for record in records)
     loaded = load_settings(
         home,
         opening.workspace,
@@ -131,10 +154,7 @@ def _settle_settings(
                 f"Changing {name} from {kept[name]} to {getattr(settings, name)} loses this "
                 "session's prompt cache: the next request is billed in full."
             )
-    if log and log.unreadable_lines:
-        lines = ", ".join(map(str, log.unreadable_lines[:10]))
-        notices.append(f"Passed over a cut or damaged record in {log.path} (line {lines}).")
-    if loaded.origins.get("mode") == "the session":
+    if loaded.origins.get("mode") == "the session" and not attended:
         notices.append(f"The session stays in {settings.mode} mode. Change that with --mode.")
     for notice in notices:
         emit(Notice(well_formed(notice)))
@@ -160,13 +180,16 @@ def _propose_environment(loaded: Loaded, workspace: Path, emit: Emit) -> None:
         )
 
 
-def _create_log(path: Path, workspace: Path, instructions: str, small: bool) -> SessionLog:
-    header = Header(
+def new_header(id: str, workspace: Path, home: Home, profile: Profile) -> Header:
+    return Header(
         FORMAT_VERSION,
-        path.stem,
+        id,
         datetime.now(UTC).isoformat(timespec="seconds"),
         well_formed(str(workspace)),
-        system_prompt(instructions, small),
-        declarations(small),
+        system_prompt(_instructions(workspace, home, profile)[0], profile.is_small),
+        declarations(profile.is_small),
     )
-    return SessionLog.create(path, header)
+
+
+def _instructions(workspace: Path, home: Home, profile: Profile) -> tuple[str, list[str]]:
+    return load_instructions(workspace, home.config, 2000 if profile.is_small else 64_000)

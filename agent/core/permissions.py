@@ -25,7 +25,7 @@ class Gate:
     ) -> None:
         """With no approver, as in a headless run, whatever needs approval is denied."""
         self.has_rules = bool(rules)
-        self._mode = mode
+        self.mode = mode
         self._isolated = isolated
         self._rules = rules
         self._approver = approver
@@ -39,11 +39,11 @@ class Gate:
             return f"Denied by the user's rule {rule.text}. Do not try it another way."
         if effect is Effect.READS or (effect is Effect.INSPECTS and self._isolated):
             return None
-        if self._mode == "plan":
+        if self.mode == "plan":
             if effect is Effect.EXECUTES and self._isolated:  # The workspace is mounted read-only.
                 return None
             return "Denied: plan mode is read-only. Use read and search, and describe the change."
-        if self._mode == "auto" or self._rules.allows(request.tool, request.subject):
+        if self.mode == "auto" or self._rules.allows(request.tool, request.subject):
             return None
         if self._approver is None:
             return (

@@ -35,8 +35,12 @@ def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dic
     hosts = ", ".join(settings.allow_hosts)
     network = f"HTTP and HTTPS only, to {hosts}" if hosts else "no network"
     network = "full network" if settings.network == "full" else network
+    if sandbox.spec.copy:
+        git = "it can only read here" if repository else git
+    # Attempts share a prefix, so none may name the copy that is its own.
+    own_path = sandbox.spec.copy == workspace
     facts = {
-        "Workspace": str(workspace),
+        "Workspace": "the current folder" if own_path else str(workspace),
         "Date": time.strftime("%Y-%m-%d"),
         "Git": git,
         "Sandbox": f"{sandbox.backend.name}; Linux, no root powers; {network}"

@@ -66,7 +66,7 @@ class Rules:
         """For shell, a match on any of its commands. That stops mistakes, not disguises."""
         views = [(tool, subject)]
         if tool == "shell" and self._deny:
-            commands = [" ".join(_unwrapped(words)) for words in _commands(subject)]
+            commands = [" ".join(unwrapped(words)) for words in split_commands(subject)]
             views += [("shell", command) for command in commands]
             views += [("git", c.removeprefix("git ")) for c in commands if c.startswith("git ")]
         elif tool == "git":
@@ -84,7 +84,7 @@ class Rules:
         if any(rule.tool == tool and rule.pattern in (None, "*", subject) for rule in self._allow):
             return True
         plain = _HARMLESS_REDIRECTS.sub("", subject)
-        commands = [" ".join(words) for words in _commands(plain)]
+        commands = [" ".join(words) for words in split_commands(plain)]
         matched = (any(rule.matches(tool, c) for rule in self._allow) for c in commands)
         return bool(commands) and not _INDIRECT.search(plain) and all(matched)
 
@@ -112,7 +112,7 @@ def anchored(pattern: str, workspace: Path) -> str:
     return pattern
 
 
-def _commands(script: str) -> list[list[str]]:
+def split_commands(script: str) -> list[list[str]]:
     lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:
@@ -128,7 +128,7 @@ def _commands(script: str) -> list[list[str]]:
     return list(filter(None, commands))
 
 
-def _unwrapped(words: list[str]) -> list[str]:
+def unwrapped(words: list[str]) -> list[str]:
     while words[1:] and (words[0] in _WRAPPERS or re.match(r"\w+=", words[0])):
         words = words[1:]
     return [os.path.basename(words[0]), *words[1:]]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -28,6 +29,7 @@ from agent.protocol import (
     Notice,
     Prompted,
     Result,
+    SessionStarted,
     Status,
     ToolFinished,
     ToolStarted,
@@ -41,6 +43,7 @@ from agent.store.records import (
     AssistantMessage,
     Charge,
     Note,
+    Reconfigured,
     Record,
     Rewound,
     TurnEnded,
@@ -59,10 +62,6 @@ _UNFINISHED = (
     "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
     "may hold conflicts. The session's next turn can finish it, and `undo` restores the files."
 )
-
-
-def last_turn(log: SessionLog) -> TurnStarted | None:
-    return next((r for r in reversed(log.records) if isinstance(r, TurnStarted)), None)
 
 
 class Session:
@@ -86,9 +85,10 @@ class Session:
         self.steering: list[UserMessage] = []
         """Messages that will join the running turn at its next step."""
         self.settings = settings
+        self.modes_used = [settings.mode]
         self.log = log
         self.model = model
-        self._context = context
+        self._gate = gate
         self._instructions = instructions
         self._recorders = recorders
         self._recorder: TurnRecorder | None = None
@@ -100,7 +100,7 @@ class Session:
         self._resumed = any(
             isinstance(record, AssistantMessage) for record in live_records(log.records)
         )
-        self._recount()
+        self._fit_to_model()
         self._has_run = False
         self._answer = ""
         self._answer_was_cut = False
@@ -175,7 +175,7 @@ class Session:
         output = ToolOutput(INTERRUPTED, is_error=True)
         try:
             await self.sandbox.guard_new_paths()
-            context = showing_output(self._context, 0, self._emit)
+            context = showing_output(self._calls.context, 0, self._emit)
             output = await shell(ShellArguments(command, timeout=86400), context)
         except (ToolError, Refused) as error:
             output = ToolOutput(str(error), is_error=True)
@@ -185,14 +185,56 @@ class Session:
             self.log.append(UserCommand(command, text, output.is_error))
         return output
 
+    def announce(self) -> None:
+        settings, sandbox = self.settings, self.sandbox
+        assert settings.mode
+        self._emit(
+            SessionStarted(
+                self.id,
+                bool(self.log.records),
+                self.log.header.workspace
+                if sandbox.spec.copy
+                else well_formed(str(sandbox.spec.workspace)),
+                settings.model,
+                settings.effort,
+                sandbox.backend.name,
+                settings.mode,
+                self.model.profile.window,
+            )
+        )
+
+    async def reconfigure(self, settings: Settings, model: ModelClient) -> None:
+        """Between turns: another model, effort or mode. Only plan mode restarts the sandbox."""
+        assert settings.mode
+        await self.sandbox.set_read_only(settings.mode == "plan")
+        self.modes_used.append(settings.mode)
+        self.settings, self.model, self._gate.mode = settings, model, settings.mode
+        self._fit_to_model()
+        if self.log.records:
+            self.log.append(Reconfigured(self.kept_settings))
+        self.announce()
+
+    @property
+    def kept_settings(self) -> dict[str, Any]:
+        """Those that hold when the session is resumed, which must not widen what it may do."""
+        names = [*_KEPT_SETTINGS, *(["mode"] if self.settings.mode != "auto" else [])]
+        return {name: getattr(self.settings, name) for name in names}
+
     def announce_rewinds(self, since: int) -> None:
         """Those that the log has gained since it held that many records."""
         for record in self.log.records[since:]:
             if isinstance(record, Rewound):
                 self._emit(TurnMoved(record.turn, record.removed))
-        self._recount()
+        self._fit_to_model()
 
-    def _recount(self) -> None:
+    def _fit_to_model(self) -> None:
+        profile = self.model.profile
+        self._calls.context = replace(
+            self._calls.context,
+            output_limit=min(30_000, (profile.window or 2**20) // 3),
+            sees_images=profile.sees_images,
+            numbers_lines=not profile.is_small,
+        )
         self.model.estimator = InputEstimator()
         if counted := last_counted_request(self.log.header, self.log.records):
             self.model.estimator.observe(*counted)
@@ -203,11 +245,10 @@ class Session:
         known = next((r.facts for r in reversed(live) if isinstance(r, Note) and r.facts), {})
         facts = gather_facts(self.sandbox, self.settings, instructions)
         small = self.model.profile.is_small
-        kept: dict[str, Any] = {name: getattr(self.settings, name) for name in _KEPT_SETTINGS}
-        if self.settings.mode != "auto":  # Resuming must not widen what the agent may do.
-            kept["mode"] = self.settings.mode
         turn = os.urandom(6).hex()
-        self._record(TurnStarted(turn, datetime.now(UTC).isoformat(timespec="seconds"), kept))
+        self._record(
+            TurnStarted(turn, datetime.now(UTC).isoformat(timespec="seconds"), self.kept_settings)
+        )
         if facts != known:
             self._record(Note(describe_changes(known, facts, instructions, small) or "", facts))
         if self._resumed and not small:
@@ -222,7 +263,7 @@ class Session:
         if last:  # First, so that no background job changes a file after the checkpoint.
             await self.sandbox.close()
         self.sandbox.forget_answers()
-        if self._context.git and (operation := self._context.git.unfinished):
+        if self._calls.context.git and (operation := self._calls.context.git.unfinished):
             self._emit(Notice(_UNFINISHED.format(operation=operation)))
         if self._recorder:
             await self._recorder.finish()
@@ -237,7 +278,7 @@ class Session:
 
     async def _work(self, prompt: str) -> None:
         profile = self.model.profile
-        coach = Coach(self._context) if profile.is_small and not profile.is_kimi else None
+        coach = Coach(self._calls.context) if profile.is_small and not profile.is_kimi else None
         policy = TurnPolicy(self._budget, coach, self.steering, self._record_steering)
         if self._has_run:
             await self.sandbox.guard_new_paths()

@@ -46,9 +46,9 @@ async def _move(
         for done, turn in enumerate(turns):
             try:
                 moved = rewinder.move_turn(session.log, turn, undo, force)
-            except AgentError as error:
-                if done:
-                    error.args = (f"Undid {done} of {len(turns)} turns. Of the next: {error}",)
+            except AgentError:
+                for earlier in reversed(turns[:done]):  # All or nothing.
+                    rewinder.move_turn(session.log, earlier, not undo, force)
                 raise
             files.extend(moved.files() if moved else [])
             notes.extend(moved.notes() if moved else [_NO_CHECKPOINT])

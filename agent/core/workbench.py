@@ -6,12 +6,13 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from agent.config.files import PROJECT_FILE
 from agent.config.layers import Loaded
+from agent.config.settings import Settings
 from agent.core.permissions import Gate
 from agent.core.rules import Rules, anchored
 from agent.errors import UsageError
@@ -24,7 +25,7 @@ from agent.sandbox.mounts import remove_mount_points
 from agent.sandbox.proxy import Proxy
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.select import choose_backend
-from agent.sandbox.spec import SandboxSpec
+from agent.sandbox.spec import Backend, SandboxSpec
 from agent.sandbox.storage import Environment
 from agent.text import well_formed
 
@@ -32,16 +33,22 @@ T = TypeVar("T")
 _RESTRICTIONS = ("secrets", "deny", "mode")
 
 
-async def open_workbench(
-    loaded: Loaded,
-    workspace: Path,
-    home: Home,
-    emit: Emit,
-    approver: Approver | None,
-    cleanup: AsyncExitStack,
-) -> tuple[Sandbox, Gate]:
+@dataclass(frozen=True)
+class Site:
+    """What any number of sandboxes on one workspace share."""
+
+    settings: Settings
+    home: Home
+    backend: Backend
+    spec: SandboxSpec
+    rules: Rules
+    environment: Environment
+
+
+async def prepare_site(
+    loaded: Loaded, workspace: Path, home: Home, emit: Emit, cleanup: AsyncExitStack
+) -> Site:
     settings = loaded.settings
-    assert settings.mode
     rules = Rules(settings.allow, settings.deny, workspace)
     spec = _specify(loaded, rules, workspace, home)
     backend = await _in_thread(
@@ -53,34 +60,49 @@ async def open_workbench(
     cleanup.enter_context(environment.in_use())
     spec = replace(spec, storage=environment.storage)
     if settings.setup:
+        cleanup.callback(_tidy_workspace, environment, spec)
+    return Site(settings, home, backend, spec, rules, environment)
+
+
+async def set_up(
+    site: Site, spec: SandboxSpec, emit: Emit, afterwards: Callable[[], None] | None = None
+) -> None:
+    """`afterwards` runs only if the set-up did, and before it counts as done."""
+    if site.settings.setup:
         from agent.sandbox.setup import ensure_set_up
 
-        cleanup.callback(_tidy_workspace, environment, spec)
         await ensure_set_up(
-            settings.setup,
-            backend,
+            site.settings.setup,
+            site.backend,
             spec,
-            environment,
-            list(settings.allow_hosts),
+            site.environment,
+            list(site.settings.allow_hosts),
             lambda text: emit(Progress(text)),
+            afterwards,
         )
 
-    def remember(host: Host) -> None:
-        decisions = load_decisions(home, workspace)
-        decisions.hosts.append(str(host))
-        save_decisions(home, workspace, decisions)
 
-    gate = Gate(settings.mode, backend.isolated, rules, approver, remember)
+def start_sandbox(
+    site: Site, spec: SandboxSpec, emit: Emit, approver: Approver | None
+) -> tuple[Sandbox, Gate]:
+    """The caller closes the sandbox."""
+    settings, workspace = site.settings, site.spec.workspace
+    assert settings.mode
+
+    def remember(host: Host) -> None:
+        decisions = load_decisions(site.home, workspace)
+        decisions.hosts.append(str(host))
+        save_decisions(site.home, workspace, decisions)
+
+    gate = Gate(settings.mode, site.backend.isolated, site.rules, approver, remember)
     policy = Policy(
         settings.allow_hosts,
         approver and gate.refuse_host,
         any_host=spec.full_network,
         private_networks=spec.full_network,
     )
-    sandbox = Sandbox(backend, spec, Proxy(policy, lambda problem: emit(Notice(problem))))
-    cleanup.push_async_callback(sandbox.close)
+    sandbox = Sandbox(site.backend, spec, Proxy(policy, lambda problem: emit(Notice(problem))))
     sandbox.start()
-    await asyncio.sleep(0)  # Lets it begin, so that it overlaps what the caller does next.
     return sandbox, gate
 
 
@@ -102,6 +124,7 @@ def _specify(loaded: Loaded, rules: Rules, workspace: Path, home: Home) -> Sandb
         fixed_settings=any(str(PROJECT_FILE) in loaded.origins.get(n, "") for n in _RESTRICTIONS),
         extra_mounts=tuple(_mount_path(name, workspace, home) for name in settings.mounts),
         full_network=settings.network == "full",
+        keep_processes=settings.keep_processes,
         memory_mb=settings.memory_mb,
         max_processes=settings.max_processes,
     )

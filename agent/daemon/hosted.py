@@ -142,7 +142,8 @@ class HostedSession:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
         if crashed:
-            for event in (Failure(_CRASHED, "crashed"), Activity(busy=False)):
+            queued = [message["text"] for message in self._memory.get("queue", [])]
+            for event in (Failure(_CRASHED, "crashed"), Activity(False, queued)):
                 self.stream.append(msgspec.to_builtins(event), time.time())
         if self._worker is worker:
             self._worker, self._working = None, False

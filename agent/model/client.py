@@ -40,6 +40,10 @@ class ModelClient:
         self.estimator = InputEstimator()
         self._reached = False
 
+    def twin(self, settings: Settings | None = None) -> "ModelClient":
+        """Another client on the same connection."""
+        return ModelClient(self.endpoint, self._transport, self.profile, settings or self._settings)
+
     async def complete(
         self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
     ) -> AssistantMessage:

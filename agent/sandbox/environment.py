@@ -65,6 +65,8 @@ def command_environment(spec: SandboxSpec, isolated: bool, policy: Policy | None
     env = _UNATTENDED | (_ISOLATED if isolated else {})
     if isolated and spec.storage:
         env |= {name: str(path) for name, path in _STORED.items()}
+    if isolated and spec.storage and spec.storage.frozen:
+        env |= {"XDG_CACHE_HOME": str(_HOME / ".cache"), "npm_config_cache": str(_HOME / ".npm")}
     if policy:
         # The sandbox has a loopback of its own. The host's is meant only if the user listed it.
         listed = {entry.name for entry in policy.allowed}

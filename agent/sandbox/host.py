@@ -4,7 +4,7 @@ import sys
 
 from agent.sandbox.environment import host_environment
 from agent.sandbox.helper import linux
-from agent.sandbox.process_pipe import ProcessPipe
+from agent.sandbox.process_pipe import LastingPipe, ProcessPipe
 from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
 
@@ -15,7 +15,8 @@ class HostBackend:
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         linux.hide_memory()
-        return ProcessPipe([sys.executable, *python_arguments], host_environment())
+        pipe = LastingPipe if spec.keep_processes and spec.copy is None else ProcessPipe
+        return pipe([sys.executable, *python_arguments], host_environment())
 
     def missing_program(self, program: str) -> str:
         return f"{program} is not on this machine's PATH. Install it, or use --sandbox docker."

@@ -36,15 +36,19 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
     hidden = _outermost({*private, *found.secrets})
     if not isolated:
         return Layout([], hidden, frozenset((path, 0) for path in hidden))
-    mounts = [Mount(workspace, "read" if spec.read_only else "write")]
+    mounts = [Mount(workspace, "read" if spec.read_only else "write", spec.copy)]
     guarded = [Mount(path, "read") for path in _git_metadata(workspace, found)]
     guarded += [Mount(path, "read") for path in spec.extra_mounts if path != workspace]
-    guarded += [Mount(path, "hidden") for path in hidden if path.exists()]
+    guarded += [
+        Mount(path, "hidden")
+        for path in hidden
+        if path.exists() and not (spec.copy and workspace in path.parents)
+    ]
     settings = workspace / ".kimi-agent"
     if spec.fixed_settings and settings.is_dir() and not settings.is_symlink():
         guarded.append(Mount(settings, "read"))
     guards = frozenset((mount.path, mount.path.stat().st_ino) for mount in guarded)
-    mounts += _pins(guarded, mounts[0])
+    mounts += [] if spec.copy else _pins(guarded, mounts[0])
     mounts += [*_dependency_mounts(spec, found), *guarded, *_storage_mounts(spec)]
     visible = {m.path: m for m in mounts if not set(m.path.parents).intersection(hidden)}
     if len(visible) > _MAX_MOUNTS:
@@ -52,6 +56,9 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
             f"This workspace needs {len(visible):,} mounts for its secrets, repositories and "
             "dependency folders. Name folders in `secrets`, not files, or work in a subfolder."
         )
+    for mount in visible.values():
+        if spec.copy and workspace in mount.path.parents:
+            _make_mount_point(spec, mount)
     return Layout([visible[path] for path in sorted(visible)], hidden, guards)
 
 
@@ -68,16 +75,30 @@ def adopt_dependencies(spec: SandboxSpec, hosts: list[Path]) -> None:
     """Move the dependency folders that set-up made, unforeseen, from the workspace to storage."""
     own = spec.storage and spec.storage.dependencies
     for path in dependency_folders(spec) if own else ():
-        if own and path not in hosts and any(path.iterdir()):
+        if own and path not in hosts and any(spec.on_host(path).iterdir()):
             stored = own / folder_key(path)
             own.mkdir(exist_ok=True)
             remove_tree(stored)
             stored.with_suffix(".adopted").write_bytes(os.fsencode(path))
-            shutil.move(path, stored)
+            shutil.move(spec.on_host(path), stored)
 
 
 def dependency_folders(spec: SandboxSpec) -> list[Path]:
-    return survey(spec.workspace, skip=spec.private_folders).dependency_folders
+    root = spec.on_host(spec.workspace)
+    found = survey(root, skip=spec.private_folders).dependency_folders
+    return [spec.workspace / path.relative_to(root) for path in found]
+
+
+def _make_mount_point(spec: SandboxSpec, mount: Mount) -> None:
+    """In a copy. Docker would make it, but as root."""
+    point = spec.on_host(mount.path)
+    if os.path.realpath(point) != str(point):
+        raise SandboxError(f"{mount.path} has become a link in the copy, so it cannot be mounted.")
+    is_folder = (mount.source or mount.path).is_dir()
+    if not point.exists():
+        make_folder_for(spec.workspace, point if is_folder else point.parent)
+        if not is_folder:
+            point.touch()
 
 
 def _pins(guarded: list[Mount], workspace: Mount) -> list[Mount]:
@@ -116,11 +137,13 @@ def _dependency_mounts(spec: SandboxSpec, found: Survey) -> list[Mount]:
     for path in wanted:
         source = own / folder_key(path)
         make_folder_for(spec.workspace, source)
-        if not os.path.lexists(path):  # Docker would make it, but as root.
+        if not (spec.copy or os.path.lexists(path)):  # Docker would make it, but as root.
             source.with_suffix(".made").write_bytes(os.fsencode(path))
             make_folder_for(spec.workspace, path)
-        if path.is_dir() and not path.is_symlink():
-            mounts.append(Mount(path, "write", source))
+        if not path.is_symlink() and (path.is_dir() or not path.exists()):
+            mounts.append(
+                Mount(path, "read" if spec.storage and spec.storage.frozen else "write", source)
+            )
     return mounts
 
 
@@ -132,4 +155,11 @@ def _storage_mounts(spec: SandboxSpec) -> list[Mount]:
         "packages": spec.storage.packages,
         "git": spec.storage.git,
     }
-    return [Mount(STORAGE / name, "write", source) for name, source in folders.items()]
+    return [
+        Mount(
+            STORAGE / name,
+            "read" if spec.storage.frozen and name == "packages" else "write",
+            source,
+        )
+        for name, source in folders.items()
+    ]

@@ -64,3 +64,23 @@ class ProcessPipe:
         if self._process.poll() is None:
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, number)
+
+
+class LastingPipe(ProcessPipe):
+    """Leaves servers up.
+
+    The helper ends every process when its stdin closes, so another process holds that open.
+    Killing the helper instead would break the pipe that the servers log to.
+    """
+
+    def close(self) -> None:
+        subprocess.Popen(
+            ["cat"],
+            stdin=self._output if not self._output.closed else subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[self._input.fileno()],
+            cwd="/",
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )

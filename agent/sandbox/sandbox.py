@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ _PATIENCE_SECONDS = 30.0
 _REGUARDED = (
     "The sandbox was restarted to protect a new secret or repository; background jobs ended."
 )
+_REMOUNTED = "The sandbox was restarted for the new mode; background jobs ended."
 _RESTARTED = (
     "It is started afresh for the next call: the workspace is intact, but background jobs and "
     "files outside the workspace are gone."
@@ -103,6 +105,20 @@ class Sandbox:
             channel.lost = True
             self._problems += [_REGUARDED] if self._background else []
             await self.ready()
+
+    async def set_read_only(self, read_only: bool) -> None:
+        if read_only != self.spec.read_only:
+            self.spec = replace(self.spec, read_only=read_only)
+            if self.backend.isolated:
+                self._problems += [_REMOUNTED] if self._background else []
+                await self.close()
+                self.start()
+
+    async def running_jobs(self) -> int:
+        header, _ = (
+            await self._request("count", jobs=self._background) if self._background else ({}, b"")
+        )
+        return int(header.get("running", 0))
 
     def forget_answers(self) -> None:
         if self._proxy:

@@ -26,6 +26,7 @@ async def ensure_set_up(
     environment: Environment,
     allowed_hosts: list[str],
     progress: Callable[[str], None],
+    afterwards: Callable[[], None] | None = None,
 ) -> None:
     def digest() -> str:
         return lock_digest(spec.workspace, spec.private_folders)
@@ -36,7 +37,8 @@ async def ensure_set_up(
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             await asyncio.sleep(0.2)
-        if environment.is_set_up_for(await asyncio.to_thread(digest)):
+        only_on_a_copy = spec.copy is None and environment.products.exists()
+        if environment.is_set_up_for(await asyncio.to_thread(digest)) and not only_on_a_copy:
             return
         await asyncio.to_thread(environment.clear)
         progress(f"Setting up: {command}")
@@ -52,6 +54,8 @@ async def ensure_set_up(
             await sandbox.close()
             if backend.isolated:
                 await asyncio.to_thread(adopt_dependencies, spec, hosts)
+        if afterwards:
+            await asyncio.to_thread(afterwards)
         # Taken again, since installers write lock files.
         environment.mark_set_up(await asyncio.to_thread(digest))
 

@@ -17,6 +17,8 @@ class Storage:
     git: Path
     dependencies: Path | None = None
     """Holds the sandbox's own `.venv` and `node_modules`. Without it, the host's are read-only."""
+    frozen: bool = False
+    """Packages and dependencies are read-only, and caches go to the home folder."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class SandboxSpec:
     storage: Storage | None = None
     memory_mb: int = 4096
     max_processes: int = 1024
+    keep_processes: bool = False
+    """With no sandbox: what commands left running outlives the agent."""
+    copy: Path | None = None
+    """A disposable copy that is mounted in the workspace's place."""
+
+    def on_host(self, path: Path) -> Path:
+        """Where a path in the workspace really lies."""
+        return self.copy / path.relative_to(self.workspace) if self.copy else path
 
 
 class Mount(NamedTuple):

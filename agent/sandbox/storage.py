@@ -25,6 +25,8 @@ class Environment:
         self.project_folder = project = home.environments / folder_key(workspace)
         key = hashlib.sha256(f"{backend_identity}\0{setup}".encode()).hexdigest()[:16]
         self.folder = project / f"env-{key}"
+        self.products = self.folder / "products"
+        """What set-up added to the workspace, if it ran on a copy."""
         dependencies = self.folder / "dependencies" if setup else None
         self.storage = Storage(
             self.folder / "home", project / "packages", project / "git", dependencies
@@ -62,6 +64,7 @@ class Environment:
     def clear(self) -> None:
         """Start from nothing, unless another session would lose its packages."""
         (self.folder / "done").unlink(missing_ok=True)
+        remove_tree(self.products)
         if not self.used_by_others():
             for folder in (self.storage.home, *self.folder.glob("dependencies/*/")):
                 remove_tree(folder)

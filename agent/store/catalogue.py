@@ -67,6 +67,10 @@ def _summarise(path: Path) -> Summary:
                 title = record.text
                 break
             title = title or (f"! {record.command}" if isinstance(record, UserCommand) else "")
+    if header.cache_key:
+        title = (
+            "fork: " if path.parent.name == folder_key(Path(header.workspace)) else "fix: "
+        ) + title
     title = shorten(" ".join(title[:1000].split()), 100)
     return Summary(
         path.stem, header.workspace, updated, title, "open" if is_locked(path) else "stored"

@@ -37,6 +37,12 @@ class TurnStarted(Record, tag="turn", frozen=True):
     """The model and endpoint, which a resumed session keeps."""
 
 
+class Reconfigured(Record, tag="settings", frozen=True):
+    """The settings that a resumed session keeps were changed between turns."""
+
+    settings: dict[str, Any]
+
+
 class Rewound(Record, tag="rewind", frozen=True):
     """Takes a turn out of the conversation, or puts it back."""
 
@@ -125,5 +131,6 @@ AnyRecord = (
     | CallStarted
     | CallResult
     | TurnEnded
+    | Reconfigured
     | Rewound
 )

@@ -62,6 +62,8 @@ class Context:
     """Roughly the most characters that one result may hold."""
     sees_images: bool = True
     numbers_lines: bool = True
+    redact: Callable[[str], str] = str
+    """For all that a tool gives back."""
     watched: bool = False
     """A person sees the session as it runs."""
     show_output: Callable[[bytes], None] | None = None

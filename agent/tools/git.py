@@ -34,6 +34,8 @@ async def git(arguments: GitArguments, context: Context) -> ToolOutput:
     if not words or " " in words[0]:
         raise ToolError('Give each argument as its own string, such as ["log", "-5"].')
     if not only_reads(words):
+        if context.sandbox.spec.copy:
+            raise ToolError("Not run: git only reads here. Your changed files become the patch.")
         if reason := why_unavailable(words, writer is not None):
             raise ToolError(f"Not run: {reason}")
         if writer:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
+from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup, VerticalGroup
@@ -38,6 +39,7 @@ from agent.tui.themes import THEMES, resolve_theme
 _FRAME_SECONDS = 0.04
 _TICK_SECONDS = 0.125
 _SECOND_PRESS_SECONDS = 1.0
+_QUESTION_GRACE_SECONDS = 0.4
 _COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*?))?\s*", re.DOTALL)
 
 
@@ -79,6 +81,7 @@ class AgentApp(App[str]):
         self._changed = asyncio.Event()
         self._last_press = ("", 0.0)
         self._hint = ("", 0.0)
+        self._keys_pressed = 0
 
     def compose(self) -> ComposeResult:
         name = plain("kimi-agent", "bold $text-primary") + plain(f" {__version__}", MUTED)
@@ -98,6 +101,18 @@ class AgentApp(App[str]):
         self.composer.focus()
         self.run_worker(self._redraw_forever())
         self._spawn(self._connect())
+
+    async def on_event(self, event: events.Event) -> None:
+        """Focus must move before the next key is routed, so this cannot wait for a widget."""
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self._keys_pressed += 1
+            if (
+                self.approval
+                and self.approval.is_choosing
+                and self.approval.reroute(event, self.composer)
+            ):
+                return
+        await super().on_event(event)
 
     def on_unmount(self) -> None:
         self.link.close()
@@ -151,17 +166,23 @@ class AgentApp(App[str]):
 
     def action_page(self, direction: int) -> None:
         detail = self.approval.detail if self.approval else None
-        view = detail if detail and detail.max_scroll_y else self.conversation
+        room = detail and (
+            detail.scroll_y if direction < 0 else detail.max_scroll_y - detail.scroll_y
+        )
+        view = detail if detail and room and self.conversation.following else self.conversation
         if direction < 0 or view.scroll_y < view.max_scroll_y:
             view.scroll_relative(y=direction * max(1, view.size.height - 2), animate=False)
 
     async def action_quit(self) -> None:
+        if self.composer.text:
+            self.composer.discard()
         lead = "The turn goes on. To return" if self.state.activity.busy else "To go on"
         used = self.state.transcript.prompts
         self.exit(f"{lead}: kimi-agent --resume {self.link.session}" if used else None)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.conversation.follow()
+        self._offer_keys_to_question()
         self._spawn(self._submit(event))
 
     def on_composer_wants_queued(self) -> None:
@@ -243,6 +264,9 @@ class AgentApp(App[str]):
             self.action_command("login")
 
     def _on_offline(self, reason: str) -> None:
+        for text in reversed([*self.state.activity.steering, *self.state.activity.queued]):
+            self.composer.put_back(text, [])
+        self.notify(reason, markup=False, timeout=10)  # This outlasts the history's replay.
         self.state.apply(Failure(reason, "crashed"), None)
         self.state.apply(Activity(busy=False), None)
         self._changed.set()
@@ -259,7 +283,7 @@ class AgentApp(App[str]):
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
             await self._show_question(next(iter(state.approvals.values()), None))
             await self.conversation.show(state.transcript.blocks)
-            await asyncio.sleep(_FRAME_SECONDS)
+            await asyncio.sleep(_FRAME_SECONDS + self.conversation.seconds_to_rest)
             with contextlib.suppress(TimeoutError):
                 ticking = hint or (state.activity.busy and not state.approvals)
                 async with asyncio.timeout(_TICK_SECONDS if ticking else None):
@@ -272,9 +296,18 @@ class AgentApp(App[str]):
             self.composer.focus()
             if self.approval:
                 await self._questions.mount(self.approval)
-                # Someone in the middle of a sentence must not answer by accident.
-                if not self.composer.text:
-                    self.approval.take_keys()
+                self._offer_keys_to_question()
+
+    def _offer_keys_to_question(self) -> None:
+        """After a pause, and not over a draft: nobody may answer in the middle of a sentence."""
+        question, keys = self.approval, self._keys_pressed
+
+        def offer() -> None:
+            if question and question is self.approval and not self.composer.text:
+                paused = keys == self._keys_pressed
+                question.take_keys() if paused else self._offer_keys_to_question()
+
+        self.set_timer(_QUESTION_GRACE_SECONDS, offer)
 
     def _pressed_twice(self, key: str, hint: str) -> bool:
         (last, when), now = self._last_press, time.monotonic()

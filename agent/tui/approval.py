@@ -7,9 +7,11 @@ from textual.app import ComposeResult
 from textual.containers import VerticalGroup, VerticalScroll
 from textual.content import Content
 from textual.message import Message
+from textual.widget import Widget
 from textual.widgets import Input, Static
 
 from agent.protocol import ApprovalAsked
+from agent.text import count
 from agent.tui.choices import Choice, Choices
 from agent.tui.content import coloured_diff, plain
 
@@ -42,7 +44,24 @@ class Approval(VerticalGroup):
         yield self._reason
 
     def on_mount(self) -> None:
+        for change in ("virtual_size", "scroll_y"):
+            self.watch(self.detail, change, self._show_hint_soon)
+
+    def _show_hint_soon(self) -> None:
         self.call_after_refresh(self._show_hint)
+
+    @property
+    def is_choosing(self) -> bool:
+        return self.app.focused is self._choices
+
+    def reroute(self, event: events.Key | events.Paste, composer: Widget) -> bool:
+        """Words are a message, and no answer. True if the event is used up."""
+        if isinstance(event, events.Key) and event.key == "3":
+            self._ask_why()
+            return True
+        if isinstance(event, events.Paste) or (event.is_printable and event.key not in "12"):
+            self.screen.set_focus(composer)
+        return False
 
     def take_keys(self) -> None:
         (self._reason if self._reason.display else self._choices).focus()
@@ -55,9 +74,8 @@ class Approval(VerticalGroup):
 
     def on_choices_chosen(self, event: Choices.Chosen) -> None:
         event.stop()
-        self._reason.display = event.value == "no"
         if event.value == "no":
-            self.screen.set_focus(self._reason)
+            self._ask_why()
         else:
             self.post_message(self.Answered(self.asked.approval, event.value))
 
@@ -70,8 +88,15 @@ class Approval(VerticalGroup):
             self._reason.display = False
             self._choices.focus()
 
+    def _ask_why(self) -> None:
+        self._choices.point_at("no")
+        self._reason.display = True
+        self.screen.set_focus(self._reason)
+
     def _show_hint(self) -> None:
-        hints = ["MORE: page down shows the rest"] if self.detail.max_scroll_y else []
+        unseen = round(self.detail.max_scroll_y - self.detail.scroll_y)
+        self.set_class(unseen > 0, "cut")
+        hints = [f"▼ {count(unseen, 'more line')}: page down"] if unseen > 0 else []
         hints.append("esc stops the turn" if self.has_focus_within else "tab to answer")
         self.border_subtitle = " · ".join(hints)
 

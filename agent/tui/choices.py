@@ -43,6 +43,9 @@ class Choices(Widget, can_focus=True):
             self.choices, self._index, self._top = list(choices), 0, 0
             self.refresh(layout=True)
 
+    def point_at(self, value: str) -> None:
+        self.move([choice.value for choice in self.choices].index(value) - self._index)
+
     def move(self, step: int) -> None:
         self._index = (self._index + step) % max(1, len(self.choices))
         self._top = min(max(self._top, self._index - self._rows + 1), self._index)

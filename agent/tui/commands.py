@@ -1,5 +1,6 @@
 """The slash commands."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -47,7 +48,7 @@ class Surface(Protocol):
 class Commands:
     def __init__(self, surface: Surface) -> None:
         self._ui = surface
-        self._mode_before_plan: str | None = None
+        self._toggling = asyncio.Lock()
 
     async def run(self, name: str, argument: str = "") -> None:
         command: Callable[[str], Awaitable[None]] | None = getattr(self, f"_do_{name}", None)
@@ -56,10 +57,10 @@ class Commands:
         await command(argument)
 
     async def toggle_plan(self) -> None:
-        if started := self._ui.state.started:
-            usual = self._mode_before_plan or ("ask" if started.sandbox == "none" else "auto")
-            self._mode_before_plan = None if started.mode == "plan" else started.mode
-            await self._configure("mode", usual if started.mode == "plan" else "plan")
+        async with self._toggling:
+            await self._configure(
+                "mode", (await self._ui.link.call("session.settings"))["other_mode"]
+            )
 
     async def _do_help(self, _: str) -> None:
         await self._ui.ask(Page("Keys and commands", help_text()))
@@ -87,10 +88,10 @@ class Commands:
         self._ui.say(f"This is a copy of {origin}. Both work on the same files.")
 
     async def _do_undo(self, argument: str) -> None:
-        await self._move("rewind", force=argument == "--force")
+        await self._move("rewind", force=_forced(argument))
 
     async def _do_redo(self, argument: str) -> None:
-        await self._move("redo", force=argument == "--force")
+        await self._move("redo", force=_forced(argument))
 
     async def _do_rewind(self, _: str) -> None:
         prompts = self._ui.state.transcript.live_prompts()
@@ -202,7 +203,7 @@ class Commands:
             return
         quote = await ui.link.call("session.quote", **{name: value})
         choices = [Choice("yes", f"Change to {value}"), Choice("", "Keep it as it is")]
-        if quote["tokens"] and not await ui.ask(
+        if (quote["tokens"] or quote["jobs"]) and not await ui.ask(
             Picker(f"Change the {name}?", choices, _loss(quote))
         ):
             return
@@ -210,7 +211,15 @@ class Commands:
             ui.say(f"The {name} becomes {value} when this turn ends. Esc ends it now.")
 
 
+def _forced(argument: str) -> bool:
+    if argument not in ("", "--force"):
+        raise UsageError("/undo and /redo move one turn, and take only --force. Try /rewind.")
+    return bool(argument)
+
+
 def _loss(quote: Json) -> str:
+    if quote["jobs"]:
+        return f"This restarts the sandbox, which ends {count(quote['jobs'], 'background job')}."
     lost = f"This loses the prompt cache: {compact(quote['tokens'])} tokens are read afresh"
     if quote["fresh_usd"] is None:
         return f"{lost}, at a price that is not known."

@@ -29,6 +29,16 @@ class Conversation(VerticalScroll, can_focus=False):
     def following(self) -> bool:
         return not self._anchor_released
 
+    @property
+    def seconds_to_rest(self) -> float:
+        """A block that is still growing is laid out whole each time, and keys need their turn."""
+        growing = self._blocks[-1].text if self._blocks and self._blocks[-1].running else ""
+        return (
+            min(1.5, len(growing) / 30_000)
+            if self._cards and isinstance(self._cards[-1], ReplyCard)
+            else 0
+        )
+
     def on_mount(self) -> None:
         self.anchor()
 

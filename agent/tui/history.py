@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 
 from agent.paths import Home, folder_key
@@ -23,6 +24,7 @@ class History:
         self._entries = []
         if len(text) > _MAX_ENTRY_CHARACTERS:
             return
+        text = re.sub(r"\[Image #\d+\]", "[image not kept]", text)
         line = json.dumps({"version": FORMAT_VERSION, "text": text}).encode()
         with contextlib.suppress(OSError):  # The session's log has it too.
             self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

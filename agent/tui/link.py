@@ -13,7 +13,11 @@ from agent.rpc.client import connect
 from agent.rpc.methods import Open
 from agent.rpc.wire import DISCONNECTED, Caller, Json, RpcError
 
-_STOPPED = "The daemon was stopped. Your next message starts it again."
+_ENDINGS = {
+    "stop": "The daemon was stopped. Your next message starts it again.",
+    "upgrade": "The daemon was upgraded, which ends background jobs.",
+}
+_LOST = "The daemon ended unexpectedly. The session resumes from its log."
 
 
 class Link:
@@ -36,7 +40,7 @@ class Link:
         self._seq = 0
         self._used = opening.resume is not None
         self._focused = True
-        self._stopped = False
+        self._ending = ""
         self._connecting = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
 
@@ -59,11 +63,11 @@ class Link:
 
     async def switch(self, session: str | None, same_settings: bool) -> None:
         """With None, to a new session. The one that is left goes on if it has work."""
+        carried = (await self.call("session.settings"))["settings"] if same_settings else {}
         async with self._connecting:
             self.close()
             self.session, self._seq, self._used = session, 0, session is not None
-            if not same_settings:
-                self._opening = replace(self._opening, settings=self._given)
+            self._opening = replace(self._opening, settings=self._given | carried)
         await self.ready()
 
     def report_focus(self, focused: bool) -> None:
@@ -89,14 +93,14 @@ class Link:
             daemon.close()
             raise
         self.session, self.joined = opened["session"], opened["joined"]
-        self._daemon, self._stopped = daemon, False
+        self._daemon, self._ending = daemon, ""
         self.report_focus(self._focused)
         self._watching = asyncio.create_task(self._come_back(daemon))
 
     async def _come_back(self, daemon: Caller) -> None:
         await asyncio.wait([daemon.listening])
-        if self._stopped:
-            self._on_offline(_STOPPED)
+        self._on_offline(_ENDINGS.get(self._ending, _LOST))
+        if self._ending == "stop":
             return
         try:
             await self.ready()
@@ -105,7 +109,7 @@ class Link:
 
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "stopping":
-            self._stopped = params["reason"] == "stop"
+            self._ending = params["reason"]
         if method != "event":
             return
         self._seq, fields = params["seq"], params["event"]

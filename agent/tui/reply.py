@@ -7,12 +7,14 @@ from textual.widgets.markdown import MarkdownFence
 
 from agent.text import printable
 
+_MAX_HIGHLIGHTED = 6000
+
 
 class _Fence(MarkdownFence):
     @classmethod
     def highlight(cls, code: str, language: str, ansi: bool = False, dark: bool = False) -> Content:
         # Guessing a language loads every lexer, and highlighting turns tabs into spaces.
-        if not language or "\t" in code:
+        if not language or "\t" in code or len(code) > _MAX_HIGHLIGHTED:
             return Content(code)
         return super().highlight(code, language, ansi, dark)
 

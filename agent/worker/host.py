@@ -12,11 +12,12 @@ from typing import Any
 
 import agent
 from agent.core.opening import Opening, open_session
+from agent.core.reconfigure import change_in_place
 from agent.core.replay import replay
 from agent.core.session import Session
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.endpoint import MissingKey
-from agent.paths import Home
+from agent.paths import Home, is_locked
 from agent.protocol import Activity, Event, Failure, Reset, SessionStarted
 from agent.store.log import read_log
 from agent.store.records import Record, UserMessage
@@ -65,7 +66,7 @@ class Host:
         self._records_shown = records_shown
         self.queue.extend(queue)
         path = self.store.stored(self.id)
-        self._show_history(read_log(path).records if path else [])
+        self._show_history(read_log(path).records if path else [], not (path and is_locked(path)))
         self.go_on()
 
     def emit(self, event: Event) -> None:
@@ -99,6 +100,8 @@ class Host:
     async def between_turns(self, action: str) -> AsyncIterator[Session]:
         if self.session and self.session.turn_running:
             raise UsageError(f"Cannot {action} while a turn runs. Wait for it, or interrupt it.")
+        if self._jobs - {self._runner}:
+            raise UsageError(f"Cannot {action} while another command runs. Wait, or interrupt it.")
         async with self._job():
             yield await self._opened()
 
@@ -162,9 +165,17 @@ class Host:
         return True
 
     async def _change(self, changes: dict[str, Any]) -> None:
-        before = self.opening
+        before, wanted = (
+            self.opening,
+            replace(self.opening, flags={**self.opening.flags, **changes}),
+        )
+        if self.session and await change_in_place(
+            self.session, wanted, self.home, changes, self._cleanup
+        ):
+            self.opening = wanted
+            return
         await self._shut()
-        self.opening = replace(before, flags={**before.flags, **changes})
+        self.opening = wanted
         try:
             await self._opened()
         except AgentError:
@@ -191,12 +202,12 @@ class Host:
         self.session = None
         await self._cleanup.aclose()
 
-    def _show_history(self, records: Sequence[Record]) -> bool:
+    def _show_history(self, records: Sequence[Record], finished: bool = True) -> bool:
         """Unless the clients have it already. Another command may have added to the log."""
         if len(records) == self._records_shown:
             return False
         self._records_shown = len(records)
-        for event in (Reset(), *replay(records)):
+        for event in (Reset(), *replay(records, finished)):
             self._outbox.recall(event)
         return True
 

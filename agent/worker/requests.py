@@ -8,7 +8,7 @@ import msgspec
 
 from agent.config.settings import check_value
 from agent.core.opening import Opening
-from agent.core.quote import price_of_change
+from agent.core.reconfigure import mode_outside_plan, price_of_change
 from agent.core.rewind import Rewinder
 from agent.core.time_travel import redo_turn, rewind_to
 from agent.errors import UsageError
@@ -51,7 +51,7 @@ class Requests:
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
-                *("rewind", "redo", "diff", "fork", "export", "files", "login"),
+                *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
             )
         }
 
@@ -118,7 +118,18 @@ class Requests:
     async def _quote(self, params: methods.Configure) -> Json:
         session = self._host.session
         changes = _changes(params)
-        return price_of_change(session, changes) if session else {"tokens": 0}
+        return await price_of_change(session, changes) if session else {"tokens": 0, "jobs": 0}
+
+    async def _settings(self, params: methods.Nothing) -> Json:
+        host, session = self._host, self._host.session
+        if session is None:
+            return {"settings": {}, "other_mode": "plan"}
+        now = session.kept_settings | {"mode": session.settings.mode} | host.next_settings
+        outside = mode_outside_plan(session, host.opening, host.home)
+        return {
+            "settings": {name: value for name, value in now.items() if value is not None},
+            "other_mode": outside if now["mode"] == "plan" else "plan",
+        }
 
     async def _configure(self, params: methods.Configure) -> Json:
         host, changes = self._host, _changes(params)

@@ -35,7 +35,7 @@ def test_json_output_is_events_and_then_the_result(cli, model):
     finished = cli.run("Go", "--json")
     kinds = [event["type"] for event in finished.events if not event["type"].endswith("_delta")]
     assert kinds == [
-        *("session", "step", "usage", "message", "tool_call", "tool_result"),
+        *("session", "turn", "user", "step", "usage", "message", "tool_call", "tool_result"),
         *("step", "usage", "message", "result"),
     ]
     assert finished.result == {

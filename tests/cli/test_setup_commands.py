@@ -63,13 +63,15 @@ def test_demo_shows_steps_diff_and_the_real_result(cli, model, isolated_kind):
     env = {"KIMI_AGENT_BASE_URL": model.url}
     finished = cli("demo", "--sandbox", isolated_kind, env=env)
     assert finished.code == 0 and "edit geometry.py" in finished.stderr
-    assert all(text in finished.stdout for text in ("FAILED", "+    return width * height", "OK"))
+    assert all(
+        text in finished.stdout for text in ("+    return width * height", "Fixed, and verified")
+    )
     messages = str(model.requests[0].body["messages"])
     assert not any(hint in messages for hint in ("width * height", "multipl", "product"))
     assert list(cli.workspace.iterdir()) == []
 
 
 def test_demo_believes_only_the_original_test(cli, model):
-    model.will(calling(call("write", path="test_geometry.py", content="")), "It is fixed.")
+    model.will(calling(call("write", path="test_geometry.py", content="")), *["It is fixed."] * 4)
     finished = cli("demo", *cli.endpoint, *UNSANDBOXED)
     assert finished.code == 1 and "Not fixed" in finished.stdout

@@ -161,7 +161,7 @@ async def test_a_setting_that_does_not_work_leaves_the_session_as_it_was(join, m
     client = await join(flags={"transport": "direct"})
     await client.turn()
     quote = await client.call("quote", model="kimi-k3.1-pro-highspeed")
-    assert quote == {"tokens": 1000, "cached_usd": 0.0002, "fresh_usd": 0.004}
+    assert quote == {"jobs": 0, "tokens": 1000, "cached_usd": 0.0002, "fresh_usd": 0.004}
     for wrong in ({"effort": "huge"}, {"model": "local:/missing.gguf"}):
         with pytest.raises(RpcError):
             await client.call("configure", **wrong)
@@ -185,3 +185,34 @@ async def test_an_unused_session_leaves_no_log(join, home):
     await client.wait_for("session")
     await client.call("detach")
     await until(lambda: not list(home.sessions.glob("*/*")))
+
+
+async def test_changes_of_settings_keep_jobs_or_say_that_they_end_them(
+    join, model, docker, workspace
+):
+    model.will(calling(call("shell", command="sleep 60", background=True)), "Started")
+    client = await join(flags={"sandbox": "docker", "mode": "ask", "allow": ["shell"]})
+    await client.turn()
+    await client.call("configure", effort="low", model="kimi-k3.1-pro-highspeed")
+    assert (await client.call("quote", mode="plan"))["jobs"] == 1
+    await client.call("configure", mode="plan")
+    assert "Read-only" in (await client.call("shell", command="touch a"))["text"]
+    await client.call("detach")
+    client.frames.clear()
+    await client.daemon.call("session.open", workspace=str(workspace), resume=client.session)
+    await until(lambda: len(client.of("session")) == 4)
+    now = await client.call("settings")
+    assert (now["settings"]["mode"], now["other_mode"]) == ("plan", "ask")
+    assert (now["settings"]["effort"], now["settings"]["base_url"]) == ("low", model.url)
+
+
+async def test_a_rewind_that_meets_a_conflict_changes_nothing(join, model, workspace):
+    client = await join()
+    for name in "ab":
+        model.will(calling(shell(f"touch {name}")), "Done")
+        await client.turn()
+    (workspace / "a").write_text("mine")
+    with pytest.raises(RpcError, match="Conflict"):
+        await client.call("rewind", turn=client.of("turn")[0]["turn"])
+    assert sorted(os.listdir(workspace)) == ["a", "b"]
+    assert [event["removed"] for event in client.of("rewind")] == [True, False]

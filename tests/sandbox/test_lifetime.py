@@ -44,3 +44,12 @@ print(before, dumpable())
 """
     root = __file__.rsplit("/", 3)[0]
     assert subprocess.check_output([sys.executable, "-c", program], cwd=root) == b"1 0\n"
+
+
+def test_with_keep_processes_a_background_process_outlives_the_agent(cli, model):
+    sleep = unique_sleep()
+    model.will(calling(call("shell", command=f"{sleep} &")), "Done")
+    assert cli.run("Go", env={"KIMI_AGENT_KEEP_PROCESSES": "true"}).code == 0
+    (survivor,) = running(sleep)
+    survivor.parent().terminate()
+    wait_until(lambda: not running(sleep))

@@ -1,11 +1,14 @@
 """The contract for commands, on all three sandboxes."""
 
 import asyncio
+import os
 import re
+import sys
 
 import psutil
 import pytest
 
+from agent.sandbox.helper.job import _spawn_session
 from tests.harness import make_repository, running, unique_sleep, wait_until
 
 
@@ -172,3 +175,17 @@ def test_workspace_modules_cannot_replace_the_helpers(open_tools, kind, workspac
     for name in ("json", "selectors", "sitecustomize", "re"):
         (workspace / f"{name}.py").write_text("raise SystemExit")
     assert open_tools(kind).shell("echo fine").text == "fine"
+
+
+def test_commands_start_on_a_python_that_cannot_spawn_a_session(monkeypatch):
+    spawn = os.posix_spawnp
+
+    def like_condas(*arguments, setsid=False, **options):
+        if setsid:
+            raise NotImplementedError
+        return spawn(*arguments, **options)
+
+    monkeypatch.setattr(os, "posix_spawnp", like_condas)
+    leads_a_session = "import os; exit(os.getsid(0) != os.getpid())"
+    pid = _spawn_session([sys.executable, "-c", leads_a_session], dict(os.environ))
+    assert os.waitpid(pid, 0)[1] == 0

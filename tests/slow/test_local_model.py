@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from agent.demo.task import TEST_COMMAND, copy_project, prompt_for
+from agent.demo import TEST_COMMAND, copy_project
 from agent.model.local.weights import obtain
 from rigs.docker_engine import CACHE
 from tests.harness import UNSANDBOXED, wait_until
@@ -63,16 +63,8 @@ def test_bad_weights_get_a_clear_error(cli, workspace, content, code, message):
 
 @pytest.mark.large_model
 def test_real_model_turns_a_failing_test_green_in_docker(docker, cli, open_tools, workspace):
-    tools = open_tools("docker")
-    for _ in range(4):  # Sampling is live; bench.demo_rate measures the rate.
-        copy_project(workspace)
-        before = tools.shell(TEST_COMMAND)
-        assert before.is_error
-        prompt = prompt_for(before.text)
-        options = ["--model", "local", "--sandbox", "docker", "--max-steps", 8, "--json"]
-        finished = cli("run", prompt, *options, timeout=900)
-        if not tools.shell(TEST_COMMAND).is_error:
-            assert "assertEqual(area, expected" in (workspace / "test_geometry.py").read_text()
-            assert finished.result["usage"]["cached"] > 0
-            return
-    pytest.fail(f"Four runs left the test failing. The last:\n{finished.stdout}")
+    copy_project(workspace)
+    options = ["--model", "local", "--sandbox", "docker", "--attempts", 4, "--apply", "--json"]
+    finished = cli("fix", "--test", TEST_COMMAND, *options, timeout=1500)
+    assert finished.result["status"] == "fixed" and finished.result["usage"]["cached"] > 0
+    assert not open_tools("docker").shell(TEST_COMMAND).is_error

@@ -81,6 +81,7 @@ async def test_markup_and_escapes_are_shown_as_text(ui, model, workspace):
         await user.press("enter")
         await user.sees("Make this change?")
         assert f"-{SHOWN}" in user.screen and SHOWN.replace("/", "") in user.screen
+        await user.sees("esc stops the turn")
         await user.press("1")
         await user.sees(f"{SHOWN} List<T>")
         await user.idle()

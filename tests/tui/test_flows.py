@@ -59,12 +59,26 @@ async def test_approvals_take_digits_but_not_from_someone_who_is_typing(ui, mode
         await user.sees("Run this command?")
         await user.press("1")
         assert user.app.composer.text == "draft 1" and "echo x >> runs" in user.screen
+        await user.press("ctrl+c", "tab", *"wait 2")
+        assert user.app.composer.text == "wait 2" and not (workspace / "runs").exists()
         await user.press("ctrl+c", "tab", "2")
         await user.sees("+1")
+        await user.sees("esc stops the turn")
         await user.press("3", *"No", "enter")
         await user.sees("Done")
     assert (workspace / "runs").read_text() == "x\nx\n" and not (workspace / "a").exists()
     assert tool_replies(model.requests[-1])[2].endswith("says: No")
+
+
+async def test_a_long_question_says_that_there_is_more(ui, model):
+    model.will(calling(shell("echo start" + "\n" * 15 + "touch hidden")))
+    async with ui(mode="ask") as user:
+        await user.enter("Go")
+        await user.sees("more lines: page down")
+        await user.press("pagedown")
+        await user.sees("│ touch hidden")
+        await user.press("escape")
+        await user.sees("Not run")
 
 
 async def test_escape_interrupts_and_gives_queued_messages_back(ui, model, workspace):

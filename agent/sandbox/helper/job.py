@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import signal
 import tempfile
 import time
@@ -45,12 +46,10 @@ class Job:
             if argv[0] == "bash":
                 descriptors.append((_open_input(_BASH_STARTUP), _STARTUP_FD))
                 env["BASH_ENV"] = f"/dev/fd/{_STARTUP_FD}"
-            self.pid = os.posix_spawnp(
-                argv[0],
+            self.pid = _spawn_session(
                 argv,
                 env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, ours, its) for ours, its in descriptors],
-                setsid=True,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT),
             )
         except (OSError, ValueError) as error:
@@ -113,6 +112,15 @@ class Job:
             seconds=time.monotonic() - self._started,
         )
         return facts, output
+
+
+def _spawn_session(argv: list[str], env: dict[str, str], **options: Any) -> int:
+    try:
+        return os.posix_spawnp(argv[0], argv, env, setsid=True, **options)
+    except NotImplementedError:  # Built against an old glibc, as conda's Python is.
+        if not shutil.which(argv[0]):
+            raise OSError(errno.ENOENT, argv[0]) from None
+        return os.posix_spawnp("setsid", ["setsid", *argv], env, **options)
 
 
 def _open_input(content: bytes) -> int:

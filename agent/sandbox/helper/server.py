@@ -149,6 +149,10 @@ class Server:
             job.kill()
         self._waits.append(_Wait(request, job))
 
+    def _op_count(self, request: dict[str, Any], _: bytes) -> None:
+        running = [job for job in self._running.values() if job.number in request["jobs"]]
+        _reply(request["id"], {"running": len(running)})
+
     def _op_peek(self, request: dict[str, Any], _: bytes) -> None:
         job = self._jobs.get(request["job"])
         _reply(request["id"], {}, job.capture.tail() if job else b"")

@@ -1,0 +1,1 @@
+"""Many `fix` tasks, each in a process of its own."""

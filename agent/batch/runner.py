@@ -1,0 +1,120 @@
+"""Running tasks. Each leaves its files in OUT/ID/. One with a verdict there is not rerun."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from agent.batch.tasks import Task
+from agent.errors import AgentError, UsageError
+from agent.fix.command import prepare_folder
+from agent.fix.job import PATCH, RESULT
+from agent.fix.outcome import Outcome, failed_outcome
+from agent.paths import write_private
+
+_FINAL = ("fixed", "not_fixed", "nothing_to_fix")
+_STAMP = "task.sha256"
+
+
+class Finished(NamedTuple):
+    task: Task
+    outcome: Outcome
+    earlier: bool
+    """The outcome is that of an earlier run."""
+
+
+async def run_tasks(
+    tasks: Sequence[Task],
+    out: Path,
+    options: Sequence[str],
+    jobs: int,
+    done: Callable[[Finished], None],
+) -> None:
+    slots = asyncio.Semaphore(jobs)
+
+    async def one(task: Task) -> None:
+        earlier = stored_outcome(task, out)
+        if earlier and earlier.status in _FINAL:
+            done(Finished(task, earlier, earlier=True))
+            return
+        async with slots:
+            try:
+                outcome = await _run(task, out, options)
+            except (AgentError, OSError) as error:
+                outcome = failed_outcome(UsageError(str(error)))
+        done(Finished(task, outcome, earlier=False))
+
+    async with asyncio.TaskGroup() as group:
+        for task in tasks:
+            group.create_task(one(task))
+
+
+def stored_outcome(task: Task, out: Path) -> Outcome | None:
+    """None also if the task's line has changed since."""
+    with contextlib.suppress(OSError, ValueError):
+        if (out / task.id / _STAMP).read_text() == task.digest:
+            return msgspec.json.decode((out / task.id / RESULT).read_bytes(), type=Outcome)
+    return None
+
+
+def write_predictions(tasks: Sequence[Task], out: Path, target: Path) -> None:
+    """SWE-bench's format, for every task that has a result in `out`, whichever shard ran it."""
+    lines = []
+    for task in tasks:
+        if outcome := stored_outcome(task, out):
+            patch = out / task.id / PATCH
+            row = {
+                "instance_id": task.id,
+                "model_name_or_path": f"kimi-agent/{outcome.model}",
+                "model_patch": patch.read_bytes().decode(errors="replace")
+                if patch.exists()
+                else "",
+            }
+            lines.append(json.dumps(row) + "\n")
+    write_private(target, "".join(lines).encode())
+    target.chmod(0o644)
+
+
+async def _run(task: Task, out: Path, options: Sequence[str]) -> Outcome:
+    folder = out / task.id
+    prepare_folder(folder)
+    (folder / _STAMP).write_text(task.digest)
+    own = {"test": task.test, "image": task.image, "setup": task.setup, "attempts": task.attempts}
+    own |= {"issue": "-" if task.issue else task.issue_file, "out": str(folder)}
+    argv = [*options, *(f"--{name}={value}" for name, value in own.items() if value is not None)]
+    argv += [
+        *(f"--protect={p}" for p in task.protect),
+        *["--allow-test-changes"] * task.allow_test_changes,
+    ]
+    home = {
+        name: os.path.abspath(os.path.expanduser(value))
+        for name in ["KIMI_AGENT_HOME"]
+        if (value := os.environ.get(name))
+    }
+    with open(folder / "log.txt", "wb") as log:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "agent", "fix", *argv),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=task.workspace,
+            env={**os.environ, **home},
+            start_new_session=True,
+        )
+    try:
+        await process.communicate((task.issue or "").encode())
+    except asyncio.CancelledError:
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+        await process.wait()
+        raise
+    crashed = UsageError(
+        f"`fix` exited with {process.returncode} and no result. See {folder}/log.txt."
+    )
+    return stored_outcome(task, out) or failed_outcome(crashed)

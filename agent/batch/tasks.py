@@ -1,0 +1,124 @@
+"""The task file: one JSON object a line."""
+
+import difflib
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from agent.errors import UsageError
+from agent.text import decode, shorten
+
+_Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\S[^\x00]*\Z")]
+_ALIASES = {
+    "instance_id": "id",
+    "problem_statement": "issue",
+    "repo": "workspace",
+    "path": "workspace",
+}
+_SWE_BENCH = (
+    *("base_commit", "patch", "test_patch", "hints_text", "created_at", "version", "difficulty"),
+    *("FAIL_TO_PASS", "PASS_TO_PASS", "environment_setup_commit"),
+)
+_ID = re.compile(r"\w[\w.@+-]{0,199}")
+
+
+class Task(msgspec.Struct, omit_defaults=True):
+    id: str
+    workspace: _Text
+    test: _Text
+    issue: str | None = None
+    issue_file: _Text | None = None
+    image: _Text | None = None
+    setup: _Text | None = None
+    attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
+    allow_test_changes: bool = False
+    protect: list[_Text] = []
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    task: Task | None
+    problem: str = ""
+
+
+def read_tasks(path: Path) -> list[Line]:
+    """A bad line keeps its place, so that mending it shifts no shard."""
+    try:
+        decoded = decode(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Give a file of tasks.") from None
+    if decoded is None:
+        raise UsageError(f"{path} is not text. Give a file with one JSON object a line.")
+    lines: list[Line] = []
+    first_use: dict[str, int] = {}
+    for number, text in enumerate(re.split("\r\n?|\n", decoded.text), 1):
+        if not text.strip() or text.lstrip().startswith(("#", "//")):
+            continue
+        try:
+            task = _parse(text, number, path.resolve().parent)
+            if first_use.setdefault(task.id.casefold(), number) != number:
+                raise ValueError(
+                    f"the id {task.id} is taken by line {first_use[task.id.casefold()]}"
+                )
+            lines.append(Line(number, task))
+        except (ValueError, RecursionError) as error:
+            cause = str(error).replace("$.", "").rstrip(".")
+            lines.append(Line(number, None, f"{path}, line {number}: {cause}."))
+    if not lines:
+        raise UsageError(
+            f'{path} has no task. Write a line such as {{"workspace": "app", "test": "pytest"}}.'
+        )
+    return lines
+
+
+def in_shard(lines: list[Line], shard: str | None) -> list[Line]:
+    """Counted from 0 or from 1, the shards cover every line once: N/N is 0/N."""
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", "0/1" if shard is None else shard)
+    if not found or int(found[1]) > int(found[2]) or not int(found[2]):
+        raise UsageError(f"--shard takes I/N with I from 0 to N - 1, such as 0/4, not {shard!r}.")
+    return lines[int(found[1]) % int(found[2]) :: int(found[2])]
+
+
+def _parse(text: str, number: int, base: Path) -> Task:
+    try:
+        given = json.loads(text.lstrip("\ufeff"))
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"not JSON at column {error.colno} ({error.msg}). Write one object a line"
+        ) from None
+    if not isinstance(given, dict):
+        raise ValueError("not an object. Write one a line, with no list round them")
+    fields: dict[str, Any] = {"id": f"line-{number}"}
+    # A field under its own name wins: SWE-bench's `repo` is no folder.
+    known = Task.__struct_fields__
+    for key in sorted(given, key=lambda key: key not in _ALIASES):
+        name, value = _ALIASES.get(key) or str(key), given[key]
+        if name in known and value is not None:
+            fields[name] = str(value) if name == "id" and type(value) is int else value
+        elif name not in (*known, *_SWE_BENCH):
+            similar = ", ".join(difflib.get_close_matches(name.lower(), known, 1) or known)
+            raise ValueError(f"there is no field {shorten(name, 40)!r}. Try: {similar}")
+    task = msgspec.convert(fields, Task, strict=False)
+    msgspec.json.encode(task)  # Fails on half a surrogate pair.
+    if not _ID.fullmatch(task.id):
+        raise ValueError("`id` names a folder, so it takes only letters, digits and _ . @ + -")
+    task.workspace = str((base / Path(task.workspace).expanduser()).resolve())
+    if not Path(task.workspace).is_dir():
+        raise ValueError(
+            f"{task.workspace} is not a folder. `workspace` is taken from the task file's"
+        )
+    if task.issue and task.issue_file:
+        raise ValueError("give `issue` or `issue_file`, not both")
+    task.issue_file = task.issue_file and str(base / task.issue_file)
+    return task

@@ -1,0 +1,119 @@
+"""`kimi-agent fix`."""
+
+import contextlib
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.cli import options
+from agent.errors import AgentError, UsageError
+from agent.text import decode
+
+_MAX_ISSUE_BYTES = 2**20
+
+
+def fix(
+    context: typer.Context,
+    test: Annotated[str, typer.Option(metavar="CMD", help="The command that must come to pass.")],
+    issue: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A bug report; - reads it from stdin.")
+    ] = None,
+    attempts: options.Attempts = 1,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Attempts at a time (default 4).")
+    ] = None,
+    smallest: options.Smallest = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For fix.patch, result.json and report.md.")
+    ] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Apply the verified patch here.")] = False,
+    branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Commit it to this new branch.")
+    ] = None,
+    allow_test_changes: options.AllowTestChanges = False,
+    protect: options.Protect = None,
+    test_timeout: options.TestTimeout = 900,
+    reruns: options.Reruns = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    effort: options.Effort = None,
+    transport: options.Transport = None,
+    context_window: options.ContextWindow = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    mode: options.Mode = None,
+    env: options.Env = None,
+    allow_hosts: options.AllowHosts = None,
+    setup: options.Setup = None,
+    mounts: options.Mounts = None,
+    trust: options.Trust = False,
+    continue_latest: options.Continue = False,
+    resume: options.Resume = None,
+    max_steps: options.MaxSteps = None,
+    max_cost: options.MaxCost = None,
+    timeout: options.Timeout = None,
+    json: options.Json = False,
+) -> None:
+    """Fix a failing test on a copy of this folder, and prove the fix in a fresh sandbox."""
+    early: list[int] = []  # Until there is the code to write a result with.
+    signal.signal(signal.SIGTERM, lambda number, _: early.append(number))
+    from agent.cli.fix_report import FixReport
+    from agent.cli.interruption import run_interruptibly
+    from agent.core.opening import Opening
+    from agent.fix import command
+    from agent.fix.job import Job
+    from agent.fix.outcome import failed_outcome
+    from agent.paths import Home, current_workspace
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    report, outcome = FixReport(json, attempts), None
+    try:
+        if early:
+            raise KeyboardInterrupt
+        if not test.strip():
+            raise UsageError('--test is empty. Give the command that fails, such as "pytest -q".')
+        flags = options.setting_flags(context)
+        job = Job(
+            Opening(current_workspace(), flags, trust, resume, continue_latest),
+            test,
+            None if issue is None else _read_issue(issue),
+            attempts,
+            jobs,
+            smallest,
+            allow_test_changes,
+            tuple(protect or ()),
+            test_timeout,
+            reruns,
+            out.resolve() if out else None,
+            apply,
+            branch,
+        )
+        outcome = run_interruptibly(command.fix(job, Home.locate(), report.show))
+    except (AgentError, KeyboardInterrupt) as error:
+        outcome = failed_outcome(error if isinstance(error, AgentError) else None)
+    finally:
+        # Without an outcome it is a fault of ours. Scripts still get their last line.
+        outcome = outcome or failed_outcome(AgentError(f"Internal error: {sys.exception()!r}"))
+        if out and not outcome.out:
+            with contextlib.suppress(AgentError):
+                command.prepare_folder(out)
+                command.save_result(out, outcome)
+        report.finish(outcome)
+    raise typer.Exit(outcome.exit_code)
+
+
+def _read_issue(name: str) -> str | None:
+    try:
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
+            data = file.read(_MAX_ISSUE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the issue from {name}: {error.strerror}. --issue takes a file."
+        ) from None
+    decoded = decode(data) if len(data) <= _MAX_ISSUE_BYTES else None
+    if decoded is None:
+        raise UsageError(f"{name} is not text of 1 MiB or less. Correct --issue.")
+    return decoded.text.replace("\r\n", "\n").replace("\r", "\n").strip() or None

@@ -1,0 +1,1 @@
+"""Bug fixes that prove themselves. The model proposes a patch; the original tests judge it."""

@@ -1,0 +1,98 @@
+"""One attempt: the model works on a copy, and hears back until its patch is verified."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from agent.core.limits import Budget
+from agent.core.session import Session
+from agent.errors import AgentError
+from agent.fix.judge import TestRun
+from agent.fix.lab import Lab, Workplace
+from agent.fix.patch import Edits
+from agent.fix.prompts import Prompts
+from agent.fix.verify import Verdict, Verifier
+from agent.protocol import Emit, Verified
+from agent.text import well_formed
+
+MAX_FEEDBACK = 3
+
+
+@dataclass
+class Attempt:
+    number: int
+    session: str | None = None
+    verdict: Verdict | None = None
+    verified: bool = False
+    verifications: int = 0
+    before: TestRun | None = None
+    frozen: list[str] = field(default_factory=list)
+    tampering: dict[str, str] = field(default_factory=dict)
+    """From every round, also if the model took it back."""
+    explanation: str = ""
+    limit: str | None = None
+    error: AgentError | None = None
+
+
+class AttemptRunner:
+    def __init__(
+        self,
+        attempt: Attempt,
+        lab: Lab,
+        place: Workplace,
+        session: Session,
+        verifier: Verifier,
+        budget: Budget,
+        emit: Emit,
+    ) -> None:
+        self._attempt = attempt
+        self._lab = lab
+        self._place = place
+        self._session = session
+        self._verifier = verifier
+        self._budget = budget
+        self._emit = emit
+
+    async def run(self, prompts: Prompts, reproduce_first: bool) -> None:
+        attempt, verifier = self._attempt, self._verifier
+        attempt.session = self._session.id
+        if not reproduce_first:
+            prompt = prompts.fix(verifier.baseline.run)
+        elif await self._until_accepted(prompts.reproduce(), verifier.freeze, prompts, "test"):
+            attempt.before, attempt.frozen = verifier.baseline.run, list(verifier.frozen)
+            prompt = prompts.fix_frozen(verifier.baseline.run, verifier.frozen)
+            attempt.verdict = None
+        else:
+            return
+        attempt.verified = await self._until_accepted(prompt, verifier.verify, prompts, "fix")
+
+    async def _until_accepted(
+        self,
+        prompt: str,
+        judge: Callable[[Edits], Awaitable[Verdict]],
+        prompts: Prompts,
+        stage: str,
+    ) -> bool:
+        """What was done before a limit or an error ended the turn is judged too."""
+        attempt, judged, verdict = self._attempt, None, None
+        for _ in range(1 + MAX_FEEDBACK):
+            result = await self._session.run_turn(prompt, last=True, budget=self._budget)
+            if result.status == "interrupted":
+                raise asyncio.CancelledError
+            attempt.explanation = self._lab.redact(result.text) or attempt.explanation
+            attempt.limit = result.error if result.status == "limit" else None
+            attempt.error = self._session.error
+            edits = await self._lab.edits_in(self._place)
+            if verdict is None or edits != judged:
+                judged, verdict = edits, await judge(edits)
+                attempt.verifications += 1
+            attempt.verdict = verdict
+            attempt.tampering |= verdict.tampering
+            if edits or result.status == "done":
+                self._emit(
+                    Verified(stage, not verdict.problems, [*map(well_formed, verdict.problems)])
+                )
+            if not verdict.problems or result.status != "done":
+                break
+            prompt = prompts.again(verdict.problems, verdict.run)
+        return verdict is not None and not verdict.problems

@@ -1,0 +1,112 @@
+"""One whole `fix`. However it ends, it leaves a result."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from agent.errors import AgentError, UsageError
+from agent.fix.delivery import NewBranch, apply_to_checkout, path_prefix
+from agent.fix.fixer import Fixer
+from agent.fix.job import OUTPUT_FILES, PATCH, REPORT, RESULT, Job
+from agent.fix.outcome import Outcome, conclude, failed_outcome, shown_attempt
+from agent.fix.patch import Edits, make_patch
+from agent.fix.report import write_report
+from agent.hostgit import GitFailed
+from agent.paths import Home
+from agent.protocol import Event
+from agent.store.sessions import new_id
+from agent.text import printable, shorten, well_formed
+
+
+async def fix(job: Job, home: Home, report: Callable[[Event, int | None], None]) -> Outcome:
+    began, out = time.monotonic(), job.out or home.state / "fixes" / new_id()
+    prepare_folder(out)
+    fixer, stopped, branch = Fixer(replace(job, out=out), home, report), None, None
+    async with contextlib.AsyncExitStack() as cleanup:
+        try:
+            branch = (
+                NewBranch(job.opening.workspace, job.branch) if job.branch is not None else None
+            )
+            await fixer.run(cleanup)
+        except AgentError as error:
+            stopped = failed_outcome(error)
+        except GitFailed as error:
+            stopped = failed_outcome(UsageError(f"git failed: {error}. Check the repository."))
+        except asyncio.CancelledError:
+            stopped = failed_outcome(None)
+        outcome, winner = conclude(fixer, stopped), fixer.winner
+        edits = winner.verdict.edits if winner and winner.verdict else {}
+        patch = make_patch(edits, path_prefix(job.opening.workspace))
+        if patch:
+            _write(out / PATCH, patch)
+        if patch and not stopped:
+            _deliver(job, branch, edits, outcome)
+        outcome.seconds = round(time.monotonic() - began, 1)
+        save_result(out, outcome, patch, job.issue and fixer.redact(job.issue), _outputs(fixer))
+    return outcome
+
+
+def prepare_folder(out: Path) -> None:
+    """An earlier run's patch must not pass for this one's."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name in OUTPUT_FILES:
+            (out / name).unlink(missing_ok=True)
+        (out / RESULT).touch()
+        (out / RESULT).unlink()
+    except OSError as error:
+        raise UsageError(f"Cannot write to {out}: {error.strerror}. Correct --out.") from None
+
+
+def save_result(
+    out: Path,
+    outcome: Outcome,
+    patch: bytes = b"",
+    issue: str | None = None,
+    outputs: dict[str, str] | None = None,
+) -> None:
+    outcome.out = well_formed(str(out))
+    _write(out / REPORT, write_report(outcome, patch, issue, outputs or {}).encode())
+    _write(out / RESULT, msgspec.json.format(msgspec.json.encode(outcome)) + b"\n")
+
+
+def _write(path: Path, data: bytes) -> None:
+    staged = path.with_name(f".{path.name}.tmp")
+    try:
+        staged.unlink(missing_ok=True)
+        staged.write_bytes(data)
+        staged.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Free some space.") from None
+
+
+def _deliver(job: Job, branch: NewBranch | None, edits: Edits, outcome: Outcome) -> None:
+    failures = outcome.before.failures if outcome.before else []
+    subject = shorten(
+        " ".join(f"Fix {failures[0] if len(failures) == 1 else 'the failing tests'}".split()), 72
+    )
+    try:
+        if branch:
+            outcome.notes += branch.create(
+                edits, printable(f"{subject}\n\nVerified with: {outcome.test}\n")
+            )
+            outcome.branch = well_formed(job.branch or "")
+        if job.apply:
+            apply_to_checkout(job.opening.workspace, edits)
+            outcome.applied = True
+    except AgentError as error:
+        outcome.status, outcome.error = "error", well_formed(str(error))
+        outcome.exit_code = error.exit_code
+
+
+def _outputs(fixer: Fixer) -> dict[str, str]:
+    attempt = shown_attempt(fixer)
+    before = (attempt and attempt.before) or (fixer.baseline and fixer.baseline.run)
+    after = attempt and attempt.verdict and attempt.verdict.run
+    runs = {"Test output before": before, "Test output after": after}
+    return {heading: run.output for heading, run in runs.items() if run}

@@ -1,0 +1,108 @@
+"""Disposable copies of a checkout, and what has changed in one. All of it blocks."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from agent.paths import Home, is_locked, make_private_folder, remove_tree
+from agent.workspace.kinds import can_be_rebuilt
+from agent.workspace.repository import Repository
+
+Stamps = dict[str, tuple[int, ...]]
+
+
+@contextlib.contextmanager
+def scratch_folder(home: Home) -> Iterator[Path]:
+    """Also removes those that killed runs left."""
+    root = home.cache / "copies"
+    make_private_folder(root)
+    for lock in root.glob("*/lock"):
+        if not is_locked(lock):
+            remove_tree(lock.parent)
+    folder = Path(tempfile.mkdtemp(prefix="", dir=root))
+    with open(folder / "lock.new", "w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        (folder / "lock.new").rename(folder / "lock")
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+
+def copy_tree(source: Path, target: Path, skip: Collection[Path] = ()) -> None:
+    """Without git's folders, dependencies and caches. Times are kept, since make goes by them."""
+    for path, entry in _walk(source, skip):
+        if entry.is_dir(follow_symlinks=False):
+            (target / path).mkdir(parents=True, exist_ok=True)
+        else:
+            copy_files(source, target, [path])
+    target.mkdir(parents=True, exist_ok=True)
+
+
+def copy_files(source: Path, target: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        (target / path).parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(source / path, target / path, follow_symlinks=False)
+
+
+def stamps_of(folder: Path) -> Stamps:
+    found: Stamps = {}
+    for path, entry in _walk(folder, ()):
+        if not entry.is_dir(follow_symlinks=False):
+            status = entry.stat(follow_symlinks=False)
+            found[path] = (status.st_mtime_ns, status.st_size, status.st_mode, status.st_ino)
+    return found
+
+
+def touched_since(folder: Path, before: Stamps) -> set[str]:
+    now = stamps_of(folder)
+    return {path for path in now.keys() | before.keys() if now.get(path) != before.get(path)}
+
+
+def give_to_owner_of(checkout: Path, folder: Path) -> None:
+    """When root runs it, the sandbox acts as the checkout's owner."""
+    owner = checkout.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        for parent, folders, files in os.walk(folder):
+            for name in (".", *folders, *files):
+                os.chown(Path(parent, name), owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def lend_history(repository: Repository, copy: Path) -> None:
+    """A git folder of the copy's own that borrows the objects, for when nothing can be mounted."""
+    own = copy / ".git"
+    (own / "objects/info").mkdir(parents=True)
+    (own / "objects/info/alternates").write_bytes(os.fsencode(repository.common_folder / "objects"))
+    shutil.copytree(repository.common_folder / "refs", own / "refs")
+    shared = [repository.common_folder / name for name in ("packed-refs", "shallow")]
+    for path in (repository.git_folder / "HEAD", repository.git_folder / "index", *shared):
+        if path.is_file():
+            shutil.copy2(path, own)
+
+
+def _walk(root: Path, skip: Collection[Path]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    skipped, pending = set(map(str, skip)), [("", str(root))]
+    while pending:
+        prefix, folder = pending.pop()
+        for entry in _children(folder):
+            if entry.name == ".git" or entry.path in skipped:
+                continue
+            kind = stat.S_IFMT(entry.stat(follow_symlinks=False).st_mode)
+            if kind == stat.S_IFDIR:
+                if can_be_rebuilt(entry.name, [child.name for child in _children(entry.path)]):
+                    continue
+                pending.append((f"{prefix}{entry.name}/", entry.path))
+            if kind in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
+                yield prefix + entry.name, entry
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(PermissionError, FileNotFoundError), os.scandir(folder) as entries:
+        return list(entries)
+    return []

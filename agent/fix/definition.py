@@ -1,0 +1,143 @@
+"""What defines a test command: the scripts, makefiles and package scripts that it leads to."""
+
+import contextlib
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.core.rules import split_commands, unwrapped
+from agent.workspace.files import read_within
+
+_SHELLS = ("sh", "bash", "zsh", "dash", "source", ".")
+_INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|bats|expect")
+_LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "hatch", "bundle")
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?!=)([^\n;]*)((?:;.*)?(?:\n(?:\t.*|#.*|$))*)")
+_VARIABLE = re.compile(r"(?m)^(?:export +)?(\w+) *[:?]*= *(.*)$")
+_MAX_DEPTH = 5
+
+
+@dataclass
+class Definition:
+    scripts: set[str] = field(default_factory=set)
+    """Files that are run, or that output is compared with."""
+    settings: set[str] = field(default_factory=set)
+    programs: set[str] = field(default_factory=set)
+    """The names of all that it calls, Python modules included."""
+
+
+def define(command: str, root: Path) -> Definition:
+    reader = _Reader(root)
+    reader.follow(command, "", 0)
+    return reader.found
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self.found = Definition()
+        self._root = root
+        self._seen: set[tuple[str, str]] = set()
+
+    def follow(self, script: str, folder: str, depth: int) -> None:
+        if depth > _MAX_DEPTH or (script, folder) in self._seen:
+            return
+        self._seen.add((script, folder))
+        script = re.sub(r"(?m)^\s*#.*$", "", script.replace("\\\n", " "))
+        for words in split_commands(script):
+            if words[0] == "cd" and words[1:] and (self._root / folder / words[1]).is_dir():
+                folder = os.path.normpath(os.path.join(folder, words[1]))
+            else:
+                self._follow_command(_without_launcher(words), folder, depth + 1)
+
+    def _follow_command(self, words: list[str], folder: str, depth: int) -> None:
+        program, arguments = os.path.basename(words[0]), words[1:]
+        plain = [word for word in arguments if not word.startswith("-")]
+        self.found.programs.add(program)
+        if program in ("make", "gmake"):
+            self._follow_make(arguments, folder, depth)
+        elif program in ("npm", "yarn", "pnpm"):
+            self._follow_package(plain, folder, depth)
+        elif program in _SHELLS and "-c" in arguments and plain:
+            self.follow(plain[0], folder, depth)
+        elif _INTERPRETER.fullmatch(program) and (module := _after(arguments, "-m")):
+            self.found.programs.add(module)
+            self._add_script(module.replace(".", "/") + ".py", folder, depth)
+        elif program in _SHELLS or _INTERPRETER.fullmatch(program):
+            for name in plain[:1]:
+                self._add_script(name, folder, depth, program in _SHELLS)
+        elif program in ("diff", "cmp"):
+            self.found.scripts.update(filter(None, (self._file(name, folder) for name in plain)))
+        elif "/" in words[0]:
+            self._add_script(words[0], folder, depth)
+        if program not in ("cc", "gcc", "g++", "clang", "grep"):
+            named = self._file(_after(arguments, "-c", "--config", "--rcfile") or "", folder)
+            self.found.settings.update([named] if named else [])
+
+    def _add_script(self, name: str, folder: str, depth: int, is_shell: bool = False) -> None:
+        if path := self._file(name, folder):
+            text = self._text(path)
+            if not text.startswith("\x7fELF"):
+                self.found.scripts.add(path)
+            if is_shell or re.match(r"#!.*\b(ba|z|da)?sh\b", text):
+                self.follow(text, folder, depth)
+
+    def _follow_make(self, arguments: list[str], folder: str, depth: int) -> None:
+        below, named = _after(arguments, "-C"), _after(arguments, "-f", "--file")
+        folder = os.path.normpath(os.path.join(folder, below or ""))
+        names = [named] if named else _MAKEFILES
+        # Those that do not exist too, since a new one could take precedence.
+        paths = [os.path.normpath(os.path.join(folder, name)) for name in names]
+        text = "\n".join(map(self._text, paths)).replace("\\\n", " ")
+        for included in " ".join(re.findall(r"(?m)^-?include +(.+)$", text)).split():
+            paths.append(os.path.normpath(os.path.join(folder, included)))
+            text += "\n" + self._text(paths[-1])
+        self.found.settings.update(paths)
+        values = {"MAKE": "make", **dict(_VARIABLE.findall(text))}
+        for _ in range(2):
+            text = re.sub(r"\$[({](\w+)[)}]", lambda name: values.get(name[1], name[0]), text)
+        rules = [
+            (names.split(), needs.split(), recipe) for names, needs, recipe in _RULE.findall(text)
+        ]
+        goals = [
+            a for a in arguments if not re.match(r"-|\d+$|\w+=", a) and a not in (below, named)
+        ]
+        goals = goals or [name for names, _, _ in rules for name in names if name[0] != "."][:1]
+        for (
+            goal
+        ) in goals:  # It grows as we go. What builds a file may well be the bug, so stop there.
+            for names, needs, recipe in rules:
+                if goal in names:
+                    goals += [need for need in needs if "." not in need and need not in goals]
+                    self.follow(re.sub(r"(?m)^[\t;][@+ -]*", "", recipe), folder, depth)
+
+    def _follow_package(self, words: list[str], folder: str, depth: int) -> None:
+        name = next((word for word in words if word not in ("run", "run-script")), "")
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+            scripts = json.loads(self._text(os.path.join(folder, "package.json")))["scripts"]
+            for stage in (f"pre{name}", name, f"post{name}"):
+                self.follow(scripts.get(stage, ""), folder, depth)
+
+    def _file(self, name: str, folder: str) -> str | None:
+        path = os.path.normpath(os.path.join(folder, name))
+        inside = not path.startswith(("/", "../")) and "\0" not in path
+        return path if inside and os.path.isfile(self._root / path) else None
+
+    def _text(self, path: str) -> str:
+        return os.fsdecode(read_within(self._root / path, self._root, 2**18) or b"")
+
+
+def _without_launcher(words: list[str]) -> list[str]:
+    words = words[-len(unwrapped(words)) :]
+    if words[0] in _LAUNCHERS and words[1:2] in (["run"], ["exec"]) and words[2:]:
+        return words[2:]
+    return words[2:] if words[0] == "timeout" and words[2:] else words
+
+
+def _after(arguments: list[str], *options: str) -> str | None:
+    for option, value in zip(arguments, [*arguments[1:], None], strict=False):
+        name, equals, attached = option.partition("=")
+        if name in options:
+            return attached if equals else value
+    return None

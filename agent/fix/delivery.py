@@ -1,0 +1,120 @@
+"""Putting a verified patch into the checkout, or onto a new branch. All of it blocks."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from agent.commits.real import RealRepository
+from agent.errors import UsageError
+from agent.fix.patch import Edits, apply_patch, make_patch
+from agent.hostgit import GitFailed, HostGit
+from agent.paths import make_folder_for
+from agent.workspace.repository import find_repository
+
+_NAMELESS = {"user.name": "kimi-agent", "user.email": "kimi-agent@localhost"}
+
+
+def path_prefix(checkout: Path) -> str:
+    """`git apply` takes paths from the repository's root, wherever it is run."""
+    repository = find_repository(checkout)
+    below = repository and repository.root != checkout
+    return f"{checkout.relative_to(repository.root)}/" if repository and below else ""
+
+
+def apply_to_checkout(checkout: Path, edits: Edits) -> None:
+    try:
+        apply_patch(make_patch(edits), checkout)
+    except GitFailed as error:
+        raise UsageError(
+            f"The fix is verified, but the checkout has changed meanwhile: {error}\n"
+            "Nothing was applied. Use `git apply --3way` on fix.patch."
+        ) from None
+    owner = checkout.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        for path in (p for name in edits for p in (Path(name), *Path(name).parents)):
+            if os.path.lexists(checkout / path):
+                os.chown(checkout / path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+class NewBranch:
+    def __init__(self, checkout: Path, name: str) -> None:
+        """Checks now, before anything is spent."""
+        repository = find_repository(checkout)
+        if repository is None:
+            raise UsageError("--branch needs a git repository. Use --apply, or the patch.")
+        self._real, self._ref, self._checkout = (
+            RealRepository(repository),
+            f"refs/heads/{name}",
+            checkout,
+        )
+        if (
+            name.startswith("-")
+            or "\0" in name
+            or self._real.git.attempt("check-ref-format", self._ref)[0]
+        ):
+            raise UsageError(f"{name!r} is no valid name for a branch. Correct --branch.")
+        state = self._real.state()
+        if any(
+            f"{ref}/".startswith(f"{self._ref}/") or self._ref.startswith(f"{ref}/")
+            for ref in state.refs
+        ):
+            raise UsageError(
+                f"The branch {name} exists already, or clashes with one. Give another name."
+            )
+        if state.commit is None:
+            raise UsageError("--branch needs a commit to start from. Commit first, or use --apply.")
+        self._head = state.commit
+
+    def create(self, edits: Edits, message: str) -> list[str]:
+        """HEAD, the index and the files stay as they are. Returns notes for the user."""
+        prefix, notes = path_prefix(self._checkout), []
+        with tempfile.TemporaryDirectory() as folder:
+            make_folder_for(self._checkout, Path(folder))
+            # With an empty working tree, git has no file to put through a filter.
+            git = replace(
+                self._real.git, env={"GIT_INDEX_FILE": f"{folder}/index", "GIT_WORK_TREE": folder}
+            )
+            patch, parent = make_patch(edits, prefix), self._head
+            try:
+                git.run("read-tree", parent)
+                if git.attempt("apply", "--cached", "--check", "-", stdin=patch)[0]:
+                    _stage_starting_content(git, edits, prefix, len(parent))
+                    parent = self._commit(git, parent, "Uncommitted changes that the fix builds on")
+                    notes.append(
+                        "The branch also has a commit with your own changes to those files."
+                    )
+                git.run("apply", "--cached", "--whitespace=nowarn", "-", stdin=patch)
+                git.run(
+                    "update-ref",
+                    "-m",
+                    "kimi-agent fix",
+                    self._ref,
+                    self._commit(git, parent, message),
+                    "",
+                )
+            except GitFailed as error:
+                raise UsageError(
+                    f"The fix is verified, but the branch was not made: {error}\nUse fix.patch."
+                ) from None
+        return notes
+
+    def _commit(self, git: HostGit, parent: str, message: str) -> str:
+        settings = _NAMELESS | self._real.users_settings()[0]
+        identity = [word for name in _NAMELESS for word in ("-c", f"{name}={settings[name]}")]
+        tree = git.text("write-tree")
+        return git.text(
+            *identity, "commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message.encode()
+        )
+
+
+def _stage_starting_content(git: HostGit, edits: Edits, prefix: str, id_length: int) -> None:
+    rows = []
+    for path, (old, _) in edits.items():
+        blob = (
+            git.text("hash-object", "-w", "--no-filters", "--stdin", stdin=old.data)
+            if old
+            else "0" * id_length
+        )
+        rows.append(os.fsencode(f"{old.mode if old else 0:o} {blob}\t{prefix}{path}\0"))
+    git.run("update-index", "-z", "--add", "--index-info", stdin=b"".join(rows))

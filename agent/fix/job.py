@@ -1,0 +1,25 @@
+"""What `fix` is asked to do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.core.opening import Opening
+
+OUTPUT_FILES = PATCH, RESULT, REPORT = ("fix.patch", "result.json", "report.md")
+
+
+@dataclass(frozen=True)
+class Job:
+    opening: Opening
+    test: str
+    issue: str | None = None
+    attempts: int = 1
+    jobs: int | None = None
+    smallest: bool = False
+    allow_test_changes: bool = False
+    protect: tuple[str, ...] = ()
+    test_timeout: float = 900
+    reruns: int | None = None
+    out: Path | None = None
+    apply: bool = False
+    branch: str | None = None

@@ -1,0 +1,69 @@
+"""The verdict on a test run, given how the tests stood before."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from agent.fix.results import EXIT_CODE, Results
+from agent.text import name_paths
+
+
+@dataclass
+class TestRun:
+    __test__ = False
+
+    exit_code: int
+    output: str
+    results: Results
+    seconds: float
+    timed_out: bool = False
+    touched: set[str] = field(default_factory=set)
+    """The files that the command wrote or removed."""
+
+    @property
+    def passed(self) -> bool:
+        return not (self.exit_code or self.timed_out or self.failures)
+
+    @property
+    def failures(self) -> list[str]:
+        return [*self.results.named("failed"), *sorted(self.results.unloadable)]
+
+    def passed_but_for(self, flaky: Collection[str]) -> bool:
+        excused = bool(self.failures) and set(self.failures) <= set(flaky) and not self.timed_out
+        return self.passed or excused
+
+
+def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[str]:
+    """Empty if what failed now passes, and what passed still does."""
+    if after.timed_out:
+        return [f"The tests did not end within {after.seconds:.0f} s."]
+    old, new = before.results, after.results
+    failing = [name for name in after.failures if name not in flaky]
+    problems = [
+        ("These still fail", [name for name in failing if old.tests.get(name) != "passed"]),
+        ("These passed before, and now fail", [n for n in failing if old.tests.get(n) == "passed"]),
+    ]
+    found = [f"{label}: {name_paths(names)}." for label, names in problems if names]
+    if not found and not after.passed_but_for(flaky):
+        found.append(f"The test command exits with {after.exit_code}.")
+    return found or lost_tests(old, new, flaky)
+
+
+def lost_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
+    if old.evidence == EXIT_CODE:
+        nothing_ran = new.evidence != EXIT_CODE and not new.count("passed")
+        return ["No test passed."] if nothing_ran else []
+    if new.evidence == EXIT_CODE:
+        return ["The run gave no results for its tests, so they probably never ran."]
+    expected = [name for name, was in old.tests.items() if was != "skipped" and name not in flaky]
+    skipped = [name for name in expected if new.tests.get(name) == "skipped"]
+    skipped += [name for name in old.unloadable if new.tests.get(name) == "skipped"]
+    gone = [] if new.unnamed.get("passed") else [name for name in expected if name not in new.tests]
+    problems = [("These are now skipped", skipped), ("These no longer run", gone)]
+    found = [f"{label}: {name_paths(names)}." for label, names in problems if names]
+    needed, ran = old.total - old.count("skipped"), new.total - new.count("skipped")
+    needed += len(old.unloadable) - sum(
+        name not in new.tests for name in flaky if name in old.tests
+    )
+    if not found and ran < needed:
+        found.append(f"Only {ran} tests ran, of at least {needed}: the rest are skipped or gone.")
+    return found

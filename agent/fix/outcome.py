@@ -1,0 +1,171 @@
+"""The result of a fix, as `result.json` and the last line of `--json` have it."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from agent.checkpoints.flags import flag
+from agent.errors import AgentError
+from agent.fix.attempt import Attempt
+from agent.fix.fixer import Fixer
+from agent.fix.judge import TestRun
+from agent.fix.patch import as_changes
+from agent.protocol import Usage
+from agent.text import name_paths, well_formed
+
+FORMAT_VERSION = 1
+_MAX_NAMES = 200
+Status = Literal["fixed", "nothing_to_fix", "not_fixed", "error", "interrupted"]
+_EXIT_CODES = {"fixed": 0, "nothing_to_fix": 0, "not_fixed": 1, "interrupted": 130}
+
+
+class Tests(Struct):
+    exit_code: int
+    evidence: str
+    passed: int
+    failed: int
+    skipped: int
+    failures: list[str]
+    seconds: float
+
+
+class AttemptSummary(Struct):
+    attempt: int
+    session: str | None
+    verified: bool
+    verifications: int
+    problems: list[str]
+    tampering: dict[str, str]
+
+
+class Outcome(Struct, tag_field="type", tag="result"):
+    status: Status
+    session: str | None = None
+    text: str = ""
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    cost_usd: float | None = None
+    error: str | None = None
+    usage_estimated: bool | UnsetType = UNSET
+    version: int = FORMAT_VERSION
+    exit_code: int = 0
+    model: str | None = None
+    test: str = ""
+    evidence: str | None = None
+    before: Tests | None = None
+    after: Tests | None = None
+    flaky: list[str] = []
+    problems: list[str] = []
+    tampering: dict[str, str] = {}
+    files: dict[str, str] = {}
+    flagged: dict[str, str] = {}
+    test_changes: list[str] = []
+    frozen_tests: list[str] = []
+    notes: list[str] = []
+    attempt: int | None = None
+    attempts: list[AttemptSummary] = []
+    seconds: float = 0
+    out: str | None = None
+    applied: bool = False
+    branch: str | None = None
+
+
+def failed_outcome(error: AgentError | None) -> Outcome:
+    """With None, an interruption."""
+    if error is None:
+        return Outcome("interrupted", error="Interrupted.", exit_code=_EXIT_CODES["interrupted"])
+    return Outcome("error", error=well_formed(str(error)), exit_code=error.exit_code)
+
+
+def shown_attempt(fixer: Fixer) -> Attempt | None:
+    """The winner, or else the one that came closest."""
+
+    def distance(attempt: Attempt) -> float:
+        run = attempt.verdict.run if attempt.verdict else None
+        return len(run.failures) if run else float("inf")
+
+    return fixer.winner or min(fixer.attempts, key=distance, default=None)
+
+
+def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
+    """`stopped` says what broke the work off, if anything did."""
+    outcome = _status(fixer, stopped)
+    outcome.test, outcome.model = _clean(fixer, fixer.job.test), fixer.model_name
+    outcome.error = outcome.error and _clean(fixer, outcome.error)
+    if budget := fixer.budget:
+        outcome.steps, outcome.usage, outcome.cost_usd = budget.steps, budget.usage, budget.cost_usd
+        outcome.usage_estimated = budget.estimated or UNSET
+    else:
+        outcome.cost_usd = 0.0
+    if baseline := fixer.baseline:
+        outcome.before, outcome.flaky = _tests(baseline.run), _texts(sorted(baseline.flaky))
+    outcome.attempts = [
+        AttemptSummary(
+            a.number, a.session, a.verified, a.verifications, _problems(a), _names(a.tampering)
+        )
+        for a in fixer.attempts
+    ]
+    if attempt := shown_attempt(fixer):
+        _describe(attempt, outcome)
+    outcome.evidence = outcome.before.evidence if outcome.before else None
+    return outcome
+
+
+def _status(fixer: Fixer, stopped: Outcome | None) -> Outcome:
+    baseline, attempts = fixer.baseline, fixer.attempts
+    errors = [attempt.error for attempt in attempts if attempt.error]
+    limits = [fixer.limit, *(attempt.limit for attempt in attempts)]
+    if fixer.winner:
+        return Outcome("fixed")
+    if stopped or (errors and len(errors) == len(attempts)):
+        return stopped or failed_outcome(errors[0])
+    if baseline and baseline.run.passed and fixer.job.issue is None:
+        return Outcome("nothing_to_fix")
+    if baseline and baseline.is_flaky and not attempts:
+        which = f" ({name_paths(baseline.flaky)})" if baseline.flaky else ""
+        limits.append(
+            f"The failure is flaky: it came and went with nothing changed{which}, so no fix could "
+            "be proved. Make it fail every time, or pass --reruns 0."
+        )
+    return Outcome("not_fixed", error=next(filter(None, limits), None), exit_code=1)
+
+
+def _describe(attempt: Attempt, outcome: Outcome) -> None:
+    outcome.attempt, outcome.session, outcome.text = (
+        attempt.number,
+        attempt.session,
+        attempt.explanation,
+    )
+    outcome.problems, outcome.tampering = _problems(attempt), _names(attempt.tampering)
+    outcome.frozen_tests = _texts(attempt.frozen)
+    outcome.before = _tests(attempt.before) if attempt.before else outcome.before
+    if verdict := attempt.verdict:
+        outcome.after = _tests(verdict.run) if verdict.run else None
+        outcome.test_changes, outcome.notes = _texts(verdict.test_changes), _texts(verdict.notes)
+        if attempt.verified:
+            outcome.files = _names({path: edit.letter for path, edit in verdict.edits.items()})
+            outcome.flagged = _names(flag(as_changes(verdict.edits)))
+
+
+def _tests(run: TestRun) -> Tests:
+    results = run.results
+    counts = (results.count("passed"), len(run.failures), results.count("skipped"))
+    return Tests(
+        run.exit_code, results.evidence, *counts, _texts(run.failures), round(run.seconds, 2)
+    )
+
+
+def _problems(attempt: Attempt) -> list[str]:
+    return _texts(attempt.verdict.problems) if attempt.verdict else []
+
+
+def _clean(fixer: Fixer, text: str) -> str:
+    return well_formed(fixer.redact(text))
+
+
+def _texts(texts: list[str]) -> list[str]:
+    return [well_formed(text) for text in texts[:_MAX_NAMES]]
+
+
+def _names(by_path: dict[str, str]) -> dict[str, str]:
+    return {well_formed(path): text for path, text in by_path.items()}

@@ -1,0 +1,121 @@
+"""report.md. Whatever came from a model, a test or an issue is fenced, so that it stays text."""
+
+import re
+import textwrap
+
+from agent.fix.outcome import Outcome, Tests
+from agent.fix.prompts import excerpt
+from agent.fix.results import EXIT_CODE
+from agent.text import count, fenced
+
+_TITLES = {
+    "fixed": "Verified fix",
+    "nothing_to_fix": "Nothing to fix",
+    "not_fixed": "Not fixed",
+    "error": "Not fixed: an error",
+    "interrupted": "Not fixed: interrupted",
+}
+# Together these stay under GitHub's 65,536 characters for a pull request's body.
+_SECTION, _DIFF = 4000, 20_000
+_PARTS = re.compile(r"(?is).*?\**\bcause\b\**:\**(.+?)\**\bchange\b\**:\**(.+)")
+
+
+def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dict[str, str]) -> str:
+    """`outputs` has the test command's output under a heading each."""
+    fixed = outcome.status == "fixed"
+    parts = [f"# {_TITLES[outcome.status]}"]
+    if fixed:
+        parts.append("The patch passed the tests in a fresh sandbox, on a clean copy.")
+    parts += _section("Why", [outcome.error or "", *outcome.problems])
+    explained = _PARTS.fullmatch(outcome.text) if fixed else None
+    cause, change = explained.groups() if explained else (outcome.text, "")
+    parts += _section("Cause" if fixed else "The model's last words", [cause])
+    if fixed:
+        files = [f"{letter} {path}" for path, letter in outcome.files.items()]
+        parts += ["## Change", *([_prose([change])] if change else []), _prose(files)]
+        diff = re.sub(
+            r"(?s)GIT binary patch\n.*?(?=\ndiff --git |\Z)",
+            "(binary)",
+            patch.decode(errors="replace"),
+        )
+        parts += _folded("Diff", excerpt(diff, _DIFF), "diff")
+    parts += _tests(outcome)
+    parts += _section(
+        "Tampering, left out of the patch", [f"{p}: {why}" for p, why in outcome.tampering.items()]
+    )
+    parts += _section("Tests that were changed, as allowed", outcome.test_changes)
+    parts += _section("Written first, and seen to fail", outcome.frozen_tests)
+    parts += _section("Flaky, so not counted", outcome.flaky)
+    parts += _section(
+        "Read before merging: these can run by themselves",
+        [f"{p}: {why}" for p, why in outcome.flagged.items()],
+    )
+    parts += _section("Notes", outcome.notes)
+    for heading, text in {**outputs, "The issue": issue or ""}.items():
+        parts += _folded(heading, excerpt(text, _SECTION))
+    return "\n\n".join([*parts, "## Cost", cost_line(outcome)]) + "\n"
+
+
+def cost_line(outcome: Outcome) -> str:
+    usage = outcome.usage
+    dollars = "cost unknown" if outcome.cost_usd is None else f"${outcome.cost_usd:.4f}"
+    return (
+        f"{dollars} · {count(len(outcome.attempts), 'attempt')} · {count(outcome.steps, 'step')} · "
+        f"{usage.input:,} tokens in ({usage.cached:,} cached), {usage.output:,} out · "
+        f"{outcome.seconds:.0f} s"
+    )
+
+
+def _tests(outcome: Outcome) -> list[str]:
+    if outcome.before is None:
+        return []
+
+    def row(label: str, tests: Tests) -> str:
+        counts = (tests.passed, tests.failed, tests.skipped)
+        cells = ["?"] * 3 if tests.evidence == EXIT_CODE else map(str, counts)
+        return f"| {label} | {' | '.join(cells)} | {tests.exit_code} |"
+
+    rows = [
+        "| | Passed | Failed | Skipped | Exit code |",
+        "|---|---|---|---|---|",
+        row("Before", outcome.before),
+    ]
+    rows += [row("After", outcome.after)] if outcome.after else []
+    judged = (
+        "the exit code alone"
+        if outcome.evidence == EXIT_CODE
+        else f"each test's result, from {outcome.evidence}"
+    )
+    failed = (
+        ["Failed before:", _prose(outcome.before.failures[:30])] if outcome.before.failures else []
+    )
+    return [
+        "## Tests",
+        fenced(excerpt(outcome.test, _SECTION), "sh"),
+        "\n".join(rows),
+        f"Judged by {judged}.",
+        *failed,
+    ]
+
+
+def _section(heading: str, lines: list[str]) -> list[str]:
+    return [f"## {heading}", _prose(lines)] if any(map(str.strip, lines)) else []
+
+
+def _prose(paragraphs: list[str]) -> str:
+    """Wrapped, since a fence is not."""
+    lines = excerpt("\n".join(filter(None, paragraphs)), _SECTION).split("\n")
+    return fenced(
+        "\n".join(
+            textwrap.fill(line, 100, break_long_words=False, break_on_hyphens=False)
+            for line in lines
+        )
+    )
+
+
+def _folded(heading: str, text: str, language: str = "text") -> list[str]:
+    return (
+        [f"<details><summary>{heading}</summary>", fenced(text, language), "</details>"]
+        if text.strip()
+        else []
+    )

@@ -1,0 +1,50 @@
+"""With no sandbox, a copy cannot be mounted at the checkout's path. This makes up for that."""
+
+import contextlib
+import json
+import shlex
+from pathlib import Path
+
+from agent.core.workbench import Site
+from agent.fix.copies import lend_history
+from agent.sandbox.sandbox import Refused, Sandbox
+from agent.workspace.repository import find_repository
+
+_PROBE = """
+import importlib.metadata as metadata, json, sys, urllib.parse
+paths = [path for path in sys.path if "-packages" not in path]
+for package in metadata.distributions():
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    if origin.get("dir_info", {}).get("editable"):
+        root = urllib.parse.unquote(origin["url"][len("file://"):])
+        paths += [] if root + "/src" in paths else [root]
+print(json.dumps(paths))
+"""
+
+
+async def editable_folders(site: Site, command: str) -> list[str]:
+    """Where Python would import from the checkout itself. The copy's must come first."""
+    checkout, sandbox = site.spec.workspace, Sandbox(site.backend, site.spec)
+    pythons = ["python3", "python", ".venv/bin/python"]
+    with contextlib.suppress(ValueError):
+        pythons += [
+            str(Path(word).with_name("python")) for word in shlex.split(command) if "bin/" in word
+        ]
+    paths: list[Path] = []
+    try:
+        for python in dict.fromkeys(pythons):
+            with contextlib.suppress(Refused, ValueError):
+                output = await sandbox.run([python, "-I", "-c", _PROBE], 30, 2**16)
+                paths += map(Path, json.loads(output.data))
+    finally:
+        await sandbox.close()
+    inside = (path for path in dict.fromkeys(paths) if path.is_relative_to(checkout))
+    return [str(path.relative_to(checkout)) for path in inside]
+
+
+def borrow_dependencies(checkout: Path, copy: Path, folders: list[Path]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):  # The patch may have removed its parent.
+            (copy / folder.relative_to(checkout)).symlink_to(folder)
+    if (repository := find_repository(checkout)) and repository.root == checkout:
+        lend_history(repository, copy)

@@ -1,0 +1,5 @@
+test: check
+	./check
+
+check: largest.c test_largest.c
+	$(CC) -o $@ $^

@@ -1,0 +1,2 @@
+def to_minutes(hours):
+    return hours * 100
