@@ -1,0 +1,96 @@
+name: kimi-agent fix
+description: Fixes a failing test, and proves the fix in a fresh sandbox.
+
+inputs:
+  test:
+    description: The command that must come to pass.
+    required: true
+  api-key:
+    description: The model's key.
+  issue-file:
+    description: A file with a bug report.
+  issue-from-event:
+    description: true, to take the title and body of the issue that started the workflow.
+  model:
+    description: By default kimi-k3.1-pro.
+  base-url:
+    description: Your own server.
+  effort:
+    description: low, high or max.
+  sandbox:
+    description: auto, docker, bwrap, or none inside a job container.
+  image:
+    description: The sandbox's Docker image.
+  setup:
+    description: A command that installs the dependencies.
+  allow-hosts:
+    description: Hosts that the tests and the model's commands may reach, one a line.
+  attempts:
+    description: Independent attempts.
+  max-cost:
+    description: Dollars, for all attempts together.
+    default: "5"
+  timeout:
+    description: Seconds.
+  allow-test-changes:
+    description: true, for a test that is itself wrong.
+  trust:
+    description: true, to obey the checkout's own kimi-agent settings.
+  apply:
+    description: true, to apply the verified patch to the checkout.
+  working-directory:
+    description: The project's folder.
+    default: .
+  python:
+    description: A Python 3.11 or later, for kimi-agent itself.
+    default: python3
+
+outputs:
+  status:
+    description: fixed, nothing_to_fix, not_fixed, error or interrupted.
+    value: ${{ steps.fix.outputs.status }}
+  out:
+    description: The folder with result.json, report.md and, when fixed, fix.patch.
+    value: ${{ steps.fix.outputs.out }}
+  patch:
+    description: The path of fix.patch; empty unless fixed.
+    value: ${{ steps.fix.outputs.patch }}
+  cost-usd:
+    description: Empty if the price is unknown.
+    value: ${{ steps.fix.outputs.cost-usd }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install kimi-agent
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        source=$GITHUB_ACTION_PATH/../..
+        "$PYTHON" -I -m venv "$RUNNER_TEMP/kimi-agent-venv"
+        "$RUNNER_TEMP/kimi-agent-venv/bin/pip" install --quiet --constraint "$source/constraints.txt" "$source"
+    - name: Fix
+      id: fix
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      # Inputs travel as variables, and are never part of a script.
+      env:
+        KIMI_AGENT_API_KEY: ${{ inputs.api-key }}
+        INPUT_TEST: ${{ inputs.test }}
+        INPUT_ISSUE: ${{ inputs.issue-file }}
+        INPUT_ISSUE_FROM_EVENT: ${{ inputs.issue-from-event }}
+        INPUT_MODEL: ${{ inputs.model }}
+        INPUT_BASE_URL: ${{ inputs.base-url }}
+        INPUT_EFFORT: ${{ inputs.effort }}
+        INPUT_SANDBOX: ${{ inputs.sandbox }}
+        INPUT_IMAGE: ${{ inputs.image }}
+        INPUT_SETUP: ${{ inputs.setup }}
+        INPUT_ALLOW_HOSTS: ${{ inputs.allow-hosts }}
+        INPUT_ATTEMPTS: ${{ inputs.attempts }}
+        INPUT_MAX_COST: ${{ inputs.max-cost }}
+        INPUT_TIMEOUT: ${{ inputs.timeout }}
+        INPUT_ALLOW_TEST_CHANGES: ${{ inputs.allow-test-changes }}
+        INPUT_TRUST: ${{ inputs.trust }}
+        INPUT_APPLY: ${{ inputs.apply }}
+      run: exec "$RUNNER_TEMP/kimi-agent-venv/bin/python" -I "$GITHUB_ACTION_PATH/run_fix.py"
