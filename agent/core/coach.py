@@ -2,7 +2,8 @@
 
 Models of a few billion parameters find a simple fix when they answer in words, but copy the old
 code when they go straight to a call, and they write before they read. So the coach shows them
-the files, asks for words first, and only then for the call.
+the files and asks for words. If the answer holds a whole new file, the coach saves it, since the
+model often garbles the call. Otherwise it asks for the call.
 """
 
 import contextlib
@@ -10,9 +11,10 @@ import json
 import re
 from collections.abc import Sequence
 
+from agent.core.code_blocks import differs, files_in_reply
 from agent.core.loop import Advice
 from agent.sandbox.sandbox import Refused
-from agent.store.records import AssistantMessage, CallResult
+from agent.store.records import COACHED, AssistantMessage, CallResult, ToolCall
 from agent.text import decode, well_formed
 from agent.tools.base import Context
 
@@ -31,7 +33,8 @@ _MAX_REMINDERS = 2
 _THINK = (
     "First say in one sentence what must change, then show the new code. Do not call a tool yet."
 )
-_SAVE = "Now save the new code. Reply only with <tool_call>{call}</tool_call>"
+_SAME = "That is the same code as before, so nothing would change. Show different code."
+_SAVE = "Now save the whole new file. Reply only with <tool_call>{call}</tool_call>"
 _SUM_UP = "The file is saved. Tell me in one sentence what was wrong."
 
 
@@ -41,6 +44,7 @@ class Coach:
         self._target: str | None = None
         """The file that is still to be changed."""
         self._reminders = 0
+        self._sources: dict[str, str] = {}
 
     async def open(self, prompt: str) -> Advice:
         wants_change = bool(_ASKS_FOR_CHANGE.search(prompt))
@@ -55,6 +59,7 @@ class Coach:
         targets = list(filter(_is_source, files))
         all_shown = all(path in files for path in named if _is_source(path))
         if wants_change and targets and all_shown and not self._context.sandbox.spec.read_only:
+            self._sources = {path: files[path] for path in targets}
             self._target = targets[0] if len(targets) == 1 else "the file's path"
             return Advice(well_formed("\n\n".join([*shown, _THINK])), tool_choice="none")
         return Advice(well_formed("\n\n".join(shown)) or None)
@@ -64,11 +69,20 @@ class Coach:
             return None
         if any(result.diff for result in results):
             self._target = None
-            return Advice(_SUM_UP)
-        if message.calls or self._reminders == _MAX_REMINDERS:
+            return None if message.finish == COACHED else Advice(_SUM_UP)
+        if message.calls:
+            return None
+        shown = files_in_reply(message.text, self._sources) if message.finish == "stop" else {}
+        if changed := {p: text for p, text in shown.items() if differs(text, self._sources[p])}:
+            writes = (json.dumps({"path": path, "content": text}) for path, text in changed.items())
+            calls = (ToolCall(f"write:{n}", "write", text) for n, text in enumerate(writes))
+            return Advice(calls=tuple(calls))
+        if self._reminders == _MAX_REMINDERS:
             return None
         self._reminders += 1
-        arguments = {"path": self._target, "content": "the complete file"}
+        if shown:
+            return Advice(_SAME, tool_choice="none")
+        arguments = {"path": self._target, "content": "..."}
         return Advice(_SAVE.format(call=json.dumps([{"name": "write", "arguments": arguments}])))
 
     async def _read(self, paths: list[str]) -> dict[str, str]:

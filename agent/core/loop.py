@@ -7,7 +7,15 @@ from typing import Protocol
 from agent.core.history import build_request
 from agent.model.transport import Request
 from agent.protocol import Emit, MessageFinished, StepStarted
-from agent.store.records import AssistantMessage, CallResult, Header, Note, Record
+from agent.store.records import (
+    COACHED,
+    AssistantMessage,
+    CallResult,
+    Header,
+    Note,
+    Record,
+    ToolCall,
+)
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,8 @@ class Advice:
 
     note: str | None = None
     tool_choice: str | None = None
+    calls: tuple[ToolCall, ...] = ()
+    """Run these in the model's name, in place of asking it."""
 
 
 class Model(Protocol):
@@ -54,6 +64,11 @@ async def run_loop(
     step = max((r.step for r in log.records if isinstance(r, AssistantMessage)), default=0)
     advice: Advice | None = opening
     while advice:
+        if advice.calls:
+            step += 1
+            record(message := AssistantMessage(step, calls=advice.calls, finish=COACHED))
+            advice = policy.after_step(message, await calls.run(message))
+            continue
         policy.before_step()
         if advice.note:
             record(Note(advice.note))

@@ -6,7 +6,7 @@ from agent.core.coach import Coach
 from agent.core.limits import Budget, LimitReached, RepetitionGuard
 from agent.core.loop import Advice
 from agent.core.prompt import harness_note
-from agent.store.records import AssistantMessage, CallResult, UserMessage
+from agent.store.records import COACHED, AssistantMessage, CallResult, UserMessage
 
 _MAX_CUT_REPLIES = 3
 _CUT_OFF = "Your reply reached the output limit. Go on from where it stopped, briefly."
@@ -47,7 +47,9 @@ class TurnPolicy:
             return Advice(harness_note(warning))
         if self._coach and (advice := self._coach.after_step(message, results)):
             return advice
-        if message.calls or self._steering:
+        # After the coach's own write, the model has said all that there is to say.
+        saved = message.finish == COACHED and not any(result.is_error for result in results)
+        if (message.calls and not saved) or self._steering:
             return Advice()
         if not self._cut_replies:
             return None

@@ -40,6 +40,7 @@ from agent.protocol import (
 from agent.sandbox.sandbox import Refused
 from agent.store.log import SessionLog
 from agent.store.records import (
+    COACHED,
     AssistantMessage,
     Charge,
     Note,
@@ -298,7 +299,7 @@ class Session:
         if isinstance(record, Charge):
             self._budget.charge(record)
             self._emit(UsageCounted(record.usage, record.cost_usd, record.estimated))
-        elif isinstance(record, AssistantMessage):
+        elif isinstance(record, AssistantMessage) and record.finish != COACHED:
             self._budget.steps += 1
             self._answer = (self._answer if self._answer_was_cut else "") + record.text
             self._answer_was_cut = record.finish == "length" and not record.calls

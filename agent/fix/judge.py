@@ -38,8 +38,13 @@ def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[
         return [f"The tests did not end within {after.seconds:.0f} s."]
     old, new = before.results, after.results
     failing = [name for name in after.failures if name not in flaky]
+    broken = new.unloadable - old.unloadable
     problems = [
-        ("These still fail", [name for name in failing if old.tests.get(name) != "passed"]),
+        ("These no longer load", sorted(broken)),
+        (
+            "These still fail",
+            [n for n in failing if old.tests.get(n) != "passed" and n not in broken],
+        ),
         ("These passed before, and now fail", [n for n in failing if old.tests.get(n) == "passed"]),
     ]
     found = [f"{label}: {name_paths(names)}." for label, names in problems if names]

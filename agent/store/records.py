@@ -11,6 +11,8 @@ from msgspec import Struct
 from agent.protocol import Usage
 
 FORMAT_VERSION = 1
+COACHED = "coached"
+"""The `finish` of a message whose calls the harness made from the reply before it."""
 
 
 class Record(Struct, tag_field="type", frozen=True, omit_defaults=True):

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from agent.core.code_blocks import files_in_reply
 from agent.protocol import Notice
 from rigs.script import call, calling
 from tests.harness import (
@@ -92,6 +93,26 @@ def test_small_window_gets_a_short_prompt_and_is_led_through_a_change(agent, mod
     assert '"path": "calc.py"' in second.body["messages"][-1]["content"]
     assert "tool_choice" not in second.body and result.text == "Done"
     assert_each_extends_the_last(model.requests)
+
+
+def test_a_whole_file_in_a_small_models_reply_is_saved_for_it(agent, model, workspace):
+    old = "import os\n\n\ndef a():\n    return 1\n\n\ndef b():\n    return os.sep\n"
+    write_files(workspace, {"calc.py": old, "other.py": "def c():\n    pass\n"})
+    new = old.replace("1", "2")
+    bare = new.removeprefix("import os\n\n\n")
+    model.will(
+        f"```\n{old}```", f"It must be 2.\n```python\n{bare}```\n```\ndef test_a(): a()\n```"
+    )
+    result = agent.run("Fix the bug.", model="tiny", context_window=8192).result
+    assert "same code" in model.requests[1].body["messages"][-1]["content"]
+    assert (workspace / "calc.py").read_text() == new
+    assert result.steps == 2 and result.text.startswith("It must be 2.")
+
+
+def test_a_part_of_a_file_in_a_reply_is_not_saved_over_the_whole():
+    sources = {"calc.py": "LIMIT = 3\ndef a():\n    pass\ndef b():\n    pass\n"}
+    for part in ("LIMIT = 3\ndef a():\n    x\n", "def a():\n    x\ndef b():\n    y\n"):
+        assert files_in_reply(f"```\n{part}```", sources) == {}
 
 
 @pytest.mark.parametrize(
