@@ -19,7 +19,7 @@ from agent.fix.outcome import Outcome, failed_outcome
 from agent.paths import write_private
 
 _FINAL = ("fixed", "not_fixed", "nothing_to_fix")
-_STAMP = "task.sha256"
+_STAMP, _OPTIONS = "task.sha256", "options.json"
 
 
 class Finished(NamedTuple):
@@ -40,7 +40,11 @@ async def run_tasks(
 
     async def one(task: Task) -> None:
         earlier = stored_outcome(task, out)
-        if earlier and earlier.status in _FINAL:
+        if (
+            earlier
+            and earlier.status in _FINAL
+            and not _may_go_further(earlier, out / task.id, options)
+        ):
             done(Finished(task, earlier, earlier=True))
             return
         async with slots:
@@ -53,6 +57,13 @@ async def run_tasks(
     async with asyncio.TaskGroup() as group:
         for task in tasks:
             group.create_task(one(task))
+
+
+def _may_go_further(earlier: Outcome, folder: Path, options: Sequence[str]) -> bool:
+    """A limit ended it, and the options have changed since."""
+    with contextlib.suppress(OSError):
+        return bool(earlier.error) and (folder / _OPTIONS).read_text() != json.dumps(options)
+    return False
 
 
 def stored_outcome(task: Task, out: Path) -> Outcome | None:
@@ -85,6 +96,7 @@ async def _run(task: Task, out: Path, options: Sequence[str]) -> Outcome:
     folder = out / task.id
     prepare_folder(folder)
     (folder / _STAMP).write_text(task.digest)
+    (folder / _OPTIONS).write_text(json.dumps(options))
     own = {"test": task.test, "image": task.image, "setup": task.setup, "attempts": task.attempts}
     own |= {"issue": "-" if task.issue else task.issue_file, "out": str(folder)}
     argv = [*options, *(f"--{name}={value}" for name, value in own.items() if value is not None)]
@@ -92,6 +104,7 @@ async def _run(task: Task, out: Path, options: Sequence[str]) -> Outcome:
         *(f"--protect={p}" for p in task.protect),
         *["--allow-test-changes"] * task.allow_test_changes,
     ]
+    argv += [f"--unprotect={pattern}" for pattern in task.unprotect]
     home = {
         name: os.path.abspath(os.path.expanduser(value))
         for name in ["KIMI_AGENT_HOME"]

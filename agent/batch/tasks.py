@@ -39,6 +39,7 @@ class Task(msgspec.Struct, omit_defaults=True):
     attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
     allow_test_changes: bool = False
     protect: list[_Text] = []
+    unprotect: list[_Text] = []
 
     @property
     def digest(self) -> str:

@@ -9,6 +9,7 @@ import typer
 
 from agent.cli import options
 from agent.cli.terminal import Terminal, print_error, send
+from agent.errors import UsageError
 from agent.text import count, printable, shorten, well_formed
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def batch(
 
     for name, value in options.setting_flags(context).items():
         check_value(name, value, "batch")
+    if predictions and predictions.is_dir():
+        raise UsageError(f"{predictions} is a folder. Give --predictions a file.")
     lines = read_tasks(tasks)
     mine, folder = in_shard(lines, shard), (out or tasks.with_suffix(".out")).resolve()
     bad = [line for line in mine if line.task is None]

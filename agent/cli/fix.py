@@ -35,6 +35,9 @@ def fix(
     ] = None,
     allow_test_changes: options.AllowTestChanges = False,
     protect: options.Protect = None,
+    unprotect: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Files that are source after all.")
+    ] = None,
     test_timeout: options.TestTimeout = 900,
     reruns: options.Reruns = None,
     model: options.Model = None,
@@ -64,7 +67,7 @@ def fix(
     from agent.cli.interruption import run_interruptibly
     from agent.core.opening import Opening
     from agent.fix import command
-    from agent.fix.job import Job
+    from agent.fix.job import OUTPUT_FILES, Job
     from agent.fix.outcome import failed_outcome
     from agent.paths import Home, current_workspace
 
@@ -75,6 +78,9 @@ def fix(
             raise KeyboardInterrupt
         if not test.strip():
             raise UsageError('--test is empty. Give the command that fails, such as "pytest -q".')
+        if out and issue and Path(issue).resolve() in [out.resolve() / n for n in OUTPUT_FILES]:
+            out = None
+            raise UsageError(f"The output would overwrite {issue}. Give another --out.")
         flags = options.setting_flags(context)
         job = Job(
             Opening(current_workspace(), flags, trust, resume, continue_latest),
@@ -90,6 +96,7 @@ def fix(
             out.resolve() if out else None,
             apply,
             branch,
+            tuple(unprotect or ()),
         )
         outcome = run_interruptibly(command.fix(job, Home.locate(), report.show))
     except (AgentError, KeyboardInterrupt) as error:

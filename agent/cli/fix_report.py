@@ -69,6 +69,8 @@ class FixReport:
             out.line("Nothing to fix: the tests pass.", "green")
         else:
             out.line(" ".join(["Not fixed.", *outcome.problems]), "red")
+            if outcome.tampering:
+                out.line("If the bug is in such a file, pass --unprotect or --allow-test-changes.")
         for note in outcome.notes:
             self._progress.line(f"note: {note}", "yellow")
         if outcome.out:

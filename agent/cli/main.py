@@ -58,7 +58,7 @@ def main() -> None:
     try:
         code = app(prog_name="kimi-agent", standalone_mode=False)
     except AgentError as error:
-        print_error(str(error))
+        _report_error(str(error))
         code = error.exit_code
     except typer.TyperException as error:
         _report_usage_error(error)
@@ -75,6 +75,10 @@ def _report_usage_error(error: typer.TyperException) -> None:
     message = f"{error.format_message()}\nSee `{command} --help`."
     if "No such option" in message and any(a[:1] == "-" and " " in a for a in sys.argv):
         message += " Put -- before a prompt that begins with a dash."
+    _report_error(message)
+
+
+def _report_error(message: str) -> None:
     if "--json" in sys.argv:
         from agent.cli.report import JsonReport
         from agent.protocol import Result

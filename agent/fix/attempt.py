@@ -13,7 +13,7 @@ from agent.fix.patch import Edits
 from agent.fix.prompts import Prompts
 from agent.fix.verify import Verdict, Verifier
 from agent.protocol import Emit, Verified
-from agent.text import well_formed
+from agent.text import name_paths, well_formed
 
 MAX_FEEDBACK = 3
 
@@ -82,10 +82,14 @@ class AttemptRunner:
             attempt.explanation = self._lab.redact(result.text) or attempt.explanation
             attempt.limit = result.error if result.status == "limit" else None
             attempt.error = self._session.error
-            edits = await self._lab.edits_in(self._place)
+            edits, ignored = await self._lab.edits_in(self._place)
             if verdict is None or edits != judged:
                 judged, verdict = edits, await judge(edits)
                 attempt.verifications += 1
+                if verdict.problems and ignored:
+                    verdict.problems.append(
+                        f"Left out, since git ignores them: {name_paths(ignored)}."
+                    )
             attempt.verdict = verdict
             attempt.tampering |= verdict.tampering
             if edits or result.status == "done":

@@ -1,6 +1,7 @@
 """What defines a test command: the scripts, makefiles and package scripts that it leads to."""
 
 import contextlib
+import glob
 import json
 import os
 import re
@@ -16,6 +17,8 @@ _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "hatch", "bundle")
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?!=)([^\n;]*)((?:;.*)?(?:\n(?:\t.*|#.*|$))*)")
 _VARIABLE = re.compile(r"(?m)^(?:export +)?(\w+) *[:?]*= *(.*)$")
+_CHECK = re.compile(r"(checks?|verify|run[_-]?tests?)([_.*-]|$)")
+_SHARED_FILES = ("pyproject.toml", "setup.cfg", "package.json")
 _MAX_DEPTH = 5
 
 
@@ -45,11 +48,26 @@ class _Reader:
             return
         self._seen.add((script, folder))
         script = re.sub(r"(?m)^\s*#.*$", "", script.replace("\\\n", " "))
-        for words in split_commands(script):
+        commands = split_commands(script)
+        # What feeds a comparison is the program under test.
+        compares = any(words[0] in ("diff", "cmp") for words in commands)
+        for words in commands:
+            self._add_checks(words, folder)
             if words[0] == "cd" and words[1:] and (self._root / folder / words[1]).is_dir():
                 folder = os.path.normpath(os.path.join(folder, words[1]))
             else:
+                known = set(self.found.scripts)
                 self._follow_command(_without_launcher(words), folder, depth + 1)
+                if compares and words[0] not in ("diff", "cmp"):
+                    self.found.scripts = known
+
+    def _add_checks(self, words: list[str], folder: str) -> None:
+        """Files that a command only mentions count if their name says so."""
+        for word in words:
+            if _CHECK.match(os.path.basename(word)) and not word.startswith(("/", "..")):
+                names = glob.glob(word, root_dir=self._root / folder)
+                paths = filter(None, (self._file(name, folder) for name in names))
+                self.found.scripts.update(p for p in paths if "\0" not in self._text(p)[:100])
 
     def _follow_command(self, words: list[str], folder: str, depth: int) -> None:
         program, arguments = os.path.basename(words[0]), words[1:]
@@ -59,13 +77,15 @@ class _Reader:
             self._follow_make(arguments, folder, depth)
         elif program in ("npm", "yarn", "pnpm"):
             self._follow_package(plain, folder, depth)
+            for member in self._workspaces(folder):
+                self._follow_package(plain, member, depth)
         elif program in _SHELLS and "-c" in arguments and plain:
             self.follow(plain[0], folder, depth)
         elif _INTERPRETER.fullmatch(program) and (module := _after(arguments, "-m")):
             self.found.programs.add(module)
             self._add_script(module.replace(".", "/") + ".py", folder, depth)
         elif program in _SHELLS or _INTERPRETER.fullmatch(program):
-            for name in plain[:1]:
+            for name in [word for word in plain if self._file(word, folder)][:1]:
                 self._add_script(name, folder, depth, program in _SHELLS)
         elif program in ("diff", "cmp"):
             self.found.scripts.update(filter(None, (self._file(name, folder) for name in plain)))
@@ -73,7 +93,9 @@ class _Reader:
             self._add_script(words[0], folder, depth)
         if program not in ("cc", "gcc", "g++", "clang", "grep"):
             named = self._file(_after(arguments, "-c", "--config", "--rcfile") or "", folder)
-            self.found.settings.update([named] if named else [])
+            self.found.settings.update(
+                [named] if named and not named.endswith(_SHARED_FILES) else []
+            )
 
     def _add_script(self, name: str, folder: str, depth: int, is_shell: bool = False) -> None:
         if path := self._file(name, folder):
@@ -109,6 +131,7 @@ class _Reader:
         ) in goals:  # It grows as we go. What builds a file may well be the bug, so stop there.
             for names, needs, recipe in rules:
                 if goal in names:
+                    self._add_checks(needs, folder)
                     goals += [need for need in needs if "." not in need and need not in goals]
                     self.follow(re.sub(r"(?m)^[\t;][@+ -]*", "", recipe), folder, depth)
 
@@ -116,8 +139,16 @@ class _Reader:
         name = next((word for word in words if word not in ("run", "run-script")), "")
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
             scripts = json.loads(self._text(os.path.join(folder, "package.json")))["scripts"]
-            for stage in (f"pre{name}", name, f"post{name}"):
-                self.follow(scripts.get(stage, ""), folder, depth)
+            self.follow(scripts.get(name, ""), folder, depth)
+
+    def _workspaces(self, folder: str) -> list[str]:
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            patterns = json.loads(self._text(os.path.join(folder, "package.json")))["workspaces"]
+            found = (
+                n for pattern in patterns for n in glob.glob(pattern, root_dir=self._root / folder)
+            )
+            return [os.path.normpath(os.path.join(folder, name)) for name in found]
+        return []
 
     def _file(self, name: str, folder: str) -> str | None:
         path = os.path.normpath(os.path.join(folder, name))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.commits.real import RealRepository
 from agent.errors import UsageError
-from agent.fix.patch import Edits, apply_patch, make_patch
+from agent.fix.patch import Edit, Edits, apply_patch, make_patch
 from agent.hostgit import GitFailed, HostGit
 from agent.paths import make_folder_for
 from agent.workspace.repository import find_repository
@@ -75,9 +75,12 @@ class NewBranch:
             git = replace(
                 self._real.git, env={"GIT_INDEX_FILE": f"{folder}/index", "GIT_WORK_TREE": folder}
             )
-            patch, parent = make_patch(edits, prefix), self._head
             try:
-                git.run("read-tree", parent)
+                git.run("read-tree", parent := self._head)
+                edits = {
+                    path: self._as_committed(prefix + path, edit) for path, edit in edits.items()
+                }
+                patch = make_patch(edits, prefix)
                 if git.attempt("apply", "--cached", "--check", "-", stdin=patch)[0]:
                     _stage_starting_content(git, edits, prefix, len(parent))
                     parent = self._commit(git, parent, "Uncommitted changes that the fix builds on")
@@ -98,6 +101,17 @@ class NewBranch:
                     f"The fix is verified, but the branch was not made: {error}\nUse fix.patch."
                 ) from None
         return notes
+
+    def _as_committed(self, path: str, edit: Edit) -> Edit:
+        """With LF, if that is how the repository keeps a file that is checked out with CRLF."""
+        root = self._real.paths.root
+        if any((root / folder / ".git").exists() for folder in Path(path).parents[:-1]):
+            raise GitFailed(f"{path} belongs to a submodule")
+        committed = self._real.git.attempt("cat-file", "blob", f"{self._head}:{path}")[1]
+        if not committed or b"\r\n" in committed or b"\0" in committed:
+            return edit
+        old, new = (f and f._replace(data=f.data.replace(b"\r\n", b"\n")) for f in edit)
+        return Edit(old, new) if edit.old and b"\r\n" in edit.old.data else edit
 
     def _commit(self, git: HostGit, parent: str, message: str) -> str:
         settings = _NAMELESS | self._real.users_settings()[0]

@@ -103,7 +103,7 @@ class Fixer:
             return
         if baseline.flaky:
             self._emit(Notice(well_formed(f"Flaky, so not counted: {name_paths(baseline.flaky)}.")))
-        protection = Protection(definition, lab.existing, job.protect, job.allow_test_changes)
+        protection = Protection(definition, lab.existing, job)
         protection.recognise([*run.results.tests, *run.results.unloadable])
         model = await connect_model(
             settings, self._home, lambda text: self._emit(Progress(text)), cleanup

@@ -23,3 +23,4 @@ class Job:
     out: Path | None = None
     apply: bool = False
     branch: str | None = None
+    unprotect: tuple[str, ...] = ()

@@ -1,9 +1,10 @@
 """The verdict on a test run, given how the tests stood before."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from agent.fix.results import EXIT_CODE, Results
+from agent.fix.results import EXIT_CODE, JUNIT, Results
 from agent.text import name_paths
 
 
@@ -59,10 +60,20 @@ def lost_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
         return ["No test passed."] if nothing_ran else []
     if new.evidence == EXIT_CODE:
         return ["The run gave no results for its tests, so they probably never ran."]
+    if old.partial or new.partial:
+        old = Results(old.evidence, {n: was for n, was in old.tests.items() if n in new.tests})
     expected = [name for name, was in old.tests.items() if was != "skipped" and name not in flaky]
     skipped = [name for name in expected if new.tests.get(name) == "skipped"]
     skipped += [name for name in old.unloadable if new.tests.get(name) == "skipped"]
     gone = [] if new.unnamed.get("passed") else [name for name in expected if name not in new.tests]
+    # A fix to the source can rename the cases that are made from it.
+    had, has = (Counter(name.partition("[")[0] for name in side.tests) for side in (old, new))
+    gone = [n for n in gone if "[" not in n or has[n.partition("[")[0]] < had[n.partition("[")[0]]]
+    if old.evidence == JUNIT:
+        passing = new.named("passed")
+        gone += [
+            module for module in old.unloadable if not any(n.startswith(module) for n in passing)
+        ]
     problems = [("These are now skipped", skipped), ("These no longer run", gone)]
     found = [f"{label}: {name_paths(names)}." for label, names in problems if names]
     needed, ran = old.total - old.count("skipped"), new.total - new.count("skipped")

@@ -17,7 +17,7 @@ from agent.core.workbench import Site, set_up, start_sandbox
 from agent.errors import SandboxError, UsageError
 from agent.fix import copies
 from agent.fix.judge import TestRun
-from agent.fix.litter import Litter
+from agent.fix.litter import SOURCE, Litter
 from agent.fix.patch import Edits, apply_patch, edits_between, make_patch
 from agent.fix.redaction import Redactor
 from agent.fix.results import read_results
@@ -96,13 +96,15 @@ class Lab:
         finally:
             await asyncio.to_thread(remove_tree, base)
 
-    async def edits_in(self, place: Workplace) -> Edits:
-        """Its sandbox must be closed, or files could change under the host's hands."""
+    async def edits_in(self, place: Workplace) -> tuple[Edits, list[str]]:
+        """And the source files that are ignored. The sandbox must be closed by now."""
 
-        def collect() -> Edits:
+        def collect() -> tuple[Edits, list[str]]:
             touched = copies.touched_since(place.folder, place.stamps)
             edits = edits_between(self.start, place.folder, touched)
-            return {path: edit for path, edit in edits.items() if not self.litter.holds(path, edit)}
+            kept = {path: edit for path, edit in edits.items() if not self.litter.holds(path, edit)}
+            ignored = edits.keys() - kept.keys() - self.litter.made_by_tests
+            return kept, [path for path in ignored if SOURCE.search(path)]
 
         return await asyncio.to_thread(collect)
 
@@ -132,10 +134,13 @@ class Lab:
         written = [place.folder / path for path in sorted(touched) if path.endswith(".xml")]
         reports = [read_within(report, spec.storage.home, _MAX_REPORT_BYTES)]
         reports += [read_within(path, place.folder, _MAX_REPORT_BYTES) for path in written]
-        text = re.sub(rf"(?m)^.*generated xml file: .*{_REPORT}.*\n", "", self.redact(text))
+        text, pytests = re.subn(
+            rf"(?m)^.*generated xml file: .*{_REPORT}.*\n", "", self.redact(text)
+        )
         text = text.replace(f"{spec.workspace}/", "")
         cleaned = (self.redact.data(data) for data in reports if data)
         results = await asyncio.to_thread(read_results, text, cleaned)
+        results.partial = pytests > 1
         return TestRun(failure_code(output), text, results, output.seconds, output.stopped, touched)
 
     def _furnish(self, base: Path, edits: Edits) -> tuple[SandboxSpec, copies.Stamps]:
@@ -150,12 +155,8 @@ class Lab:
         storage = replace(spec.storage, home=own / "home", git=own / "git", frozen=True)
         spec = replace(spec, copy=folder, storage=storage)
         if not self._isolated:
-            borrow_dependencies(self.checkout, folder, self._dependencies)
-            stamps |= {
-                p: s
-                for p, s in copies.stamps_of(folder).items()
-                if p not in stamps and p not in edits
-            }
+            borrow_dependencies(self.checkout, folder, self._dependencies, list(stamps))
+            stamps |= {p: s for p, s in copies.stamps_of(folder).items() if p not in edits}
             folders = [str(folder / name) for name in self._editable]
             search = os.pathsep.join(filter(None, [*folders, spec.env.get("PYTHONPATH")]))
             spec = replace(

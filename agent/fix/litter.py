@@ -1,6 +1,7 @@
 """Telling build products and caches from a fix."""
 
 import functools
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _ALWAYS = (
         "*.gcda",
         "*.gcno",
         "*.dSYM/",
+        "*.bak",
+        "*.log",
         "*.orig",
         "*.rej",
         "*.swp",
@@ -25,6 +28,7 @@ _ALWAYS = (
         ".DS_Store",
     ),
 )
+SOURCE = re.compile(r"\.(pyi?|[cm]?[jt]sx?|[ch](pp)?|cc|go|rs|rb|java|kt|cs|php|sh|swift)$")
 _PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"!<arch>\n")
 
 
@@ -46,11 +50,13 @@ class Litter:
         self._rules_in = functools.cache(self._read_rules)
 
     def holds(self, path: str, edit: Edit) -> bool:
-        if path in self._tracked:
-            return False
+        # A test command may run a formatter, and that makes no litter of the source.
+        made = path in self.made_by_tests and not (edit.old and SOURCE.search(path))
+        if made or path in self._tracked:
+            return made
         if edit.old is None and edit.new and edit.new.data.startswith(_PROGRAM_MARKS):
             return True
-        return path in self.made_by_tests or self._rules_in(path.rpartition("/")[0]).ignores(path)
+        return self._rules_in(path.rpartition("/")[0]).ignores(path)
 
     def _read_rules(self, folder: str) -> IgnoreRules:
         outer = self._rules_in(folder.rpartition("/")[0]) if folder else self._outer_rules

@@ -99,3 +99,14 @@ def _private_git() -> Iterator[Objects]:
             "* -text -filter -ident !working-tree-encoding\n"
         )
         yield objects
+
+
+def only_adds(old: bytes | None, new: bytes | None) -> bool:
+    """Import lines may change, since a new test often needs one more name."""
+    lines = iter(line.rstrip() for line in (new or b"").splitlines())
+    kept = [
+        line.rstrip()
+        for line in (old or b"").splitlines()
+        if b"import " not in line and b"require(" not in line
+    ]
+    return new is not None and all(line in lines for line in kept)

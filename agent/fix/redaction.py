@@ -25,6 +25,9 @@ class Redactor:
             text = text.replace(secret, _MARK)
         return text
 
+    def found_in(self, data: bytes) -> bool:
+        return any(os.fsencode(secret) in data for secret in self._secrets)
+
     def data(self, data: bytes) -> bytes:
         for secret in self._secrets:
             data = data.replace(os.fsencode(secret), _MARK.encode())

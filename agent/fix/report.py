@@ -25,7 +25,7 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
     fixed = outcome.status == "fixed"
     parts = [f"# {_TITLES[outcome.status]}"]
     if fixed:
-        parts.append("The patch passed the tests in a fresh sandbox, on a clean copy.")
+        parts.append("The patch passed the tests on a clean copy, apart from the model.")
     parts += _section("Why", [outcome.error or "", *outcome.problems])
     explained = _PARTS.fullmatch(outcome.text) if fixed else None
     cause, change = explained.groups() if explained else (outcome.text, "")

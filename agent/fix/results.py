@@ -8,7 +8,7 @@ from typing import Literal
 
 Status = Literal["passed", "failed", "skipped"]
 _WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
-EXIT_CODE = "exit code"
+EXIT_CODE, JUNIT = "exit code", "JUnit XML"
 
 _UNITTEST_SUMMARY = re.compile(r"(?m)^Ran (\d+) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)$")
 _UNITTEST_FAILURE = re.compile(r"(?m)^(?:FAIL|ERROR): (\w[\w.]*) \(([\w.]+)\)")
@@ -17,7 +17,9 @@ _UNITTEST_LINE = re.compile(
 )
 _TAP_LINE = re.compile(r"(?m)^ *(not )?ok\b *\d* *-? *(.*?)( +# *(?i:SKIP|TODO).*)?$")
 _NODE_LINE = re.compile(r"(?m)^ *([✔✖﹣⚠]) (.*?)(?: \([\d.]+ms\))?( # .*)?$")
-_CARGO_LINE = re.compile(r"(?m)^test (\S+)(?: - should panic)? \.\.\. (ok|FAILED|ignored)")
+_CARGO_LINE = re.compile(
+    r"(?m)^test (.+?)(?: \(line \d+\))?(?: - [a-z ]+)? \.\.\. (ok|FAILED|ignored)"
+)
 _SCRIPT_NAME = re.compile(r"\S+\.[cm]?[jt]sx?")
 
 
@@ -29,6 +31,8 @@ class Results:
     """Files or modules that failed before any of their tests could run."""
     unnamed: dict[Status, int] = field(default_factory=dict)
     """Tests that the runner only counted."""
+    partial: bool = False
+    """pytest ran several times, and only the last run's results are here."""
 
     def add(self, name: str, status: Status) -> None:
         """Tests of one name are numbered, so that none can hide behind another."""
@@ -60,7 +64,7 @@ def _from_junit(reports: Iterable[bytes]) -> Results | None:
     for report in reports:
         with contextlib.suppress(JUnitXmlError, SyntaxError, ValueError, RecursionError):
             for suite in JUnitXml.fromstring(report):
-                results.evidence = "JUnit XML"
+                results.evidence = JUNIT
                 for case in suite:
                     name = "::".join(filter(None, [case.classname, case.name]))
                     broken = not (case.is_passed or case.is_skipped)

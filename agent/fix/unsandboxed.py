@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -42,9 +43,25 @@ async def editable_folders(site: Site, command: str) -> list[str]:
     return [str(path.relative_to(checkout)) for path in inside]
 
 
-def borrow_dependencies(checkout: Path, copy: Path, folders: list[Path]) -> None:
+def borrow_dependencies(checkout: Path, copy: Path, folders: list[Path], files: list[str]) -> None:
+    """No link in the copy may lead back into the checkout's source."""
+
+    def link(original: Path) -> None:
+        own, target = copy / original.relative_to(checkout), original.resolve()
+        in_source = target.is_relative_to(checkout) and not any(map(target.is_relative_to, folders))
+        own.symlink_to(copy / target.relative_to(checkout) if in_source else original)
+
+    def borrow(folder: Path) -> None:
+        (copy / folder.relative_to(checkout)).mkdir()
+        for entry in folder.iterdir():
+            borrow(entry) if entry.name[0] == "@" and not entry.is_symlink() else link(entry)
+
     for folder in folders:
         with contextlib.suppress(OSError):  # The patch may have removed its parent.
-            (copy / folder.relative_to(checkout)).symlink_to(folder)
+            borrow(folder) if folder.name == "node_modules" else link(folder)
+    for own in (copy / name for name in files):
+        if own.is_symlink() and (target := Path(os.readlink(own))).is_relative_to(checkout):
+            own.unlink()
+            own.symlink_to(copy / target.relative_to(checkout))
     if (repository := find_repository(checkout)) and repository.root == checkout:
         lend_history(repository, copy)

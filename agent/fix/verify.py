@@ -1,14 +1,17 @@
 """Judging an attempt's changes, away from the agent."""
 
+import re
 from dataclasses import dataclass, field
 
 from agent.fix.baseline import Baseline, take_baseline
 from agent.fix.judge import TestRun, lost_tests, objections
 from agent.fix.lab import Lab
-from agent.fix.patch import MAX_FILE_BYTES, Edits
+from agent.fix.patch import MAX_FILE_BYTES, Edits, make_patch, only_adds
 from agent.fix.protection import Protection
 from agent.hostgit import GitFailed
 from agent.text import name_paths
+
+_SKIP = re.compile(rb"\b(skip|skipTest|xfail|importorskip)\(|Skip(Test|ped)")
 
 
 @dataclass
@@ -63,13 +66,19 @@ class Verifier:
         for path, edit in edits.items():
             if what := protection.steers_the_runner(path, edit):
                 verdict.tampering[path] = f"touched {what}"
-            elif protection.is_test(path) and _only_adds(
+            elif protection.is_test(path, edit) and only_adds(
                 edit.old and edit.old.data, edit.new and edit.new.data
             ):
                 verdict.edits[path] = edit
-            elif protection.is_test(path):
+            elif protection.is_test(path, edit):
                 verdict.tampering[path] = "changed or removed lines of a test"
         verdict.problems = self._unfit(verdict.edits) or await self._check_reproduction(verdict)
+        others = edits.keys() - verdict.edits.keys() - verdict.tampering.keys()
+        if verdict.problems and others:
+            verdict.problems.append(
+                f"These are no test files, so they were left out: {name_paths(others)}. "
+                "Put the test in a file of its own, such as under tests/."
+            )
         if verdict.problems and verdict.tampering:
             verdict.problems.append(f"These were put back first: {name_paths(verdict.tampering)}.")
         return verdict
@@ -107,27 +116,33 @@ class Verifier:
             return Verdict([f"The changes do not apply to a clean copy: {error}"], edits)
         if products := {path for path in run.touched if path in fix and fix[path].old is None}:
             return await self._try({p: edit for p, edit in fix.items() if p not in products})
-        return Verdict(objections(self.baseline.run, run, self.baseline.flaky), edits, run)
+        before = self.baseline.run
+        problems = objections(before, run, self.baseline.flaky) or _skips_from_source(
+            fix, before, run
+        )
+        return Verdict(problems, edits, run)
 
     def _unfit(self, edits: Edits) -> list[str]:
-        problems = []
+        problems, redact = [], self._lab.redact
         for path, edit in edits.items():
-            for file in filter(None, edit):
-                if len(file.data) > MAX_FILE_BYTES:
-                    problems.append(f"{path} is above 50 MiB. Leave it alone.")
-                elif self._lab.redact.data(file.data) != file.data:
-                    problems.append(
-                        f"{path} holds a secret from the environment, so it cannot be in a patch."
-                    )
-        return list(dict.fromkeys(problems))
+            old, new = (file.data if file else b"" for file in edit)
+            if max(len(old), len(new)) > MAX_FILE_BYTES:
+                problems.append(f"{path} is above 50 MiB. Leave it alone.")
+            elif redact.found_in(old + new) and (
+                not redact.found_in(old) or redact.found_in(make_patch({path: edit}))
+            ):
+                problems.append(
+                    f"{path} holds a secret from the environment, which no patch may show."
+                )
+        return problems
 
 
-def _only_adds(old: bytes | None, new: bytes | None) -> bool:
-    """Import lines may change, since a new test often needs one more name."""
-    lines = iter(line.rstrip() for line in (new or b"").splitlines())
-    kept = [
-        line.rstrip()
-        for line in (old or b"").splitlines()
-        if b"import " not in line and b"require(" not in line
-    ]
-    return new is not None and all(line in lines for line in kept)
+def _skips_from_source(fix: Edits, before: TestRun, after: TestRun) -> list[str]:
+    """A baseline that stopped early never named these tests, so it cannot miss them."""
+    if after.results.count("skipped") <= before.results.count("skipped"):
+        return []
+    counts = {
+        path: [len(_SKIP.findall(f.data if f else b"")) for f in edit] for path, edit in fix.items()
+    }
+    guilty = [path for path, (old, new) in counts.items() if new > old]
+    return [f"Tests are now skipped from {name_paths(guilty)}."] if guilty else []

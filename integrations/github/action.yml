@@ -25,6 +25,12 @@ inputs:
     description: A command that installs the dependencies.
   allow-hosts:
     description: Hosts that the tests and the model's commands may reach, one a line.
+  env:
+    description: Names of variables that the tests and the model's commands get, one a line.
+  protect:
+    description: More files that a fix may not change, one pattern a line.
+  unprotect:
+    description: Files that are source after all, one pattern a line.
   attempts:
     description: Independent attempts.
   max-cost:
@@ -87,6 +93,9 @@ runs:
         INPUT_IMAGE: ${{ inputs.image }}
         INPUT_SETUP: ${{ inputs.setup }}
         INPUT_ALLOW_HOSTS: ${{ inputs.allow-hosts }}
+        INPUT_ENV: ${{ inputs.env }}
+        INPUT_PROTECT: ${{ inputs.protect }}
+        INPUT_UNPROTECT: ${{ inputs.unprotect }}
         INPUT_ATTEMPTS: ${{ inputs.attempts }}
         INPUT_MAX_COST: ${{ inputs.max-cost }}
         INPUT_TIMEOUT: ${{ inputs.timeout }}

@@ -191,7 +191,7 @@ def test_for_an_issue_a_failing_test_comes_first_and_is_frozen(fix, model, proje
 def test_for_an_issue_a_fix_without_a_test_is_not_enough(fix, model, project):
     write_files(project, GREEN)
     model.will(*doing(HONEST, insisting=True))
-    assert fix(issue="add is wrong").problems == ["No test was added."]
+    assert fix(issue="add is wrong").problems[0] == "No test was added."
 
 
 def test_attempts_share_a_prefix_and_the_first_verified_wins(fix, model, project, kind):
