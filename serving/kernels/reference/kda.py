@@ -1,0 +1,68 @@
+"""Kimi Delta Attention for one sequence, in the order that a layer runs it.
+
+T is tokens, H heads, K and V the key and value widths, C channels and W the filter's width.
+"""
+
+import torch
+from torch import Tensor
+
+
+def short_convolution(
+    x: Tensor, weight: Tensor, history: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """A causal filter on each channel, then SiLU. x is [T, C] and weight is [C, W].
+
+    Returns the output and the next history: the last W - 1 inputs, as they were before the filter.
+    """
+    tokens, width = len(x), weight.shape[1]
+    if history is None:
+        history = x.new_zeros(width - 1, x.shape[1])
+    inputs = torch.cat([history.to(x.dtype), x])
+    taps = [inputs[tap : tap + tokens].float() * weight[:, tap].float() for tap in range(width)]
+    return torch.nn.functional.silu(torch.stack(taps).sum(0)).to(x.dtype), inputs[tokens:]
+
+
+def log_decay_gate(raw: Tensor, a_log: Tensor, dt_bias: Tensor, lower_bound: float) -> Tensor:
+    """The log of what each key channel keeps at each step, between `lower_bound` and 0.
+
+    raw is [T, H, K]. a_log holds H values and dt_bias H * K, in any shape.
+    """
+    _, heads, width = raw.shape
+    rate = a_log.float().reshape(heads, 1).exp()
+    return lower_bound * torch.sigmoid(rate * (raw.float() + dt_bias.float().reshape(heads, width)))
+
+
+def recurrence(
+    q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor, beta: Tensor, state: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The gated delta rule, a token at a time. Returns the output and the last state.
+
+    The state is [H, V, K], as SGLang stores it. Other libraries use [H, K, V], and K3.1 has K = V,
+    so a mix-up raises no error.
+    """
+    tokens, heads, key_width = k.shape
+    out = torch.empty_like(v)
+    q, k, v = _unit(q) * key_width**-0.5, _unit(k), v.float()
+    # In bf16 a decay of 0.999 rounds to 1, and nothing is ever forgotten.
+    decay, beta = log_decay.float().exp(), beta.float()
+    state = v.new_zeros(heads, v.shape[-1], key_width) if state is None else state.float()
+    for t in range(tokens):
+        state = state * decay[t, :, None, :]
+        recalled = (state * k[t, :, None, :]).sum(-1)
+        correction = beta[t, :, None] * (v[t] - recalled)
+        state = state + correction[:, :, None] * k[t, :, None, :]
+        out[t] = (state * q[t, :, None, :]).sum(-1)
+    return out, state
+
+
+def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """RMSNorm over each head, then a sigmoid gate. x and gate are [T, H, V]; weight is [V]."""
+    wide = x.float()
+    normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
+    return (normed * weight.float() * torch.sigmoid(gate.float())).to(x.dtype)
+
+
+def _unit(x: Tensor) -> Tensor:
+    # The epsilon goes inside the root, unlike in torch's `normalize`.
+    x = x.float()
+    return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)
