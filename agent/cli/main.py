@@ -16,6 +16,7 @@ from agent.cli import (
     login,
     run,
     sandbox,
+    serve,
     sessions,
     trust,
     ui,
@@ -23,6 +24,7 @@ from agent.cli import (
 )
 from agent.cli.terminal import lost_output, print_error
 from agent.errors import AgentError
+from serving.errors import ServingError
 
 app = typer.Typer(
     help="A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens the terminal UI.",
@@ -46,6 +48,7 @@ app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(daemon.app, name="daemon")
+app.add_typer(serve.app, name="serve")
 app.callback(invoke_without_command=True)(ui.ui)
 
 
@@ -57,7 +60,7 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
         code = app(prog_name="kimi-agent", standalone_mode=False)
-    except AgentError as error:
+    except (AgentError, ServingError) as error:
         _report_error(str(error))
         code = error.exit_code
     except typer.TyperException as error:

@@ -44,16 +44,19 @@ class ModelClient:
         """Another client on the same connection."""
         return ModelClient(self.endpoint, self._transport, self.profile, settings or self._settings)
 
-    async def complete(
-        self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
-    ) -> AssistantMessage:
-        """`record` gets a Charge for each billed attempt, and the message, even a cut one."""
-        request = replace(
+    def as_sent(self, request: Request) -> Request:
+        return replace(
             request if self.profile.sees_images else request.without_images(),
             max_output=self._output_cap(request),
             effort=self._settings.effort if self.profile.takes_effort else None,
             cache_key=request.cache_key if self.profile.is_kimi else None,
         )
+
+    async def complete(
+        self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
+    ) -> AssistantMessage:
+        """`record` gets a Charge for each billed attempt, and the message, even a cut one."""
+        request = self.as_sent(request)
         attempt, shrunk = 0, False
         while True:
             attempt += 1

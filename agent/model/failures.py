@@ -36,7 +36,10 @@ _QUOTA = re.compile(r"exceeded_current_quota|insufficient_quota|\bTPD\b|tokens p
 _REMEDIES = {
     Kind.TRANSIENT: "Try again later with `kimi-agent run --continue`.",
     Kind.RATE_LIMIT: "Wait, then go on with `kimi-agent run --continue`.",
-    Kind.UNREACHABLE: "Check that the server is up, and --base-url (the `base_url` setting).",
+    Kind.UNREACHABLE: (
+        "Check that the server is up (yours starts with `kimi-agent serve up`), "
+        "and --base-url (the `base_url` setting)."
+    ),
     Kind.QUOTA: "Top up the account or wait for its daily limit to reset, then use --continue.",
     Kind.FILTERED: "The provider's content filter refused this. Rephrase it in a new session.",
     Kind.NOT_FOUND: "Check --model, and that --base-url is the API's root (it often ends in /v1).",

@@ -1,0 +1,138 @@
+"""`kimi-agent serve experts`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent.cli.serve import options
+from agent.cli.terminal import Terminal, send
+from agent.errors import UsageError
+
+_BAR_WIDTH = 24
+
+
+def experts(
+    url: options.Url = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The placement to write.")] = Path(
+        "placement.json"
+    ),
+    seconds: Annotated[
+        float,
+        typer.Option(metavar="N", min=0, max=10**6, help="To record for; Ctrl-C ends it early."),
+    ] = 300,
+    recording: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="A recording made before.")
+    ] = None,
+    dumps: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the server writes recordings.")
+    ] = None,
+    ep: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="By default the server's.")
+    ] = None,
+    current: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The placement in use; by default the server's."),
+    ] = None,
+    redundant: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=0, help="Spare slots a layer for replicas; by default as now."
+        ),
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Record which experts are used, and write a placement that evens the GPUs' load."""
+    from agent.cli.report import json_line
+    from serving.experts import placement
+    from serving.experts.files import check_name, read_loads, read_placement, write_placement
+
+    check_name(out)
+    spare = 0
+    if recording is None:
+        recording, its_ep, its_placement, spare = _record(url, seconds, dumps)
+        ep, current = ep or its_ep, current or its_placement
+    if ep is None:
+        raise UsageError("With --from, say over how many GPUs the experts lie: --ep N.")
+    loads = read_loads(recording)
+    layers, count = loads.shape
+    old = (
+        read_placement(current, layers, count)
+        if current
+        else placement.default_placement(layers, count, count + spare)
+    )
+    slots = old.shape[1] if redundant is None else count + redundant
+    if slots % ep or old.shape[1] % ep or not old.shape[1] <= slots <= count * ep:
+        raise UsageError(
+            f"{count} experts and {slots - count} redundant ones must divide over EP {ep}, with no "
+            f"fewer than the {old.shape[1] - count} that there are now, and no expert twice on "
+            "a GPU. "
+            "Correct --redundant or --ep."
+        )
+    new = placement.rebalance(loads, old, ep, slots)
+    write_placement(out, new)
+    before, after = (placement.balance(loads, table, ep) for table in (old, new))
+    moved = placement.moves(old, new, ep)
+    if json:
+        facts = {"balance_before": float(before.mean()), "balance_after": float(after.mean())}
+        facts |= {"moves": moved, "slots": int(new.size), "redundant": slots - count, "ep": ep}
+        send(sys.stdout, json_line(facts | {"placement": str(out), "recording": str(recording)}))
+        return
+    terminal = Terminal(sys.stdout)
+    worst = [layer for layer, load in enumerate(loads) if load.any()][before.argmin()]
+    sides = [placement.gpu_loads(loads, table, ep)[worst] for table in (old, new)]
+    terminal.line(
+        f"Load in layer {worst}, the least even\n{'GPU':<5}{'now':<{_BAR_WIDTH + 8}}planned", "bold"
+    )
+    for gpu in range(ep):
+        bars = (
+            f"{'█' * round(_BAR_WIDTH * s[gpu] / sides[0].max()):<{_BAR_WIDTH}} "
+            f"{s[gpu] / s.mean():>4.0%}"
+            for s in sides
+        )
+        terminal.line(f"{gpu:<5}{'   '.join(bars)}")
+    terminal.line(
+        f"\nBalance (mean load over the busiest GPU's), on this recording: {before.mean():.3f} "
+        "now, "
+        f"{after.mean():.3f} planned.\n{moved:,} of {new.size:,} slots change. "
+        f"Wrote {out}; restart the server with --placement to use it."
+    )
+
+
+def _record(
+    url: str | None, seconds: float, dumps: Path | None
+) -> tuple[Path, int, Path | None, int]:
+    """The recording, and the server's EP size, placement and spare slots."""
+    from serving.client import Client
+    from serving.experts.record import record
+    from serving.launch.entry import ADMIN_KEY_VARIABLE
+
+    client, folder = options.connect(url), options.state_folder()
+    running, info = folder.read(), client.json("GET", "/server_info")
+    ours = running if running and running.url == client.root else None
+    if not info.get("expert_distribution_recorder_mode"):
+        raise UsageError("This server does not record routing. Start it with --record-experts.")
+    if int(info.get("ep_size") or 1) == 1:
+        raise UsageError(
+            "With EP 1 every GPU has a slice of each expert, so there is nothing to place."
+        )
+    if not (dumps or ours):
+        raise UsageError(
+            "Say where this server writes its recordings, as seen from here: --dumps DIR."
+        )
+    Terminal(sys.stderr).line(
+        f"Recording for {seconds:g} s. Send it typical work meanwhile.", "dim"
+    )
+    admin = Client(client.root, ours.admin_key if ours else os.environ.get(ADMIN_KEY_VARIABLE))
+    recording = record(admin, seconds, dumps or folder.dumps)
+    Terminal(sys.stderr).line(f"Recorded {recording}.", "dim")
+    location = info.get("init_expert_location") or "trivial"
+    placement = None if location == "trivial" else Path(location)
+    return (
+        recording,
+        int(info["ep_size"]),
+        placement,
+        int(info.get("ep_num_redundant_experts") or 0),
+    )

@@ -1,0 +1,160 @@
+"""`kimi-agent serve check`, `status` and `warm`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from agent.cli import options as agent_options
+from agent.cli.serve import options
+from agent.cli.terminal import Terminal, send
+
+
+def check(
+    url: options.Url = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default the first that it lists.")
+    ] = None,
+    depth: Annotated[
+        str, typer.Option(metavar="TOKENS", help="How far back recall is tried.")
+    ] = "4k",
+    max_output: Annotated[
+        int, typer.Option(metavar="TOKENS", min=1, help="For each reply.")
+    ] = 4096,
+    speed: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=1024,
+            help="Also time N requests at once, each of --depth tokens.",
+        ),
+    ] = 0,
+    json: options.Json = False,
+) -> None:
+    """Check that an endpoint behaves as the agent needs, and name the flag for each failure."""
+    from agent.cli.report import json_line
+    from serving.check import Checker
+
+    tokens, out, findings = options.tokens(depth, "--depth"), Terminal(sys.stdout), []
+    checker = Checker(options.connect(url), model, max_output)
+    for finding in checker.run(tokens):
+        findings.append(finding)
+        if not json:
+            verdict = "ok" if finding.passed else "FAIL"
+            out.line(
+                f"{verdict:<6}{finding.name:<15}{finding.detail}",
+                "green" if finding.passed else "red",
+            )
+            out.write(f"{'':<21}{finding.remedy}\n" if finding.remedy else "")
+    passed, timed = (
+        all(finding.passed for finding in findings),
+        checker.speed(speed, tokens) if speed else None,
+    )
+    if json:
+        send(
+            sys.stdout,
+            json_line(
+                {"passed": passed, "model": checker.model, "checks": findings, "speed": timed}
+            ),
+        )
+    elif timed:
+        out.line(
+            f"{timed.concurrency} at once, of {timed.prompt_tokens:,} uncached tokens each: "
+            f"{timed.output_tokens_per_second:,.1f} output tokens a second in all; "
+            f"first token after a median of {timed.first_token_seconds:.2f} s."
+        )
+    raise typer.Exit(not passed)
+
+
+def status(url: options.Url = None, json: options.Json = False) -> None:
+    """Show the hit rate, cache use, queue and time to first token, and which setting to change."""
+    from dataclasses import asdict
+
+    from agent.cli.report import json_line
+    from serving.status import advice, read_status
+
+    client = options.connect(url)
+    found = read_status(client)
+    if json:
+        send(sys.stdout, json_line({"url": client.root, **asdict(found), "advice": advice(found)}))
+        return
+
+    def shown(value: float | None, form: str) -> str:
+        return "no figure" if value is None else form.format(value)
+
+    first_token = shown(found.first_token_mean, "{:.2f} s on average")
+    first_token += f"; 95% within {found.first_token_p95:g} s" if found.first_token_p95 else ""
+    rows = {
+        "Server": f"{client.root}, {found.requests:,} requests since it started",
+        "Hit rate": shown(found.hit_rate, "{:.0%} of input tokens"),
+        "Cache": shown(found.cache_use, "{:.0%} in use"),
+        "State slots": shown(found.state_use, "{:.0%} in use"),
+        "Queue": f"{found.running} running, {found.queued} waiting",
+        "First token": first_token,
+    }
+    out = Terminal(sys.stdout)
+    for label, text in rows.items():
+        out.line(f"{label:<13}{text}")
+    out.line(
+        "\n".join(["", *advice(found)]) or "\nNo setting needs changing.",
+        "yellow" if advice(found) else "dim",
+    )
+
+
+def warm(
+    context: typer.Context,
+    url: Annotated[
+        str | None, typer.Argument(help="By default, kimi-agent's endpoint.", show_default=False)
+    ] = None,
+    model: agent_options.Model = None,
+    effort: agent_options.Effort = None,
+    context_window: agent_options.ContextWindow = None,
+    trust: agent_options.Trust = False,
+    json: options.Json = False,
+) -> None:
+    """Cache what every session in this folder begins with, so that first requests hit too."""
+    from agent.cli.interruption import run_interruptibly
+    from agent.cli.report import json_line
+    from serving.warm import warm as warm_server
+
+    flags = agent_options.setting_flags(context) | {"base_url": url, "transport": "direct"}
+    base_url, body = run_interruptibly(shared_request(flags, trust))
+    warmed, out = warm_server(options.connect(base_url), body), Terminal(sys.stdout)
+    hit = warmed.cached_tokens >= warmed.reusable_tokens
+    if json:
+        send(sys.stdout, json_line(warmed))
+    else:
+        text = (
+            f"A new question now reuses {warmed.cached_tokens:,} of the {warmed.prefix_tokens:,} "
+            "shared tokens."
+        )
+        remedy = f" It should be {warmed.reusable_tokens:,}: see `kimi-agent serve status`."
+        out.line(text + remedy * (not hit), "green" if hit else "red")
+    raise typer.Exit(not hit)
+
+
+async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[str, Any]]:
+    """Made by the code that makes a session's first request, less its messages from the user."""
+    from contextlib import AsyncExitStack
+
+    from agent.config.layers import load_settings
+    from agent.core.history import build_request
+    from agent.core.opening import new_header
+    from agent.errors import UsageError
+    from agent.model.connect import connect_model
+    from agent.model.endpoint import is_local, is_moonshot
+    from agent.paths import Home, current_workspace
+
+    home, workspace = Home.locate(), current_workspace()
+    settings = load_settings(home, workspace, flags, trust=trust).settings
+    if not settings.base_url or is_moonshot(settings.base_url) or is_local(settings.model):
+        raise UsageError(
+            "Only your own SGLang can be warmed. Run `kimi-agent serve up`, or give its URL."
+        )
+    async with AsyncExitStack() as cleanup:
+        model = await connect_model(settings, home, print, cleanup)
+        request = model.as_sent(
+            build_request(new_header("warm", workspace, home, model.profile), [])
+        )
+    return settings.base_url, {"model": model.endpoint.model, **request.fields()}

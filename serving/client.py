@@ -1,0 +1,138 @@
+"""Talking to a running server."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+from httpx_sse import connect_sse
+
+from serving.errors import ServerError, ServingError
+from serving.launch.entry import is_loopback
+
+Json = dict[str, Any]
+_SECONDS = 3600  # A cold prompt of a million tokens takes minutes.
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Json] = field(default_factory=list)
+    usage: Json = field(default_factory=dict)
+    finish: str | None = None
+    pieces: int = 0
+    first_token_seconds: float = 0
+    seconds: float = 0
+
+    @property
+    def cached(self) -> int:
+        details = self.usage.get("prompt_tokens_details") or {}
+        return int(details.get("cached_tokens") or self.usage.get("cached_tokens") or 0)
+
+
+class Refused(ServerError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Client:
+    def __init__(self, url: str, key: str | None = None) -> None:
+        """`url` may end in /v1."""
+        try:
+            parts = urlsplit(url)
+            if (
+                parts.scheme not in ("http", "https")
+                or not parts.hostname
+                or parts.username
+                or parts.port == 0
+            ):
+                raise ValueError
+        except ValueError:
+            raise ServingError(
+                "The URL must look like http://127.0.0.1:30000, with no key in it."
+            ) from None
+        self.root = url.rstrip("/").removesuffix("/v1")
+        self._key = key
+        self._http = httpx.Client(
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            timeout=httpx.Timeout(_SECONDS, connect=10),
+            trust_env=not is_loopback(parts.hostname),
+        )
+
+    def text(self, method: str, path: str, body: Json | None = None) -> str:
+        with self._explained():
+            response = self._http.request(method, self.root + path, json=body)
+            self._check(response)
+            return response.text
+
+    def json(self, method: str, path: str, body: Json | None = None) -> Any:
+        with self._explained():
+            return json.loads(self.text(method, path, body))
+
+    def first_model(self) -> Json:
+        with self._explained():
+            return dict(self.json("GET", "/v1/models")["data"][0])
+
+    def chat(self, body: Json) -> Reply:
+        body = {**body, "stream": True, "stream_options": {"include_usage": True}}
+        reply, began = Reply(), time.monotonic()
+        url = f"{self.root}/v1/chat/completions"
+        with self._explained(), connect_sse(self._http, "POST", url, json=body) as source:
+            self._check(source.response)
+            for event in source.iter_sse():
+                if event.data.strip() not in ("", "[DONE]"):
+                    _add(reply, event.json(), time.monotonic() - began)
+        reply.seconds = time.monotonic() - began
+        return reply
+
+    def _check(self, response: httpx.Response) -> None:
+        if not response.is_success:
+            said = " ".join(response.read()[:400].decode(errors="replace").split())
+            said = said.replace(self._key, "[key]") if self._key else said
+            remedy = " Set KIMI_SERVE_KEY to its key." if response.status_code == 401 else ""
+            where = f"{self.root}{response.url.path}"
+            raise Refused(
+                f"{where} answered {response.status_code}: {said}{remedy}", response.status_code
+            )
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise ServerError(
+                f"Cannot reach {self.root}: {error}. Check the URL, or run `kimi-agent serve up`."
+            ) from None
+        except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise Refused(f"{self.root} gave an answer that cannot be used: {error!r}", 0) from None
+
+
+def _add(reply: Reply, chunk: Json, seconds: float) -> None:
+    if chunk.get("error"):
+        raise ValueError(chunk["error"])
+    reply.usage = chunk.get("usage") or reply.usage
+    for choice in (chunk.get("choices") or [])[:1]:
+        delta = choice.get("delta") or {}
+        reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+        reply.text += delta.get("content") or ""
+        reply.reasoning += reasoning
+        reply.finish = choice.get("finish_reason") or reply.finish
+        reply.usage = choice.get("usage") or reply.usage
+        for part in delta.get("tool_calls") or []:
+            while len(reply.calls) <= min(part.get("index") or 0, 100):
+                reply.calls.append(
+                    {"id": "", "type": "function", "function": {"name": "", "arguments": ""}}
+                )
+            call = reply.calls[part.get("index") or 0]
+            call["id"] = call["id"] or part.get("id") or ""
+            for name in ("name", "arguments"):
+                call["function"][name] += (part.get("function") or {}).get(name) or ""
+        if delta.get("content") or reasoning or delta.get("tool_calls"):
+            reply.first_token_seconds = reply.first_token_seconds or seconds
+            reply.pieces += 1

@@ -1,0 +1,1 @@
+"""Placing experts on GPUs by their recorded load."""

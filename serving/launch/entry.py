@@ -1,0 +1,44 @@
+"""Starts SGLang, in its own environment: python entry.py ARGUMENT...
+
+Keys come from the environment and reach SGLang in a private file, so that no process list shows
+them. This needs only the standard library.
+"""
+
+import ipaddress
+import json
+import os
+import runpy
+import sys
+import tempfile
+
+KEY_VARIABLE = "KIMI_SERVE_KEY"
+ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def main() -> None:
+    arguments, key = sys.argv[1:], os.environ.pop(KEY_VARIABLE, "").strip()
+    host = arguments[arguments.index("--host") + 1] if "--host" in arguments else "127.0.0.1"
+    if not (key or is_loopback(host)):
+        sys.exit(f"Listening on {host} needs a key. Set {KEY_VARIABLE}.")
+    # Without one, anybody with the ordinary key could swap the weights.
+    os.environ[ADMIN_KEY_VARIABLE] = os.environ.get(ADMIN_KEY_VARIABLE) or os.urandom(24).hex()
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as file:
+        if key:
+            # The file has no name of its own, so not even a kill leaves the key on a disk.
+            json.dump({"api-key": key}, file)
+            file.flush()
+            os.symlink(f"/proc/{os.getpid()}/fd/{file.fileno()}", f"{folder}/keys.yaml")
+            arguments += ["--config", f"{folder}/keys.yaml"]
+        sys.argv = ["sglang", *arguments]
+        runpy.run_module("sglang.launch_server", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()

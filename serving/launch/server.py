@@ -1,0 +1,175 @@
+"""Starting a server, and waiting until it answers."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from serving.errors import ServerError, ServingError
+from serving.launch import entry, processes
+from serving.launch.log import cause_of_failure, stage_of
+from serving.launch.state import FORMAT_VERSION, Folder, Running
+
+RECORDER_VARIABLE = "SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"
+_WITHHELD = ("KIMI_AGENT_", "MOONSHOT_")
+
+
+@dataclass(frozen=True)
+class Launch:
+    arguments: list[str]
+    environment: dict[str, str]
+    model: str
+    context: int
+    host: str
+    port: int
+    key: str | None
+    python: str = "python3"
+    image: str | None = None
+    container_options: list[str] = field(default_factory=list)
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.port}"
+
+    def python_command(self, *docker_options: str) -> list[str]:
+        if self.image is None:
+            return [self.python]
+        common = ["--rm", "--init", "--network", "host", "--ipc", "host"]
+        return [
+            "docker",
+            "run",
+            *common,
+            *self.container_options,
+            *docker_options,
+            "--entrypoint",
+            self.python,
+            self.image,
+        ]
+
+
+@contextlib.contextmanager
+def exclusively(folder: Folder) -> Iterator[None]:
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        lock = open(folder.path / "lock", "w")  # noqa: SIM115
+    except OSError as error:
+        raise ServingError(
+            f"Cannot write {folder.path}: {error.strerror}. Correct KIMI_AGENT_HOME."
+        ) from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ServingError(
+                "Another `serve up` is under way. Wait for it, or run `serve down`."
+            ) from None
+        if (running := folder.read()) and processes.members(running.log):
+            raise ServingError(
+                f"A server is running at {running.url}. First run `kimi-agent serve down`."
+            )
+        yield
+
+
+def start(
+    launch: Launch, folder: Folder, progress: Callable[[str], None], timeout: float
+) -> Running:
+    """Returns once it is healthy. On a failure or an interruption, nothing is left running."""
+    earlier = folder.read()
+    running = Running(
+        FORMAT_VERSION,
+        launch.url,
+        launch.model,
+        launch.context,
+        str(folder.log),
+        admin_key=os.environ.get(entry.ADMIN_KEY_VARIABLE) or secrets.token_hex(24),
+        key=launch.key,
+        container=f"kimi-serve-{secrets.token_hex(4)}" if launch.image else None,
+        replaced_settings=earlier.replaced_settings if earlier else {},
+    )
+    if earlier:
+        processes.stop(earlier)  # Its container may have outlived the client.
+    folder.write(running)
+    process = _spawn(launch, running, folder)
+    try:
+        _wait_until_healthy(process, running, folder, progress, timeout)
+    except BaseException:
+        processes.stop(running)
+        process.wait()
+        raise
+    return running
+
+
+def _spawn(launch: Launch, running: Running, folder: Folder) -> subprocess.Popen[bytes]:
+    folder.dumps.mkdir(exist_ok=True)
+    own = launch.environment | {
+        entry.ADMIN_KEY_VARIABLE: running.admin_key,
+        entry.KEY_VARIABLE: launch.key or "",
+    }
+    own |= {RECORDER_VARIABLE: str(folder.dumps), "PYTHONUNBUFFERED": "1"}
+    script = Path(entry.__file__).resolve()
+    # Docker takes each value from its own environment, so none is in its arguments.
+    options = [
+        "--name",
+        running.container or "",
+        *(word for name in own for word in ("--env", name)),
+    ]
+    options += [*mounted(script, "ro"), *mounted(folder.dumps, "rw")]
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)
+    }
+    with open(folder.log, "wb") as log:
+        return subprocess.Popen(
+            [*launch.python_command(*options), "-P", str(script), *launch.arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=folder.path,
+            env=inherited | own,
+            start_new_session=True,
+        )
+
+
+def mounted(path: Path, access: str) -> list[str]:
+    quoted = str(path).replace('"', '""')
+    return [
+        "--mount",
+        f'type=bind,"source={quoted}","target={quoted}"' + ",readonly" * (access == "ro"),
+    ]
+
+
+def _wait_until_healthy(
+    process: subprocess.Popen[bytes],
+    running: Running,
+    folder: Folder,
+    progress: Callable[[str], None],
+    timeout: float,
+) -> None:
+    deadline, shown = time.monotonic() + timeout, None
+    with (
+        open(folder.log, errors="replace") as log,
+        httpx.Client(trust_env=False, timeout=30) as http,
+    ):
+        while True:
+            if (stage := stage_of(log.read())) and stage != shown:
+                progress(shown := stage)
+            if process.poll() is not None:
+                cause = cause_of_failure(folder.log.read_text(errors="replace"))
+                raise ServerError(f"SGLang ended while starting: {cause}\nThe log is {folder.log}.")
+            with contextlib.suppress(httpx.HTTPError):
+                if http.get(f"{running.url}/health").is_success:
+                    return
+            if time.monotonic() > deadline:
+                raise ServerError(
+                    f"SGLang was not ready after {timeout:g} s ({shown or 'starting'}), and "
+                    "was stopped. "
+                    f"Raise --timeout, or see {folder.log}."
+                )
+            time.sleep(0.5)

@@ -1,0 +1,96 @@
+"""Docker Compose: one file, run on every node."""
+
+from typing import Any
+
+import yaml
+
+from serving.launch.entry import KEY_VARIABLE, is_loopback
+from serving.plan.arguments import placing
+from serving.render.deployment import HUB, LOAD_SECONDS, NAME, PLACEMENT, SECRETS, Deployment
+
+
+def compose_file(deployment: Deployment) -> str:
+    plan = deployment.plan
+    usage = ["# docker compose up --detach"]
+    if plan.nodes > 1:
+        usage = ["# On each node: NODE_RANK=N HEAD_ADDRESS=FIRST-NODE docker compose up --detach"]
+    services = {"sglang": _server(deployment)}
+    if deployment.replicas > 1:
+        usage.append(
+            "# Then once: REPLICA_0=FIRST-NODE REPLICA_1=... docker compose up --detach router"
+        )
+        services["router"] = _router(deployment)
+    document = {"name": NAME, "services": services}
+    return "\n".join([*usage, yaml.safe_dump(document, sort_keys=False, width=1000)])
+
+
+def _server(deployment: Deployment) -> dict[str, Any]:
+    plan, host = deployment.plan, deployment.worker_host
+    place = placing(
+        plan.nodes, _literal(host), deployment.port, "${NODE_RANK:?}", "${HEAD_ADDRESS:?}"
+    )
+    secrets = {name: f"${{{name}:-}}" for name in SECRETS}
+    if not is_loopback(host):
+        secrets[KEY_VARIABLE] = f"${{{KEY_VARIABLE}:?any address but loopback needs a key}}"
+    volumes = [_bind("${HF_HOME:-~/.cache/huggingface}", HUB, read_only=False)]
+    volumes += (
+        [_bind(_literal(folder), _literal(folder))] if (folder := deployment.weights_folder) else []
+    )
+    volumes += [_bind("./placement.json", PLACEMENT)] if plan.wish.placement else []
+    devices = ["/dev/kfd", "/dev/dri"] if deployment.is_amd else []
+    devices += ["/dev/infiniband"] if plan.nodes > 1 else []
+    nvidia = {"driver": "nvidia", "count": deployment.gpus_per_node, "capabilities": ["gpu"]}
+    probe = "127.0.0.1" if host == "0.0.0.0" else f"[{host}]" if ":" in host else host
+    return {
+        "image": _literal(deployment.image),
+        "build": ".",
+        "entrypoint": [*map(_literal, deployment.command), *place],
+        "environment": deployment.environment | secrets,
+        "network_mode": "host",
+        "ipc": "host",
+        "init": True,
+        "ulimits": {"memlock": -1},
+        "volumes": volumes,
+        **({"devices": devices} if devices else {}),
+        **(
+            {"group_add": ["video"]}
+            if deployment.is_amd
+            else {"deploy": {"resources": {"reservations": {"devices": [nvidia]}}}}
+        ),
+        "healthcheck": {
+            "test": [
+                "CMD",
+                "curl",
+                "--fail",
+                "--silent",
+                f"http://{probe}:{deployment.port}/health",
+            ],
+            "interval": "30s",
+            "timeout": "30s",
+            "start_period": f"{LOAD_SECONDS}s",
+        },
+        "stop_grace_period": "60s",
+        "restart": "on-failure:2",
+    }
+
+
+def _router(deployment: Deployment) -> dict[str, Any]:
+    urls = [
+        f"http://${{REPLICA_{n}:-unset.invalid}}:{deployment.port}"
+        for n in range(deployment.replicas)
+    ]
+    return {
+        "image": _literal(deployment.router_image),
+        "profiles": ["router"],
+        "entrypoint": [*map(_literal, deployment.router_command(deployment.host)), *urls],
+        "network_mode": "host",
+        "restart": "unless-stopped",
+    }
+
+
+def _bind(source: str, target: str, read_only: bool = True) -> dict[str, Any]:
+    return {"type": "bind", "source": source, "target": target, "read_only": read_only}
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", "$$")

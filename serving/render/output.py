@@ -1,0 +1,126 @@
+"""Writing the files, and checking each with its own tool where this machine has it."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from serving.errors import ServingError
+from serving.launch.entry import KEY_VARIABLE
+from serving.render.compose import compose_file
+from serving.render.deployment import Deployment
+from serving.render.image import dockerfile, make_wheel
+from serving.render.kubernetes import kubernetes_file, manifests
+from serving.render.slurm import slurm_script
+
+FORMATS = {
+    "compose": ("compose.yaml", compose_file),
+    "slurm": ("serve.sbatch", slurm_script),
+    "kubernetes": ("kubernetes.yaml", kubernetes_file),
+}
+
+
+class Verdict(NamedTuple):
+    file: str
+    outcome: Literal["ok", "failed", "unchecked"]
+    detail: str
+
+
+def write_files(
+    deployment: Deployment, formats: Sequence[str], base: str, out: Path, force: bool
+) -> list[str]:
+    wheel, content = make_wheel()
+    files = {FORMATS[name][0]: FORMATS[name][1](deployment).encode() for name in formats}
+    files |= {"Dockerfile": dockerfile(base, wheel).encode(), wheel: content}
+    try:
+        if placement := deployment.plan.wish.placement:
+            files["placement.json"] = placement.read_bytes()
+        changed = [
+            n for n, data in files.items() if (out / n).exists() and (out / n).read_bytes() != data
+        ]
+        if changed and not force:
+            raise ServingError(
+                f"{out} has other versions of {', '.join(changed)}. Replace them with --force."
+            )
+        out.mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            (out / name).write_bytes(data)
+    except OSError as error:
+        raise ServingError(
+            f"Cannot write {error.filename}: {error.strerror}. Correct --out."
+        ) from None
+    return list(files)
+
+
+def check_files(deployment: Deployment, formats: Sequence[str], out: Path) -> Iterator[Verdict]:
+    if "compose" in formats:
+        examples = {"NODE_RANK": "0", "HEAD_ADDRESS": "head.invalid", KEY_VARIABLE: "example"}
+        command = ["docker", "compose", "--profile", "router", "config", "--quiet"]
+        yield _by_tool("compose.yaml", command, out, ["docker", "compose", "version"], examples)
+    if "slurm" in formats:
+        for command in (["bash", "-n"], ["shellcheck"]):
+            yield _by_tool("serve.sbatch", [*command, "serve.sbatch"], out)
+        yield _by_tool(
+            "serve.sbatch", ["sbatch", "--test-only", "serve.sbatch"], out, ["scontrol", "ping"]
+        )
+    if "kubernetes" in formats:
+        yield _by_schema(deployment)
+        yield Verdict(
+            "kubernetes.yaml",
+            "unchecked",
+            "LeaderWorkerSet's own fields: use kubectl apply --dry-run=server",
+        )
+    yield Verdict("Dockerfile", "unchecked", "building it pulls SGLang's image: use docker build")
+
+
+def _by_tool(
+    file: str,
+    command: list[str],
+    folder: Path,
+    probe: list[str] | None = None,
+    env: dict[str, str] | None = None,
+) -> Verdict:
+    def run(argv: list[str]) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            argv, cwd=folder, env={**os.environ, **(env or {})}, capture_output=True, text=True
+        )
+
+    tool = " ".join(command[:2]).removesuffix(f" {file}")
+    if not shutil.which(command[0]) or (
+        probe and (not shutil.which(probe[0]) or run(probe).returncode)
+    ):
+        return Verdict(file, "unchecked", f"`{tool}` is not available here")
+    done = run(command)
+    said = (done.stderr + done.stdout).strip()
+    return (
+        Verdict(file, "failed", f"`{tool}`: {said}")
+        if done.returncode
+        else Verdict(file, "ok", f"`{tool}`")
+    )
+
+
+def _by_schema(deployment: Deployment) -> Verdict:
+    if not importlib.util.find_spec("kubernetes_validate"):
+        return Verdict(
+            "kubernetes.yaml", "unchecked", "the package kubernetes-validate is not installed"
+        )
+    from kubernetes_validate import utils
+
+    group, *others = manifests(deployment)
+    templates = group["spec"]["leaderWorkerTemplate"]
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", **templates[f"{r}Template"]}
+        for r in ("leader", "worker")
+    ]
+    version = utils.latest_version()
+    try:
+        for manifest in (*pods, *others):
+            utils.validate(manifest, version, strict=True)
+    except utils.ValidationError as error:
+        return Verdict("kubernetes.yaml", "failed", str(error.message))
+    return Verdict(
+        "kubernetes.yaml", "ok", f"pods, service and router, by Kubernetes {version}'s schema"
+    )

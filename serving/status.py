@@ -1,0 +1,113 @@
+"""A server's caches and queue, from its metrics, and which setting to change."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from serving.client import Client, Refused
+from serving.errors import ServerError
+
+_FULL, _SLACK = 0.9, 0.6
+_ENOUGH_REQUESTS = 20
+_FIRST_TOKEN = "time_to_first_token_seconds"
+
+
+@dataclass(frozen=True)
+class Status:
+    """Shares are from 0 to 1, or None if the server has no figure. Totals run from its start."""
+
+    requests: int
+    hit_rate: float | None
+    cache_use: float | None
+    state_use: float | None
+    """These two count what is kept for reuse, besides what running requests hold."""
+    running: int
+    queued: int
+    retracted: int
+    first_token_mean: float | None
+    first_token_p95: float | None
+    """The bound of the histogram's bucket."""
+
+
+def read_status(client: Client) -> Status:
+    try:
+        return parse_metrics(client.text("GET", "/metrics/"))
+    except Refused as error:
+        if error.status not in (307, 404):
+            raise
+    try:
+        return parse_metrics(client.text("GET", "/metrics"))
+    except Refused:
+        raise ServerError(
+            f"{client.root} has no metrics. Start SGLang with --enable-metrics."
+        ) from None
+
+
+def parse_metrics(text: str) -> Status:
+    totals: dict[str, float] = defaultdict(float)
+    buckets: dict[float, float] = defaultdict(float)
+    try:
+        for sample in (
+            s for family in text_string_to_metric_families(text) for s in family.samples
+        ):
+            name = sample.name.removeprefix("sglang:")
+            if name == f"{_FIRST_TOKEN}_bucket":
+                buckets[float(sample.labels["le"])] += sample.value
+            elif sample.labels.get("pp_rank", "0") == "0":  # Every stage counts the same requests.
+                totals[name] += sample.value
+    except (ValueError, KeyError):
+        raise ServerError("The server's metrics cannot be read. Is it SGLang?") from None
+
+    def share(part: float, whole: float) -> float | None:
+        return part / whole if whole else None
+
+    def use(pool: str) -> float | None:
+        held = totals[f"{pool}_used_tokens"] + totals[f"{pool}_evictable_tokens"]
+        return share(held, held + totals[f"{pool}_available_tokens"])
+
+    count = totals[f"{_FIRST_TOKEN}_count"]
+    bounds = (bound for bound in sorted(buckets) if count and buckets[bound] >= 0.95 * count)
+    return Status(
+        int(totals["num_requests_total"]),
+        share(totals["cached_tokens_total"], totals["prompt_tokens_total"]),
+        use("kv"),
+        use("mamba"),
+        int(totals["num_running_reqs"]),
+        int(totals["num_queue_reqs"]),
+        int(totals["num_retracted_requests_total"]),
+        share(totals[f"{_FIRST_TOKEN}_sum"], count),
+        next((bound for bound in bounds if bound != float("inf")), None),
+    )
+
+
+def advice(status: Status) -> list[str]:
+    cache, state, found = status.cache_use or 0, status.state_use, []
+    if state is not None and state > _FULL and cache < _SLACK:
+        found.append(
+            "State slots are full while the cache has room, so prefixes lose the state that a hit "
+            "needs. Raise --mamba-full-memory-ratio, or plan for a shorter --context."
+        )
+    elif state is not None and cache > _FULL and state < _SLACK:
+        found.append(
+            "The cache is full while state slots have room. Lower --mamba-full-memory-ratio."
+        )
+    elif cache > _FULL and (status.hit_rate or 0) < _SLACK:
+        found.append(
+            "The cache is full and often misses. Raise --hicache-ratio, or add DCP or a replica."
+        )
+    if status.retracted:
+        found.append(
+            "Running requests were dropped for lack of cache. Lower --max-running-requests."
+        )
+    elif status.queued > status.running:
+        room = (
+            "Add a replica." if cache > _FULL else "Raise --max-running-requests, or add a replica."
+        )
+        found.append(f"More requests wait than run. {room}")
+    if not found and status.requests >= _ENOUGH_REQUESTS and (status.hit_rate or 0) < _SLACK:
+        found.append(
+            "There is room, yet prompts miss. Run `kimi-agent serve warm` in each project, or set "
+            "--hybrid-cache-checkpoints-level 3."
+        )
+    return found

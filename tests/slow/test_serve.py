@@ -1,0 +1,187 @@
+"""Real SGLang on the CPU, through `kimi-agent serve`. Its environment is installed once."""
+
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+
+from agent.cli.serve.probe import shared_request
+from agent.config.credentials import saved_key
+from rigs.docker_engine import CACHE
+from serving.cpu.environment import ensure_environment
+from serving.launch.processes import members
+from serving.plan.arguments import arguments, environment, placing
+from serving.plan.model import BUILT_IN
+from serving.plan.upstream import DRAFT_REPOSITORY, REPOSITORY
+from tests.harness import UNSANDBOXED, wait_until, write_files
+from tests.serving.test_plan import grid
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+# A small window caps the reply: these models rarely stop by themselves.
+BRIEFLY = ("--max-steps", 1, "--context-window", 1024, "--json")
+DRAFT = {"model_type": "qwen3", "architectures": ["DFlashDraftModel"], "num_hidden_layers": 2}
+
+
+@pytest.fixture(scope="module")
+def sglang_python():
+    return ensure_environment(CACHE / "sglang", print)
+
+
+@pytest.fixture
+def up(cli, home, sglang_python):
+    home.cache.mkdir(parents=True)
+    (home.cache / "sglang").symlink_to(CACHE / "sglang")
+
+    def started(*options, code=0, env=None):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        finished = cli("serve", "up", "--port", port, "--dev", *options, timeout=900, env=env)
+        assert finished.code == code, finished.stderr
+        started.url = f"http://127.0.0.1:{port}"
+        return finished
+
+    yield started
+    cli("serve", "down")
+
+
+def processes(home):
+    return [psutil.Process(pid) for pid in members(str(home.state / "serve/server.log"))]
+
+
+def test_every_plan_passes_sglangs_own_validation(sglang_python, tmp_path):
+    write_files(
+        tmp_path,
+        {"model/config.json": BUILT_IN.read_text(), "draft/config.json": json.dumps(DRAFT)},
+    )
+    local = {REPOSITORY: str(tmp_path / "model"), DRAFT_REPOSITORY: str(tmp_path / "draft")}
+    cases = [
+        {
+            "gpu": plan.wish.gpu.name,
+            "mib": plan.wish.gpu.memory / 2**20,
+            "env": environment(plan),
+            "argv": [local.get(word, word) for word in arguments(plan)]
+            + placing(plan.nodes, "127.0.0.1", 30000, 0, "127.0.0.1"),
+        }
+        for plan in grid()
+    ]
+    wrong = {**cases[0], "argv": [*cases[0]["argv"], "--moe-runner-backend", "flashinfer_mxfp4"]}
+    script = [
+        sglang_python,
+        "-P",
+        Path(__file__).with_name("sglang_validation.py"),
+        tmp_path / "out",
+    ]
+    subprocess.run(
+        script,
+        input=json.dumps([*cases, wrong]),
+        text=True,
+        check=True,
+        env={"HF_HUB_OFFLINE": "1"},
+    )
+    *objections, control = json.loads((tmp_path / "out").read_text())
+    refused = {
+        why: f"{case['gpu']} {' '.join(case['argv'])}"
+        for case, why in zip(cases, objections, strict=True)
+        if why
+    }
+    assert refused == {} and "marlin" in control
+
+
+def test_smollm2_answers_the_agent_until_it_is_down(up, cli, home):
+    cli("config", "set", "model", "earlier")
+    up("smollm2", env={"KIMI_SERVE_KEY": "dummy-secret"})
+    assert (
+        saved_key(home, up.url) == "dummy-secret"
+        and httpx.get(f"{up.url}/v1/models").status_code == 401
+    )
+    server = processes(home)
+    assert not any("dummy-secret" in word for process in server for word in process.cmdline())
+    listeners = {c.laddr.ip for p in server for c in p.net_connections() if c.status == "LISTEN"}
+    assert (
+        listeners == {"127.0.0.1"}
+        and "dummy-secret" not in (home.state / "serve/server.log").read_text()
+    )
+    answered = cli("run", "Say hello.", *UNSANDBOXED, *BRIEFLY, timeout=600).result
+    assert answered["steps"] == 1 and answered["usage"]["input"] > 100
+    options = ["--depth", 200, "--max-output", 16, "--json"]
+    checks = {
+        c["name"]: c["passed"]
+        for c in cli("serve", "check", *options, timeout=600).events[0]["checks"]
+    }
+    assert [checks[name] for name in ("streaming", "cached tokens", "reasoning", "images")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    assert "running at" in up("smollm2", code=2).stderr
+    min(server, key=lambda process: process.pid).kill()  # Its workers are now orphans.
+    cli("serve", "down")
+    assert processes(home) == []
+    failed = cli("run", "Hello", *UNSANDBOXED, env={"MOONSHOT_API_KEY": "unused"})
+    assert failed.code == 4 and "127.0.0.1" in failed.stderr and "serve up" in failed.stderr
+    cli("serve", "down", "--forget")
+    assert (
+        cli("config", "get", "model").stdout == "earlier\n"
+        and "base_url" not in home.settings_file.read_text()
+    )
+
+
+def test_a_failed_start_names_its_cause_and_leaves_nothing(up, home):
+    finished = up("smollm2", "--", "--no-such-flag", code=4)
+    assert "unrecognized arguments: --no-such-flag" in finished.stderr
+    assert processes(home) == [] and not home.settings_file.exists()
+
+
+def first_request(cli, prompt):
+    process = cli.start("run", prompt, *UNSANDBOXED, *BRIEFLY)
+    return cli.finish(process, timeout=600).result["usage"]
+
+
+def logprobs(url, tokens):
+    request = {"input_ids": tokens, "return_logprob": True}
+    request["sampling_params"] = {"max_new_tokens": 4, "temperature": 0}
+    meta = httpx.post(f"{url}/generate", json=request, timeout=600).json()["meta_info"]
+    return meta["cached_tokens"], [entry[0] for entry in meta["output_token_logprobs"]]
+
+
+def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(up, cli, home, workspace):
+
+    write_files(workspace, {"AGENTS.md": "Keep every function short. " * 60})
+    up("tiny-k3.1", "--tp", 2, "--ep", 2, "--record-experts")
+    _, body = asyncio.run(shared_request({}, False))
+    body["messages"].append({"role": "user", "content": "What does the cart do?"})
+    question = httpx.post(
+        f"{up.url}/v1/tokenize", json=body | {"stream": False, "stream_options": None}
+    ).json()["tokens"]
+    cached, cold = logprobs(up.url, question)
+    admin = json.loads((home.state / "serve/server.json").read_text())["admin_key"]
+    httpx.post(
+        f"{up.url}/flush_cache?timeout=30", headers={"Authorization": f"Bearer {admin}"}, timeout=60
+    ).raise_for_status()
+
+    recording = cli.start("serve", "experts", "--seconds", 600, "--redundant", 2, "--json")
+    assert b"Recording" in recording.stderr.readline()
+    wait_until(
+        lambda: "/start_expert_distribution_record" in (home.state / "serve/server.log").read_text()
+    )
+    (warmed,) = cli("serve", "warm", "--json", timeout=600).events
+    whole_pages = warmed["prefix_tokens"] // 64 * 64
+    assert cached == 0 and warmed["cached_tokens"] == whole_pages > 500
+    assert logprobs(up.url, question) == (whole_pages, pytest.approx(cold, abs=1e-4))
+    assert first_request(cli, "Why is the sky blue?")["cached"] == whole_pages
+    (status,) = cli("serve", "status", "--json").events
+    assert status["hit_rate"] > 0.3 and status["first_token_mean"] > 0 and status["state_use"] > 0
+    recording.send_signal(signal.SIGINT)
+    (placed,) = cli.finish(recording).events
+    assert placed["moves"] > 0 and placed["balance_after"] >= placed["balance_before"]
+
+    cli("serve", "down")
+    up("tiny-k3.1", "--tp", 2, "--ep", 2, "--placement", "placement.json")
+    assert logprobs(up.url, question) == (0, pytest.approx(cold, abs=1e-4))
