@@ -27,6 +27,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
+	$(BIN)/python -m bench.experts
 
 # Pins what is installed now. To upgrade, first run: pip install --upgrade -e '.[dev,local]'
 constraints: $(VENV)/.dev $(VENV)/.local

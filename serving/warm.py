@@ -1,7 +1,8 @@
 """Saving the recurrent state where prompts part.
 
 Cached keys are of no use without the KDA state at the same token, and SGLang saves one only where
-a request ends or the tree already branches. So send the shared tokens alone, as a request.
+a request ends or the tree already branches. So send the shared tokens alone, as a request. It drops
+that state again when a single longer request follows, unless the tree forks there. So fork it.
 """
 
 import os
@@ -46,8 +47,10 @@ def warm(client: Client, body: Json) -> Warmed:
     cached = []
     for group in range(groups):
         where = {"routed_dp_rank": group} if groups > 1 else {}
-        _generate(client, prefix, where)
-        cached.append(_generate(client, _tokens(client, body, os.urandom(4).hex()), where))
+        _generate(client, [prefix], where)
+        # Sent together, each holds the state while the other ends.
+        _generate(client, [prefix + [side[len(prefix)]] * page for side in (one, other)], where)
+        cached += _generate(client, [_tokens(client, body, os.urandom(4).hex())], where)
     return Warmed(len(prefix), whole, min(cached))
 
 
@@ -57,6 +60,8 @@ def _tokens(client: Client, body: Json, question: str) -> list[int]:
     return list(client.json("POST", "/v1/tokenize", asked)["tokens"])
 
 
-def _generate(client: Client, tokens: object, where: Json) -> int:
-    request = {"input_ids": tokens, "sampling_params": {"max_new_tokens": 1}, **where}
-    return int(client.json("POST", "/generate", request)["meta_info"].get("cached_tokens", 0))
+def _generate(client: Client, prompts: list[list[int]], where: Json) -> list[int]:
+    """How many tokens of each were cached."""
+    request = {"input_ids": prompts, "sampling_params": {"max_new_tokens": 1}, **where}
+    replies = client.json("POST", "/generate", request)
+    return [int(reply["meta_info"].get("cached_tokens", 0)) for reply in replies]

@@ -25,7 +25,16 @@ from tests.serving.test_plan import grid
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 # A small window caps the reply: these models rarely stop by themselves.
 BRIEFLY = ("--max-steps", 1, "--context-window", 1024, "--json")
-DRAFT = {"model_type": "qwen3", "architectures": ["DFlashDraftModel"], "num_hidden_layers": 2}
+# The draft's own config is not at hand. This is the kind that SGLang's recipe for it implies.
+DRAFT = {
+    "model_type": "qwen3",
+    "architectures": ["DFlashDraftModel"],
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention"] * 2,
+    "use_sliding_window": True,
+    "sliding_window": 2048,
+    "dflash_config": {"attention_mode": "mla"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +91,8 @@ def test_every_plan_passes_sglangs_own_validation(sglang_python, tmp_path):
         input=json.dumps([*cases, wrong]),
         text=True,
         check=True,
-        env={"HF_HUB_OFFLINE": "1"},
+        # Without a table of its own, SGLang builds one with AMD's libraries.
+        env={"HF_HUB_OFFLINE": "1", "AITER_CONFIG_GEMM_BF16": "unused"},
     )
     *objections, control = json.loads((tmp_path / "out").read_text())
     refused = {
@@ -151,8 +161,10 @@ def logprobs(url, tokens):
     return meta["cached_tokens"], [entry[0] for entry in meta["output_token_logprobs"]]
 
 
-def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(up, cli, home, workspace):
-
+def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(
+    up, cli, home, workspace, monkeypatch
+):
+    monkeypatch.chdir(workspace)
     write_files(workspace, {"AGENTS.md": "Keep every function short. " * 60})
     up("tiny-k3.1", "--tp", 2, "--ep", 2, "--record-experts")
     _, body = asyncio.run(shared_request({}, False))
@@ -176,6 +188,8 @@ def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(up, cli, ho
     assert cached == 0 and warmed["cached_tokens"] == whole_pages > 500
     assert logprobs(up.url, question) == (whole_pages, pytest.approx(cold, abs=1e-4))
     assert first_request(cli, "Why is the sky blue?")["cached"] == whole_pages
+    # That session ran on for pages, which costs a prefix its state unless the tree forks there.
+    assert logprobs(up.url, question[:-9] + [7] * 9)[0] == whole_pages
     (status,) = cli("serve", "status", "--json").events
     assert status["hit_rate"] > 0.3 and status["first_token_mean"] > 0 and status["state_use"] > 0
     recording.send_signal(signal.SIGINT)
