@@ -2,8 +2,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 WITH_SANDBOXES := $(BIN)/python -m rigs.with_sandboxes
+WITH_TORCH := $(BIN)/python -m rigs.with_torch
 
-.PHONY: demo test test-all test-slow lint bench constraints
+.PHONY: demo test test-all test-kernels test-slow lint bench constraints
 
 demo: $(VENV)/.local
 	@$(WITH_SANDBOXES) any $(BIN)/kimi-agent demo
@@ -11,7 +12,11 @@ demo: $(VENV)/.local
 test: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
-test-all: test test-slow
+test-all: test test-kernels test-slow
+
+# Some of this environment's pytest plugins do not load beside SGLang's libraries.
+test-kernels: $(VENV)/.dev
+	$(WITH_TORCH) pytest --disable-plugin-autoload -p pytest_timeout tests/kernels $(ARGS)
 
 SLOW ?= slow
 test-slow: $(VENV)/.dev $(VENV)/.local
@@ -28,6 +33,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(BIN)/python -m bench.experts
+	$(WITH_TORCH) bench.kernels_cpu
 
 # Pins what is installed now. To upgrade, first run: pip install --upgrade -e '.[dev,local]'
 constraints: $(VENV)/.dev $(VENV)/.local

@@ -10,6 +10,7 @@ import os
 import runpy
 import sys
 import tempfile
+from importlib.metadata import entry_points
 
 KEY_VARIABLE = "KIMI_SERVE_KEY"
 ADMIN_KEY_VARIABLE = "SGLANG_ADMIN_API_KEY"
@@ -22,7 +23,18 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _check_plugin() -> None:
+    """Once loaded, the plugin stops SGLang itself if a hook fails. This covers not being loaded."""
+    allowed = os.environ.get("SGLANG_PLUGINS") or "kimi_agent"
+    if not entry_points(group="sglang.srt.plugins", name="kimi_agent"):
+        sys.exit("Error: kimi-agent's wheel is not beside SGLang. Build the rendered Dockerfile.")
+    if "kimi_agent" not in allowed.replace(" ", "").split(","):
+        sys.exit("Error: SGLANG_PLUGINS leaves out kimi_agent. Add it, or pass --no-kernels.")
+
+
 def main() -> None:
+    if os.environ.get("KIMI_SERVING_FEATURES"):
+        _check_plugin()
     arguments, key = sys.argv[1:], os.environ.pop(KEY_VARIABLE, "").strip()
     host = arguments[arguments.index("--host") + 1] if "--host" in arguments else "127.0.0.1"
     if not (key or is_loopback(host)):

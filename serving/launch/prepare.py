@@ -1,7 +1,10 @@
 """From a plan, or a small model on the CPU, to a launch and the problems that stand in its way."""
 
+import io
 import os
+import shutil
 import sys
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +16,10 @@ from serving.launch import preflight
 from serving.launch.server import Launch, mounted
 from serving.launch.state import Folder
 from serving.plan import arguments as planned
+from serving.plan.kernels import tuned_kernels, with_kernels
 from serving.plan.planner import Plan
+from serving.render.image import make_wheel
+from serving.tune.results import CPU, SELECTION_VARIABLE, Tuning
 
 _SMALL_MODELS = ("smollm2", "tiny-k3.1")
 
@@ -39,9 +45,12 @@ class Small:
     placement: Path | None
     record_experts: bool
     extra: tuple[str, ...]
+    tuning: Tuning | None
 
 
-def on_gpus(plan: Plan, where: Where, rank: int, head: str | None) -> tuple[Launch, list[str]]:
+def on_gpus(
+    plan: Plan, where: Where, rank: int, head: str | None, folder: Folder
+) -> tuple[Launch, list[str]]:
     wish = plan.wish
     if rank >= plan.nodes or (plan.nodes > 1 and not head):
         raise ServingError(
@@ -55,6 +64,8 @@ def on_gpus(plan: Plan, where: Where, rank: int, head: str | None) -> tuple[Laun
     launch = where.launch(argv, planned.environment(plan), planned.SERVED_NAME, wish.context)
     if where.image:
         launch = _in_a_container(launch, plan)
+    if SELECTION_VARIABLE in launch.environment:
+        launch = _with_this_package(launch, folder)
     problems = [
         *preflight.check_gpus(plan),
         *preflight.check_sglang(launch.python_command()),
@@ -71,6 +82,7 @@ def on_the_cpu(
 ) -> tuple[Launch, list[str]]:
     from serving.cpu.environment import PACKAGE, ensure_environment
     from serving.cpu.models import CONTEXT, launch_settings
+    from serving.cpu.tiny_model import HEADS
 
     if small.model not in _SMALL_MODELS:
         raise ServingError(f"--dev takes {' or '.join(_SMALL_MODELS)}, not {small.model!r}.")
@@ -85,6 +97,8 @@ def on_the_cpu(
         )
     except RuntimeError as error:
         raise ServingError(str(error)) from None
+    if small.tuning and small.model == "tiny-k3.1":
+        env = with_kernels(env, tuned_kernels(small.tuning, CPU, HEADS // small.tp)[0])
     placement = small.placement and small.placement.absolute()
     redundant = (
         _redundant(placement, Path(argv[argv.index("--model-path") + 1]), small.ep)
@@ -104,6 +118,40 @@ def on_the_cpu(
         options = [word for path in shown if path != Path("/usr") for word in mounted(path, "ro")]
         launch = replace(launch, container_options=[*options, *mounted(folder.path, "rw")])
     return launch, list(preflight.check_port(where.host, where.port))
+
+
+def for_tuning(
+    where: Where,
+    context: int,
+    dev_cache: Path | None,
+    folder: Folder,
+    progress: Callable[[str], None],
+) -> Launch:
+    from serving.cpu.environment import ensure_environment
+
+    if dev_cache:
+        try:
+            python = ensure_environment(dev_cache / "sglang", progress)
+        except RuntimeError as error:
+            raise ServingError(str(error)) from None
+        where = replace(where, python=str(python), image=None)
+    launch = replace(where.launch([], {}, "", context), container_options=["--gpus", "all"])
+    for problem in preflight.check_sglang(launch.python_command()):
+        raise ServingError(problem)
+    return _with_this_package(launch, folder)
+
+
+def _with_this_package(launch: Launch, folder: Folder) -> Launch:
+    """Unpacked beside SGLang's environment, which is left as it is."""
+    package = folder.path.resolve() / "package"
+    shutil.rmtree(package, ignore_errors=True)
+    zipfile.ZipFile(io.BytesIO(make_wheel()[1])).extractall(package)
+    earlier = None if launch.image else os.environ.get("PYTHONPATH")
+    path = os.pathsep.join(filter(None, [str(package), earlier]))
+    options = [*launch.container_options, *mounted(package, "ro")]
+    return replace(
+        launch, environment=launch.environment | {"PYTHONPATH": path}, container_options=options
+    )
 
 
 def _redundant(placement: Path, model_folder: Path, ep: int) -> int:

@@ -16,6 +16,8 @@ from serving.errors import ServerError, ServingError
 from serving.launch import entry, processes
 from serving.launch.log import cause_of_failure, stage_of
 from serving.launch.state import FORMAT_VERSION, Folder, Running
+from serving.plugin import CONFIRMED, KERNELS_MARK
+from serving.tune.results import SELECTION_VARIABLE
 
 RECORDER_VARIABLE = "SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"
 _WITHHELD = ("KIMI_AGENT_", "MOONSHOT_")
@@ -100,11 +102,24 @@ def start(
     process = _spawn(launch, running, folder)
     try:
         _wait_until_healthy(process, running, folder, progress, timeout)
+        if SELECTION_VARIABLE in launch.environment:
+            progress(f"Kernels: {_confirmation(folder)}")
     except BaseException:
         processes.stop(running)
         process.wait()
         raise
     return running
+
+
+def _confirmation(folder: Folder) -> str:
+    """SGLang only logs a plugin that it cannot load, and serves without it."""
+    _, found, rest = folder.log.read_text(errors="replace").partition(KERNELS_MARK + CONFIRMED)
+    if not found:
+        raise ServerError(
+            "SGLang started without the kernels' hooks, and was stopped. Unset SGLANG_PLUGINS, or "
+            f"pass --no-kernels.\nThe log is {folder.log}."
+        )
+    return rest.partition("\n")[0]
 
 
 def _spawn(launch: Launch, running: Running, folder: Folder) -> subprocess.Popen[bytes]:

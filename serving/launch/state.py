@@ -29,6 +29,7 @@ class Folder:
         self.path = path
         self.log = path.resolve() / "server.log"
         self.dumps = path / "recordings"
+        self.tuning = path / "tuned.json"
         self._file = path / "server.json"
 
     def read(self) -> Running | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from serving.errors import ServingError
 from serving.plan import upstream
+from serving.plan.kernels import planned_kernels, with_kernels
 from serving.plan.layout import STATIC_FRACTION
 from serving.plan.planner import Plan
 
@@ -74,9 +75,8 @@ def placing(
 
 
 def environment(plan: Plan) -> dict[str, str]:
-    return upstream.environment_for(
-        plan.wish.gpu, plan.layout, plan.nodes, plan.draft, plan.hicache
-    )
+    own = upstream.environment_for(plan.wish.gpu, plan.layout, plan.nodes, plan.draft, plan.hicache)
+    return with_kernels(own, planned_kernels(plan)[0])
 
 
 def host_bytes_per_node(plan: Plan) -> int:
@@ -178,6 +178,8 @@ def _kernels(plan: Plan) -> Iterator[Choice]:
     yield Choice(
         "MoE runner", runner, why, ["--moe-runner-backend", runner] if runner != "auto" else []
     )
+    selection, why = planned_kernels(plan)
+    yield Choice("kernels", "ours" if selection else "SGLang's", why, [])
     yield _speculation(plan)
     chunk = {"hopper": 8192, "blackwell": 16384, "amd": 32768 if plan.layout.dcp > 1 else 16384}[
         family

@@ -11,6 +11,7 @@ from serving.plan.hardware import Gpu
 from serving.plan.layout import MAX_RUNNING, Layout, Memory, size_memory
 from serving.plan.model import Model
 from serving.plan.workloads import Workload
+from serving.tune.results import Tuning
 
 DEFAULT_CONTEXT = 262_144
 _MOST_GPUS = 128
@@ -35,6 +36,8 @@ class Wish:
     placement: Path | None = None
     record_experts: bool = False
     extra: tuple[str, ...] = ()
+    kernels: bool = True
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)

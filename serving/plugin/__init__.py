@@ -6,7 +6,11 @@ import pkgutil
 FEATURES_VARIABLE = "KIMI_SERVING_FEATURES"
 
 # Named, not imported: a server loads only the code of the features it asks for.
-FEATURES = {"cpu": "serving.cpu.shims.install:install"}
+FEATURES = {"cpu": "serving.cpu.shims.install:install", "kernels": "serving.plugin.kernels:install"}
+
+# What the launcher looks for in the log.
+KERNELS_MARK = "kimi-agent kernels: "
+CONFIRMED = "confirmed: "
 
 
 def requested_features() -> list[str]:
@@ -25,6 +29,6 @@ def register() -> None:
             pkgutil.resolve_name(FEATURES[name])()
         except Exception as error:
             raise SystemExit(
-                f"Cannot add the {name!r} feature to SGLang: {error!r}\n"
+                f"Error: Cannot add the {name!r} feature to SGLang: {error!r}\n"
                 "It is written for the SGLang version in serving/requirements-sglang.txt."
             ) from error

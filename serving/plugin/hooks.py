@@ -1,5 +1,6 @@
 """SGLang's hook registry, made to fail when a target is missing."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,19 @@ def replace(target: str, function: Callable[..., Any]) -> None:
 def after(target: str, function: Callable[..., Any]) -> None:
     """`function` gets the target's result, then its arguments."""
     _register(target, function, HookType.AFTER)
+
+
+def around(method: str, function: Callable[..., Any]) -> None:
+    """`function` gets the method, then its arguments, which it must name as the method does."""
+    theirs = list(inspect.signature(pkgutil.resolve_name(method)).parameters)[1:]
+    ours = list(inspect.signature(function).parameters)[2:]
+    if theirs != ours:
+        raise TypeError(f"{method} takes {theirs}, and its hook was written for {ours}.")
+    _register(method, function, HookType.AROUND)
+
+
+def is_live(target: str) -> bool:
+    return target in HookRegistry._patched and hasattr(pkgutil.resolve_name(target), "__wrapped__")
 
 
 def _register(target: str, function: Callable[..., Any], kind: HookType) -> None:

@@ -175,7 +175,7 @@ print(json.dumps(found))
 def test_unknown_feature_stops_sglang(python):
     code = "from sglang.srt.plugins import load_plugins; load_plugins()"
     result = run(python, code, **{FEATURES_VARIABLE: "cup"})
-    assert result.returncode == 1 and "names 'cup'. Choose from: cpu" in result.stderr
+    assert result.returncode == 1 and "names 'cup'. Choose from: cpu, kernels" in result.stderr
 
 
 def test_environment_is_made_once_for_each_list_of_pins(tmp_path, monkeypatch):

@@ -199,3 +199,33 @@ def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(
     cli("serve", "down")
     up("tiny-k3.1", "--tp", 2, "--ep", 2, "--placement", "placement.json")
     assert logprobs(up.url, question) == (0, pytest.approx(cold, abs=1e-4))
+
+
+def test_tuned_kernels_give_the_references_logprobs(up, cli, home):
+    prefix, log = list(range(1000, 1140)), home.state / "serve/server.log"
+    prompt = [*prefix, *range(5000, 5010)]  # Longer than the indexer's top-k.
+    up("tiny-k3.1")
+    _, expected = logprobs(up.url, prompt)
+    assert "kimi-agent kernels" not in log.read_text()
+    assert "running at" in cli("serve", "tune", "--dev").stderr
+    cli("serve", "down")
+
+    (tuned,) = cli("serve", "tune", "--dev", "--json", timeout=600).events
+    results = tuned["tuning"]["results"]
+    assert len(results) == 6 and all(r["error"] < 0.01 and r["sglang_seconds"] for r in results)
+    for result in results:  # Which is faster must not decide what this test covers.
+        result["sglang_seconds"] = 2 * result["seconds"]
+    Path(tuned["file"]).write_text(json.dumps(tuned["tuning"]))
+    for interpret, module in (("0", "cpu"), ("1", "gpu")):
+        assert (
+            "7 hooks are live" in up("tiny-k3.1", env={"KIMI_SERVING_INTERPRET": interpret}).stderr
+        )
+        # The first saves the state at token 128, inside a prefill. The second resumes from it.
+        assert logprobs(up.url, prompt) == (0, pytest.approx(expected, abs=1e-4))
+        assert logprobs(up.url, prompt) == (128, pytest.approx(expected, abs=1e-4))
+        for result in results:
+            assert f"{result['kernel']} runs in serving.kernels.{module}" in log.read_text()
+        cli("serve", "down")
+
+    refused = up("tiny-k3.1", code=4, env={"SGLANG_PLUGINS": "another"})
+    assert "leaves out kimi_agent" in refused.stderr and processes(home) == []

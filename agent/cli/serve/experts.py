@@ -1,7 +1,6 @@
 """`kimi-agent serve experts`."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -123,9 +122,7 @@ def _record(
         raise UsageError(
             "Say where this server writes its recordings, as seen from here: --dumps DIR."
         )
-    # Either ends it early, and neither leaves the server recording.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    options.end_like_ctrl_c()
     Terminal(sys.stderr).line(
         f"Recording for {seconds:g} s. Send it typical work meanwhile.", "dim"
     )

@@ -1,7 +1,6 @@
 """`kimi-agent serve up` and `down`."""
 
 import os
-import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,12 +24,8 @@ def up(
             metavar="smollm2|tiny-k3.1", help="A small model on the CPU; installs SGLang once."
         ),
     ] = None,
-    python: Annotated[
-        str, typer.Option(metavar="PATH", help="The Python that has SGLang.")
-    ] = "python3",
-    image: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Run it in a container of this image.")
-    ] = None,
+    python: options.Python = "python3",
+    image: options.Image = None,
     node_rank: Annotated[int, typer.Option(metavar="N", min=0, help="Which node this is.")] = 0,
     head: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="The first node, when there are several.")
@@ -58,6 +53,8 @@ def up(
     hicache: options.HiCache = True,
     placement: options.Placement = None,
     record_experts: options.RecordExperts = False,
+    kernels: options.Kernels = True,
+    tuned: options.Tuned = None,
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
 ) -> None:
@@ -75,20 +72,25 @@ def up(
         )
     if dev and (gpu or count):
         raise UsageError("--dev runs on the CPU. Leave out --gpu and --count, or --dev.")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    options.end_like_ctrl_c()
     home, folder, notes = Home.locate(), options.state_folder(), Terminal(sys.stderr)
     read_user_file(home.settings_file)  # It is written afterwards, so it must not be broken.
     where = prepare.Where(host, port, key, python, image)
     with server.exclusively(folder):
         if dev:
             small = prepare.Small(
-                dev, tp or 1, ep or 1, placement, record_experts, tuple(context.args)
+                dev,
+                tp or 1,
+                ep or 1,
+                placement,
+                record_experts,
+                tuple(context.args),
+                options.tuning_from(context),
             )
             launch, problems = prepare.on_the_cpu(small, where, home.cache, folder, notes.line)
         else:
             plan = options.plan_from(context, pinned=True)
-            launch, problems = prepare.on_gpus(plan, where, node_rank, head)
+            launch, problems = prepare.on_gpus(plan, where, node_rank, head, folder)
         if problems and preflight:
             listed = "".join(f"\n- {problem}" for problem in problems)
             raise UsageError(f"Not started:{listed}\n--no-preflight starts it anyway.")

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from serving.client import Client
     from serving.launch.state import Folder
     from serving.plan.planner import Plan
+    from serving.tune.results import Tuning
 
 
 def _planning(*names: str, metavar: str | None = None, help: str, **more: Any) -> Any:
@@ -56,6 +57,14 @@ Placement = Annotated[
 ]
 RecordExperts = Annotated[
     bool, _planning("--record-experts", help="Let `serve experts` record routing.")
+]
+Kernels = Annotated[bool, _planning(help="Use those that `serve tune` enabled.")]
+Tuned = Annotated[
+    Path | None, _planning("--tuned", metavar="FILE", help="From `serve tune` on another machine.")
+]
+Python = Annotated[str, typer.Option(metavar="PATH", help="The Python that has SGLang.")]
+Image = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Run it in a container of this image.")
 ]
 Host = Annotated[
     str, typer.Option(metavar="ADDRESS", help="Any but loopback needs KIMI_SERVE_KEY.")
@@ -119,6 +128,8 @@ def plan_from(context: typer.Context, pinned: bool = False) -> "Plan":
         placement=placement,
         record_experts=given["record_experts"],
         extra=tuple(context.args),
+        kernels=given["kernels"],
+        tuning=tuning_from(context),
     )
     plan = make_plan(wish)
     if not pinned:
@@ -133,6 +144,22 @@ def plan_from(context: typer.Context, pinned: bool = False) -> "Plan":
             wish, draft_revision=weights.pin(upstream.DRAFT_REPOSITORY, wish.draft_revision, option)
         )
     return replace(plan, wish=wish)
+
+
+def tuning_from(context: typer.Context) -> "Tuning | None":
+    from serving.tune.results import read_tuning
+
+    named, usual = context.params["tuned"], state_folder().tuning
+    wanted = context.params["kernels"] and (named or usual.exists())
+    return read_tuning(Path(named or usual)) if wanted else None
+
+
+def end_like_ctrl_c() -> None:
+    """So that any request to end runs the same clean-up."""
+    import signal
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 class DoesNotFit(UsageError):

@@ -39,6 +39,8 @@ def plan(
     hicache: options.HiCache = True,
     placement: options.Placement = None,
     record_experts: options.RecordExperts = False,
+    kernels: options.Kernels = True,
+    tuned: options.Tuned = None,
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
     hourly_cost: Annotated[

@@ -1,4 +1,7 @@
-"""The DSA references as SGLang's indexer and as an attention backend."""
+"""SGLang's indexer and an attention backend, on a cache that is not FP8.
+
+They run the references, or the kernels where those are selected.
+"""
 
 from typing import Any
 
@@ -15,9 +18,10 @@ from sglang.srt.models.deepseek_common.attention_forward_methods.forward_methods
 from torch import Tensor
 
 from serving.cpu.tiny_model import ATTENTION_BACKEND
-from serving.kernels import index_topk
-from serving.kernels.reference.dsa import sparse_attention
+from serving.kernels.inputs import IndexKeys, LatentCache
+from serving.kernels.reference.dsa import index_scores, sparse_attention, top_positions
 from serving.plugin.hooks import replace
+from serving.plugin.selection import chosen
 
 
 def install() -> None:
@@ -48,13 +52,14 @@ class TorchSparseBackend(TorchNativeAttnBackend):
         keys[batch.out_cache_loc] = k
         decoding = batch.forward_mode.is_decode()
         counts = [1] * batch.batch_size if decoding else list(batch.extend_seq_lens_cpu)
-        chosen = []
+        found = []
         for row, queries in enumerate(torch.arange(len(q)).split(counts)):
             table = self.req_to_token_pool.req_to_token[batch.req_pool_indices[row]]
             slots = table[: batch.seq_lens[row]]
-            positions = index_topk(q[queries], keys[slots], weights[queries], top_k)
-            chosen.append(torch.where(positions < 0, -1, slots[positions]))
-        return torch.cat(chosen)
+            kernel = "index_decode" if decoding else "index_prefill"
+            positions = _top(kernel, q[queries], keys[slots], weights[queries], top_k)
+            found.append(torch.where(positions < 0, -1, slots[positions]))
+        return torch.cat(found)
 
     def forward_extend(
         self,
@@ -73,9 +78,19 @@ class TorchSparseBackend(TorchNativeAttnBackend):
             self.kv_layers.layer(layer.layer_id).store(layer, location, k, v)
         cache = self.kv_layers.read(layer.layer_id).key().flatten(1)
         q = q.reshape(-1, layer.tp_q_head_num, layer.qk_head_dim)
+        if run := chosen("attention", q, layer.tp_q_head_num, len(q)):
+            parts = LatentCache(cache[:, : layer.v_head_dim], cache[:, layer.v_head_dim :])
+            return run(q, parts, topk_indices, layer.scaling).flatten(1)
         return sparse_attention(q, cache, topk_indices, layer.v_head_dim, layer.scaling).flatten(1)
 
     forward_decode = forward_extend
+
+
+def _top(kernel: str, q: Tensor, k: Tensor, weights: Tensor, top_k: int) -> Tensor:
+    if run := chosen(kernel, q, None, len(q), len(k)):
+        lengths, starts = torch.arange(len(k) - len(q), len(k)) + 1, torch.tensor([0, len(q)])
+        return run(q, weights, IndexKeys(k), lengths, starts, top_k)
+    return top_positions(index_scores(q, k, weights), top_k)
 
 
 def _index(

@@ -8,13 +8,11 @@ import torch
 from sglang.srt.layers.attention.linear.kernels.kda_triton import TritonKDAKernel
 from torch import Tensor
 
-from serving.kernels import kda
-from serving.kernels.reference.kda import gated_norm, log_decay_gate, short_convolution
+from serving.kernels.inputs import SNAPSHOT_TOKENS
+from serving.kernels.reference.kda import gated_norm, log_decay_gate, recurrence, short_convolution
 from serving.plugin.hooks import after, replace
 
 BACKEND = "sglang.srt.layers.attention.linear.kda_backend"
-# SGLang names the place of a prefix-cache snapshot in chunks of this many tokens.
-CHUNK = 64
 
 
 def install() -> None:
@@ -58,11 +56,11 @@ class TorchKDAKernel(TritonKDAKernel):
 
         def advance(slot: int, start: int, end: int) -> None:
             arguments = [*(tensor[start:end] for tensor in inputs), ssm_states[slot]]
-            out[0, start:end], ssm_states[slot] = kda(*arguments)
+            out[0, start:end], ssm_states[slot] = recurrence(*arguments)
 
         for row, slot, start, end in _sequences(cache_indices, query_start_loc):
             if track_state is not None and track_chunk_idx is not None:
-                snapshot = start + CHUNK * max(int(track_chunk_idx[row]), 0)
+                snapshot = start + SNAPSHOT_TOKENS * max(int(track_chunk_idx[row]), 0)
                 advance(slot, start, snapshot)
                 track_state[row] = ssm_states[slot]
                 start = snapshot

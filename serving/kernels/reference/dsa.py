@@ -6,6 +6,8 @@ The T queries are the last T of S positions. K3.1 rotates nothing, so positions 
 import torch
 from torch import Tensor
 
+from serving.kernels.reference import wide
+
 
 def index_scores(q: Tensor, k: Tensor, weights: Tensor) -> Tensor:
     """How much each query wants each position, [T, S]; -inf for the future.
@@ -13,10 +15,10 @@ def index_scores(q: Tensor, k: Tensor, weights: Tensor) -> Tensor:
     q is [T, heads, D], k is [S, D], and weights is [T, heads] and signed.
     """
     queries, heads, width = q.shape
-    scores = q.new_zeros(queries, len(k), dtype=torch.float32)
+    scores = wide(weights).new_zeros(queries, len(k))
     # A head at a time: all at once would take `heads` times the memory.
     for head in range(heads):
-        scores += weights[:, head, None].float() * torch.relu(q[:, head].float() @ k.float().T)
+        scores += wide(weights[:, head, None]) * torch.relu(wide(q[:, head]) @ wide(k).T)
     positions = torch.arange(len(k), device=q.device)
     future = positions > positions[len(k) - queries :, None]
     return (scores * width**-0.5).masked_fill(future, -torch.inf)
@@ -41,9 +43,15 @@ def sparse_attention(
     """
     absent = positions < 0
     # Zeroed, because the row read in place of -1 may hold anything, even NaN.
-    rows = cache[positions.clamp(min=0).long()].float().masked_fill(absent[:, :, None], 0)
-    logits = torch.einsum("thd,tkd->thk", q.float(), rows) * scale
+    rows = wide(cache[positions.clamp(min=0).long()]).masked_fill(absent[:, :, None], 0)
+    logits = torch.einsum("thd,tkd->thk", wide(q), rows) * scale
     weights = logits.masked_fill(absent[:, None], -torch.inf).softmax(-1)
     # A query with no positions has NaN weights, and must give 0.
     weights = weights.masked_fill(absent[:, None], 0)
     return torch.einsum("thk,tkv->thv", weights, rows[..., :value_width]).to(q.dtype)
+
+
+def project_and_gate(latent: Tensor, value_up: Tensor, gate: Tensor) -> Tensor:
+    """[T, H * V], from latent [T, H, L], value_up [H, L, V] and the raw gate [T, H * V]."""
+    values = torch.einsum("thl,hlv->thv", wide(latent), wide(value_up))
+    return (values.flatten(1) * torch.sigmoid(wide(gate))).to(latent.dtype)

@@ -6,6 +6,9 @@ T is tokens, H heads, K and V the key and value widths, C channels and W the fil
 import torch
 from torch import Tensor
 
+from serving.kernels.inputs import KdaLayer
+from serving.kernels.reference import wide
+
 
 def short_convolution(
     x: Tensor, weight: Tensor, history: Tensor | None = None
@@ -18,7 +21,7 @@ def short_convolution(
     if history is None:
         history = x.new_zeros(width - 1, x.shape[1])
     inputs = torch.cat([history.to(x.dtype), x])
-    taps = [inputs[tap : tap + tokens].float() * weight[:, tap].float() for tap in range(width)]
+    taps = [wide(inputs[tap : tap + tokens]) * wide(weight[:, tap]) for tap in range(width)]
     return torch.nn.functional.silu(torch.stack(taps).sum(0)).to(x.dtype), inputs[tokens:]
 
 
@@ -28,8 +31,8 @@ def log_decay_gate(raw: Tensor, a_log: Tensor, dt_bias: Tensor, lower_bound: flo
     raw is [T, H, K]. a_log holds H values and dt_bias H * K, in any shape.
     """
     _, heads, width = raw.shape
-    rate = a_log.float().reshape(heads, 1).exp()
-    return lower_bound * torch.sigmoid(rate * (raw.float() + dt_bias.float().reshape(heads, width)))
+    rate = wide(a_log).reshape(heads, 1).exp()
+    return lower_bound * torch.sigmoid(rate * (wide(raw) + wide(dt_bias).reshape(heads, width)))
 
 
 def recurrence(
@@ -42,10 +45,10 @@ def recurrence(
     """
     tokens, heads, key_width = k.shape
     out = torch.empty_like(v)
-    q, k, v = _unit(q) * key_width**-0.5, _unit(k), v.float()
+    q, k, v = unit(q) * key_width**-0.5, unit(k), wide(v)
     # In bf16 a decay of 0.999 rounds to 1, and nothing is ever forgotten.
-    decay, beta = log_decay.float().exp(), beta.float()
-    state = v.new_zeros(heads, v.shape[-1], key_width) if state is None else state.float()
+    decay, beta = wide(log_decay).exp(), wide(beta)
+    state = v.new_zeros(heads, v.shape[-1], key_width) if state is None else wide(state)
     for t in range(tokens):
         state = state * decay[t, :, None, :]
         recalled = (state * k[t, :, None, :]).sum(-1)
@@ -57,12 +60,29 @@ def recurrence(
 
 def gated_norm(x: Tensor, gate: Tensor, weight: Tensor, eps: float) -> Tensor:
     """RMSNorm over each head, then a sigmoid gate. x and gate are [T, H, V]; weight is [V]."""
-    wide = x.float()
-    normed = wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
-    return (normed * weight.float() * torch.sigmoid(gate.float())).to(x.dtype)
+    normed = wide(x) * torch.rsqrt(wide(x).square().mean(-1, keepdim=True) + eps)
+    return (normed * wide(weight) * torch.sigmoid(wide(gate))).to(x.dtype)
 
 
-def _unit(x: Tensor) -> Tensor:
+def whole_layer(
+    qkv: Tensor,
+    raw_decay: Tensor,
+    raw_beta: Tensor,
+    out_gate: Tensor,
+    layer: KdaLayer,
+    history: Tensor,
+    state: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """All of the above, from the projections. Returns the output, the history and the state."""
+    shape = (len(qkv), len(state), -1)
+    mixed, history = short_convolution(wide(qkv), layer.convolution, history)
+    q, k, v = (part.reshape(shape) for part in mixed.chunk(3, 1))
+    log_decay = log_decay_gate(raw_decay.reshape(shape), *layer.gate)
+    out, state = recurrence(q, k, v, log_decay, wide(raw_beta).sigmoid(), state)
+    return gated_norm(out, out_gate.reshape(shape), layer.norm, layer.eps), history, state
+
+
+def unit(x: Tensor) -> Tensor:
     # The epsilon goes inside the root, unlike in torch's `normalize`.
-    x = x.float()
+    x = wide(x)
     return x * torch.rsqrt(x.square().sum(-1, keepdim=True) + 1e-6)

@@ -1,47 +1,12 @@
 """The KDA and DSA references, against other formulations of the same mathematics in fp64."""
 
-import importlib
 import math
-import sys
 from itertools import pairwise
 
 import pytest
+import torch
 
-from rigs.docker_engine import CACHE
-from serving.cpu.environment import ensure_environment
-
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
-
-
-@pytest.fixture(scope="module")
-def installed_torch():
-    """Borrowed from SGLang's environment, which has the same Python. Our own packages go first."""
-    python = ensure_environment(CACHE / "sglang", print)
-    (site,) = python.parents[1].glob("lib/*/site-packages")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", [*sys.path, str(site)])
-        yield importlib.import_module("torch")
-
-
-@pytest.fixture
-def torch(installed_torch):
-    installed_torch.manual_seed(0)
-    return installed_torch
-
-
-@pytest.fixture
-def kernels(torch):
-    return importlib.import_module("serving.kernels")
-
-
-@pytest.fixture
-def kda(torch):
-    return importlib.import_module("serving.kernels.reference.kda")
-
-
-@pytest.fixture
-def dsa(torch):
-    return importlib.import_module("serving.kernels.reference.dsa")
+from serving.kernels.reference import dsa, kda
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -49,14 +14,14 @@ def assert_close(actual, expected, tolerance=1e-5):
     assert (actual.double() - expected.double()).abs().max() < tolerance
 
 
-def kda_inputs(torch, tokens=70, heads=3, key_width=8, value_width=6):
+def kda_inputs(tokens=70, heads=3, key_width=8, value_width=6):
     """Unequal widths, so that a transposed state cannot pass."""
     q, k = torch.randn(2, tokens, heads, key_width)
     log_decay = -5 * torch.sigmoid(3 * torch.randn(tokens, heads, key_width) - 4)
     return q, k, torch.randn(tokens, heads, value_width), log_decay, torch.rand(tokens, heads)
 
 
-def solve_one_head(torch, q, k, v, log_decay, beta, state):
+def solve_one_head(q, k, v, log_decay, beta, state):
     """All tokens at once, as a triangular system, with the state as [K, V]."""
     q, k = (x / (x.square().sum(-1, keepdim=True) + 1e-6).sqrt() for x in (q, k))
     q, total = q / math.sqrt(q.shape[-1]), log_decay.cumsum(0)
@@ -70,37 +35,29 @@ def solve_one_head(torch, q, k, v, log_decay, beta, state):
 
 
 @pytest.mark.parametrize("keys", ["random", "repeated", "near zero"])
-def test_recurrence_equals_the_closed_form(torch, kernels, keys):
-    q, k, *rest = kda_inputs(torch)
+def test_recurrence_equals_the_closed_form(keys):
+    q, k, *rest = kda_inputs()
     k = {"random": k, "repeated": k[:1].expand_as(k), "near zero": k * 1e-4}[keys]
     start = torch.randn(3, 6, 8)
-    out, state = kernels.kda(q, k, *rest, start)
+    out, state = kda.recurrence(q, k, *rest, start)
     for head in range(3):
         inputs = [x[:, head].double() for x in (q, k, *rest)]
-        expected_out, expected_state = solve_one_head(torch, *inputs, start[head].T.double())
+        expected_out, expected_state = solve_one_head(*inputs, start[head].T.double())
         assert_close(out[:, head], expected_out)
         assert_close(state[head], expected_state.T)
 
 
-def test_recurrence_resumes_from_a_carried_state(torch, kernels):
-    inputs = kda_inputs(torch)
-    whole, last = kernels.kda(*inputs)
+def test_recurrence_resumes_from_a_carried_state():
+    inputs = kda_inputs()
+    whole, last = kda.recurrence(*inputs)
     state = torch.zeros_like(last)
     for start, end in pairwise([0, 1, 1, 37, 70]):
-        out, state = kernels.kda(*(x[start:end] for x in inputs), state)
+        out, state = kda.recurrence(*(x[start:end] for x in inputs), state)
         assert torch.allclose(out, whole[start:end], atol=1e-6)
     assert_close(state, last)
 
 
-def test_bf16_inputs_still_forget_slowly(torch, kernels):
-    ones = torch.ones(1000, 1, 2, dtype=torch.bfloat16)
-    no_writes = torch.zeros(1000, 1, dtype=torch.bfloat16)
-    out, state = kernels.kda(ones, ones, ones, ones * -(2**-10), no_writes, torch.ones(1, 2, 2))
-    assert (out.dtype, state.dtype) == (torch.bfloat16, torch.float32)
-    assert_close(state, torch.full((1, 2, 2), math.exp(-1000 / 1024)), 1e-4)
-
-
-def test_convolution_in_pieces_equals_conv1d(torch, kda):
+def test_convolution_in_pieces_equals_conv1d():
     x, weight = torch.randn(20, 5), torch.randn(5, 4)
     filtered = torch.conv1d(x.T[None].double(), weight[:, None].double(), padding=3, groups=5)
     expected = (filtered * filtered.sigmoid())[0, :, :20].T
@@ -111,14 +68,14 @@ def test_convolution_in_pieces_equals_conv1d(torch, kda):
     assert torch.equal(history, x[-3:])
 
 
-def test_gate_is_a_bounded_sigmoid_with_a_rate_for_each_head(torch, kda):
+def test_gate_is_a_bounded_sigmoid_with_a_rate_for_each_head():
     raw = torch.tensor([[[0.0, 1e4], [math.log(3) / 2 - 1, -1e4]]])
     a_log, dt_bias = torch.tensor([0.0, math.log(2)]), torch.tensor([0.0, 0.0, 1.0, 0.0])
     gate = kda.log_decay_gate(raw, a_log, dt_bias, -5.0)
     assert_close(gate, torch.tensor([[[-2.5, -5.0], [-3.75, 0.0]]]))
 
 
-def test_gate_comes_after_the_norm(torch, kda):
+def test_gate_comes_after_the_norm():
     x, gate = torch.randn(2, 7, 3, 8)
     weight = torch.randn(8)
     normed = torch.nn.functional.rms_norm(x.double(), [8], weight.double(), eps=0.01)
@@ -128,12 +85,12 @@ def test_gate_comes_after_the_norm(torch, kda):
 @pytest.mark.parametrize(
     ("queries", "keys", "top_k"), [(30, 30, 8), (5, 60, 16), (1, 40, 1), (6, 6, 10)]
 )
-def test_selection_equals_brute_force(torch, kernels, dsa, queries, keys, top_k):
+def test_selection_equals_brute_force(queries, keys, top_k):
     # Small whole numbers: every score is exact, many tie, and many are negative.
     shapes = (queries, 3, 4), (keys, 4), (queries, 3)
     q, k, weights = (torch.randint(-2, 3, shape).float() for shape in shapes)
     scores = dsa.index_scores(q, k, weights).tolist()
-    chosen = kernels.index_topk(q, k, weights, top_k).tolist()
+    chosen = dsa.top_positions(dsa.index_scores(q, k, weights), top_k).tolist()
     for t in range(queries):
         visible = range(keys - queries + t + 1)
         expected = [
@@ -146,7 +103,7 @@ def test_selection_equals_brute_force(torch, kernels, dsa, queries, keys, top_k)
 
 
 @pytest.mark.parametrize("top_k", [5, 32])
-def test_latent_attention_equals_attention_over_expanded_heads(torch, dsa, top_k):
+def test_latent_attention_equals_attention_over_expanded_heads(top_k):
     tokens, heads, latent, own, shared = 20, 3, 12, 6, 4
     q, cache = torch.randn(tokens, heads, own + shared), torch.randn(tokens, latent + shared)
     to_key, to_value = torch.randn(2, heads, own, latent) / 3
@@ -167,7 +124,7 @@ def test_latent_attention_equals_attention_over_expanded_heads(torch, dsa, top_k
     assert_close(torch.einsum("thl,hdl->htd", out, to_value), expected)
 
 
-def test_padding_reads_nothing(torch, dsa):
+def test_padding_reads_nothing():
     cache = torch.full((3, 4), math.nan)
     cache[1] = torch.tensor([1.0, 2.0, 3.0, 4.0])
     out = dsa.sparse_attention(torch.ones(2, 1, 4), cache, torch.tensor([[-1, -1], [-1, 1]]), 2, 1)

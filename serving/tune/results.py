@@ -1,0 +1,107 @@
+"""What tuning found (tuned.json), and the part of it that one server is given."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import msgspec
+
+from serving.errors import ServingError
+
+FORMAT_VERSION = 1
+SELECTION_VARIABLE = "KIMI_SERVING_KERNELS"
+CPU = "cpu"
+_BEYOND_NOISE = 0.97
+
+
+class Result(msgspec.Struct):
+    kernel: str
+    heads: int | None
+    """None for the indexer, which every GPU runs whole."""
+    sizes: tuple[int, ...]
+    config: dict[str, int]
+    error: float | None
+    seconds: float | None
+    sglang_seconds: float | None
+    problem: str = ""
+
+    @property
+    def enabled(self) -> bool:
+        if self.seconds is None or self.sglang_seconds is None:
+            return False
+        return self.seconds < _BEYOND_NOISE * self.sglang_seconds
+
+
+class Selection(msgspec.Struct):
+    gpu: str
+    build: str
+    heads: int
+    points: dict[str, list[tuple[tuple[int, ...], dict[str, int] | None]]]
+    """For each kernel, the sizes that were timed, and its config where it won."""
+
+    def config_for(self, kernel: str, sizes: tuple[int, ...]) -> dict[str, int] | None:
+        """As at the nearest sizes that were timed. None leaves it to SGLang."""
+
+        def distance(timed: tuple[int, ...]) -> float:
+            return sum(
+                abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(sizes, timed, strict=False)
+            )
+
+        points = self.points.get(kernel)
+        return min(points, key=lambda point: distance(point[0]))[1] if points else None
+
+    def encoded(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+class Tuning(msgspec.Struct):
+    version: int
+    gpu: str
+    build: str
+    results: list[Result]
+
+    def select(self, heads: int, without: tuple[str, ...] = ()) -> Selection:
+        selection = Selection(self.gpu, self.build, heads, {})
+        own = [r for r in self.results if r.heads in (heads, None) and r.kernel not in without]
+        for result in own:
+            if any(other.enabled for other in own if other.kernel == result.kernel):
+                point = (result.sizes, result.config if result.enabled else None)
+                selection.points.setdefault(result.kernel, []).append(point)
+        return selection
+
+    def updated(self, newer: "Tuning") -> "Tuning":
+        """Results for other head counts stay, if they still hold."""
+        if (self.gpu, self.build) != (newer.gpu, newer.build):
+            return newer
+        redone = {result.heads for result in newer.results}
+        kept = [result for result in self.results if result.heads not in redone]
+        return Tuning(FORMAT_VERSION, self.gpu, self.build, kept + newer.results)
+
+
+def current_build() -> str:
+    """Changes with the kernels' source, so that no check vouches for code that it did not run."""
+    files = sorted((Path(__file__).parents[1] / "kernels").rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+
+
+def read_tuning(path: Path) -> Tuning:
+    try:
+        text = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        if msgspec.json.decode(text, type=_Versioned).version > FORMAT_VERSION:
+            raise ServingError(f"{path} was written by a newer kimi-agent. Upgrade kimi-agent.")
+        return msgspec.json.decode(text, type=Tuning)
+    except (OSError, ValueError, RecursionError) as error:
+        raise ServingError(
+            f"Cannot read {path}: {error}. Remove it and run `kimi-agent serve tune`, or pass "
+            "--no-kernels."
+        ) from None
+
+
+def write_tuning(path: Path, tuning: Tuning) -> None:
+    staged = path.with_name(f"{path.name}.new")
+    staged.write_bytes(msgspec.json.format(msgspec.json.encode(tuning)))
+    staged.replace(path)
+
+
+class _Versioned(msgspec.Struct):
+    version: int

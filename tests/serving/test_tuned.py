@@ -1,0 +1,109 @@
+"""How the results of tuning reach a plan. The results here are made up."""
+
+import json
+
+import pytest
+
+from serving.errors import ServingError
+from serving.plan.arguments import choices, environment
+from serving.plan.planner import make_plan
+from serving.tune.results import Result, Tuning, current_build, read_tuning, write_tuning
+from tests.serving.test_plan import wish
+
+
+def result(kernel, sizes, seconds, heads=6, sglang_seconds=1.0):
+    return Result(kernel, heads, sizes, {"size": sizes[0]}, 0.004, seconds, sglang_seconds)
+
+
+def tuning(gpu="NVIDIA H200", build=None):
+    results = [
+        result("kda_prefill", (256, 1), 1.2),
+        result("kda_prefill", (8192, 1), 0.3),
+        result("kda_prefill", (8192, 16), 0.99),
+        result("kda_prefill", (8192, 1), 0.3, heads=12),
+        result("attention", (1,), 0.5, heads=12),
+        result("index_prefill", (1024, 2**18), 0.5, heads=None),
+        result("kda_decode", (8,), None),
+        result("output_gate", (8,), 0.1, sglang_seconds=None),
+    ]
+    return Tuning(1, gpu, build or current_build(), results)
+
+
+def kernels_of(plan):
+    selection = json.loads(environment(plan).get("KIMI_SERVING_KERNELS", '{"points": {}}'))
+    return list(selection["points"]), next(c.reason for c in choices(plan) if c.topic == "kernels")
+
+
+def test_a_kernel_runs_only_near_the_sizes_where_it_was_right_and_faster():
+    selection = tuning().select(6)
+    assert list(selection.points) == ["kda_prefill", "index_prefill"]
+    sizes = [(1, 1), (1000, 1), (3000, 1), (16384, 2), (8000, 30)]
+    assert [bool(selection.config_for("kda_prefill", size)) for size in sizes] == [0, 0, 1, 1, 0]
+    assert selection.config_for("kda_decode", (8,)) is None
+
+
+@pytest.mark.parametrize(
+    ("options", "kernels", "reason"),
+    [
+        ({"tuning": tuning()}, ["kda_prefill", "index_prefill"], "found them faster"),
+        ({}, [], "until `serve tune --heads 6`"),
+        ({"tuning": tuning(), "kernels": False}, [], "as you asked"),
+        ({"tuning": tuning("NVIDIA GH200 480GB")}, [], "tuned on NVIDIA GH200"),
+        ({"tuning": tuning(build="other")}, [], "have changed"),
+        ({"tuning": tuning(), "count": 32}, [], "--heads 3"),
+        ({"tuning": tuning(), "sizes": {"dcp": 2}}, [], "with DCP"),
+        ({"tuning": tuning("MI355X"), "gpu": "mi355x", "count": 8}, [], "on AMD"),
+        (
+            {"tuning": tuning("B300"), "gpu": "b300", "count": 8, "sizes": {"dcp": 1, "ep": 1}},
+            [],
+            "with speculation",
+        ),
+        (
+            {
+                "tuning": tuning("B300"),
+                "gpu": "b300",
+                "count": 8,
+                "sizes": {"dcp": 1},
+                "speculation": False,
+            },
+            ["kda_prefill", "index_prefill"],
+            "found them faster",
+        ),
+    ],
+)
+def test_when_a_plan_uses_the_kernels(options, kernels, reason):
+    found, why = kernels_of(make_plan(wish(**options)))
+    assert found == kernels and reason in why
+
+
+def test_tuning_again_keeps_other_head_counts_only_if_they_still_hold():
+    newer = Tuning(1, "NVIDIA H200", current_build(), [result("kda_decode", (8,), 0.1)])
+    assert [r.heads for r in tuning().updated(newer).results] == [12, 12, None, 6]
+    assert tuning(build="other").updated(newer) == newer
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{", "--no-kernels"),
+        ('{"version": 1}', "gpu"),
+        ('{"version": 2}', "Upgrade"),
+        ("[]", "tuned.json"),
+    ],
+)
+def test_a_broken_file_is_named(tmp_path, text, message):
+    (tmp_path / "tuned.json").write_text(text)
+    with pytest.raises(ServingError, match=message):
+        read_tuning(tmp_path / "tuned.json")
+
+
+def test_plan_reads_the_usual_file_or_a_named_one(cli, home, workspace):
+    command = ["serve", "plan", "--gpu", "h200", "--count", 16, "--json"]
+    write_tuning(workspace / "theirs.json", tuning())
+    assert cli(*command).events[0]["env"] == {}
+    named = cli(*command, "--tuned", "theirs.json").events[0]["env"]
+    assert named["KIMI_SERVING_FEATURES"] == "kernels"
+    (home.state / "serve").mkdir(parents=True)
+    (workspace / "theirs.json").rename(home.state / "serve/tuned.json")
+    assert cli(*command).events[0]["env"] == named
+    assert cli(*command, "--no-kernels").events[0]["env"] == {}
