@@ -1,8 +1,9 @@
 """`kimi-agent sandbox`."""
 
+import re
 import sys
 from itertools import chain
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,20 +18,37 @@ def build(
         str | None,
         typer.Option(metavar="IMAGE", help="A Debian or Ubuntu image to build on."),
     ] = None,
+    profile: Annotated[
+        Literal["default", "3d"], typer.Option(help="3d adds Blender and Godot.")
+    ] = "default",
+    blender: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="For 3d: another Blender, as 4.2.23.")
+    ] = None,
+    no_godot: Annotated[bool, typer.Option("--no-godot", help="For 3d: only Blender.")] = False,
 ) -> None:
-    """Build the default image: Python, pytest, git, ripgrep and a C compiler."""
+    """Build the default image (Python, pytest, git, ripgrep, a C compiler), or the 3D one."""
     from agent.config.layers import load_settings
+    from agent.errors import UsageError
     from agent.paths import Home, current_workspace
     from agent.sandbox.docker.engine import connect
-    from agent.sandbox.docker.image import DEFAULT_IMAGE, build_default_image
+    from agent.sandbox.docker.image import DEFAULT_IMAGE, build_default_image, inspect_image
+    from agent.sandbox.docker.image_3d import BLENDER_VERSION, IMAGE_3D, build_3d_image
 
-    base = base or load_settings(Home.locate(), current_workspace()).settings.base_image
-    progress = Terminal(sys.stderr)
+    if profile != "3d" and (blender or no_godot):
+        raise UsageError("--blender and --no-godot are for the 3D image. Add --profile 3d.")
+    if blender and not re.fullmatch(r"\d+\.\d+\.\d+", blender):
+        raise UsageError(f"--blender takes a version of three numbers, such as {BLENDER_VERSION}.")
+    usual_base = base or load_settings(Home.locate(), current_workspace()).settings.base_image
+    client, out = connect(), Terminal(sys.stderr)
     try:
-        build_default_image(connect(), base, progress.progress)
+        if profile != "3d" or not (base or inspect_image(client, DEFAULT_IMAGE)):
+            build_default_image(client, usual_base, out.progress)
+        if profile == "3d":
+            version = blender or BLENDER_VERSION
+            build_3d_image(client, base or DEFAULT_IMAGE, out.progress, version, not no_godot)
     finally:
-        progress.end_line()
-    Terminal(sys.stdout).line(f"Built {DEFAULT_IMAGE}.")
+        out.end_line()
+    Terminal(sys.stdout).line(f"Built {IMAGE_3D if profile == '3d' else DEFAULT_IMAGE}.")
 
 
 @app.command()

@@ -25,7 +25,8 @@ _Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\ud800-\udfff]+\Z")]
 _Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 _Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
 _Secret = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
-_Rule = Annotated[str, Meta(pattern=r"\A(shell|job|read|write|edit|search|git)(\([^!].*\))?\Z")]
+_TOOL = "shell|job|read|write|edit|search|git|blender(_(inspect|look|api|file))?|godot"
+_Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -76,6 +77,7 @@ class Settings(msgspec.Struct, frozen=True):
     secrets: Annotated[tuple[_Secret, ...], _expects("patterns as in .gitignore, without !")] = ()
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
     deny: Annotated[tuple[_Rule, ...], _RULES] = ()
+    tools: Annotated[tuple[Literal["blender", "godot"], ...], _expects("blender or godot")] = ()
     checkpoints: Annotated[bool, _expects("true or false")] = True
     checkpoint_file_mb: Annotated[int, Meta(ge=1, le=100), _expects("whole MiB, 1 to 100")] = 10
     checkpoint_total_mb: Annotated[int, Meta(ge=1), _expects("whole MiB, 1 or more")] = 2048
@@ -95,7 +97,7 @@ class Settings(msgspec.Struct, frozen=True):
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 # These add up across sources, rather than replacing each other.
-LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny")
+LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny", "tools")
 
 
 def check_name(name: str, origin: str) -> str:
@@ -138,7 +140,8 @@ def _split_list(name: str, text: str) -> Any:
     if text.lstrip().startswith(('["', "['", "[]")):
         with contextlib.suppress(ValueError):
             return tomllib.loads(f"list = {text}")["list"]
-    return text.replace(",", " ").split() if name in ("env", "allow_hosts") else [text.strip()]
+    words = name in ("env", "allow_hosts", "tools")
+    return text.replace(",", " ").split() if words else [text.strip()]
 
 
 def _check_url(url: str) -> str:

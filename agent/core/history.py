@@ -16,6 +16,7 @@ from agent.store.records import (
     Record,
     Rewound,
     ToolCall,
+    ToolsAdded,
     TurnEnded,
     TurnStarted,
     UserCommand,
@@ -50,6 +51,8 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
             messages.append({"role": "user", "content": _content(record)})
         elif isinstance(record, Note) and record.text:
             messages.append({"role": "user", "content": record.text})
+        elif isinstance(record, ToolsAdded):
+            messages.append({"role": "system", "tools": record.tools})
         elif isinstance(record, UserCommand):
             told = f"I ran this myself:\n$ {record.command}\n{record.output}"
             messages.append({"role": "user", "content": told})

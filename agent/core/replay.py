@@ -13,6 +13,7 @@ from agent.store import records as log
 from agent.tools.base import ToolError
 from agent.tools.catalogue import TOOLS
 from agent.tools.schema import parse_arguments
+from agent.tools.toolsets import tool_on_demand
 
 _CUT_SHORT = "The turn was cut short."
 
@@ -78,6 +79,6 @@ def _call_events(
 
 def _summary(call: log.ToolCall) -> str:
     with contextlib.suppress(ToolError):
-        if tool := TOOLS.get(call.name):
+        if tool := TOOLS.get(call.name) or tool_on_demand(call.name):
             return tool.summarise(parse_arguments(tool, call.arguments))
     return call.arguments

@@ -13,13 +13,14 @@ from msgspec import UNSET
 from agent.config.settings import Settings
 from agent.core.calls import CallRunner, showing_output
 from agent.core.coach import Coach
-from agent.core.history import INTERRUPTED, last_counted_request, live_records
+from agent.core.history import INTERRUPTED, last_counted_request, live_records, live_turns
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
 from agent.core.prompt import describe_changes, gather_facts, harness_note
 from agent.core.recorder import TurnRecorder
+from agent.core.toolbox import Toolbox
 from agent.errors import AgentError
 from agent.model.client import ModelClient
 from agent.model.tokens import InputEstimator
@@ -54,7 +55,6 @@ from agent.store.records import (
 )
 from agent.text import well_formed
 from agent.tools.base import Context, ToolError, ToolOutput
-from agent.tools.catalogue import TOOLS
 from agent.tools.shell import ShellArguments, shell
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
@@ -85,6 +85,8 @@ class Session:
         """What ended the last turn, if its status was `error`."""
         self.steering: list[UserMessage] = []
         """Messages that will join the running turn at its next step."""
+        self.briefing = ""
+        """What the harness tells the model before the next prompt."""
         self.settings = settings
         self.modes_used = [settings.mode]
         self.log = log
@@ -94,9 +96,10 @@ class Session:
         self._recorders = recorders
         self._recorder: TurnRecorder | None = None
         self._emit = emit
-        names = [tool["function"]["name"] for tool in log.header.tools]
-        tools = {name: TOOLS[name] for name in names if name in TOOLS}
-        self._calls = CallRunner(tools, context, gate, emit, self._record, self._before_change)
+        self._toolbox = toolbox = Toolbox(log, self._record)
+        origin = log.header.cache_key or self.id
+        context = replace(context, lineage=lambda: [origin, *live_turns(log.records)])
+        self._calls = CallRunner(toolbox, context, gate, emit, self._record, self._before_change)
         self._budget = self.new_budget()
         self._resumed = any(
             isinstance(record, AssistantMessage) for record in live_records(log.records)
@@ -110,6 +113,10 @@ class Session:
     @property
     def turn_running(self) -> bool:
         return self._turn is not None
+
+    @property
+    def context(self) -> Context:
+        return self._calls.context
 
     def new_budget(self) -> Budget:
         settings = self.settings
@@ -255,6 +262,11 @@ class Session:
         if self._resumed and not small:
             self._record(Note(harness_note(_NEW_SANDBOX)))
         self._resumed = False
+        if not small:
+            self._toolbox.load_needed(prompt.text, self.sandbox.spec.workspace, self.settings.tools)
+        if self.briefing:
+            self._record(Note(harness_note(well_formed(self.briefing))))
+            self.briefing = ""
         self._record(prompt)
         self._emit(TurnBegan(turn))
         self._emit(Prompted(prompt.text, prompt.images))

@@ -45,6 +45,8 @@ class ModelClient:
         return ModelClient(self.endpoint, self._transport, self.profile, settings or self._settings)
 
     def as_sent(self, request: Request) -> Request:
+        if not (self.profile.is_kimi and self.endpoint.transport == "direct"):
+            request = request.with_tools_in_front()
         return replace(
             request if self.profile.sees_images else request.without_images(),
             max_output=self._output_cap(request),

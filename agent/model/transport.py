@@ -19,11 +19,17 @@ class Request:
     def without_images(self) -> "Request":
         messages = [
             {**message, "content": f"{message['content'][0]['text']} [This model cannot see it.]"}
-            if isinstance(message["content"], list)
+            if isinstance(message.get("content"), list)
             else message
             for message in self.messages
         ]
         return replace(self, messages=messages)
+
+    def with_tools_in_front(self) -> "Request":
+        """For all but Kimi, which takes them in mid-conversation. It costs one cache miss."""
+        added = [tool for message in self.messages for tool in message.get("tools", ())]
+        messages = [message for message in self.messages if "tools" not in message]
+        return replace(self, messages=messages, tools=[*self.tools, *added]) if added else self
 
     def fields(self) -> dict[str, Any]:
         """The OpenAI-style body, less the model. Kimi refuses sampling parameters."""

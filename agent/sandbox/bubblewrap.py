@@ -19,6 +19,7 @@ _SYSTEM_SETTINGS = (
     *("os-release", "mime.types", "protocols", "services", "ssl/certs", "fonts", "java*"),
     "python3*",
 )
+_LINKS = "/run/kimi-agent/bin"
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin")
 
 
@@ -30,6 +31,8 @@ class BubblewrapBackend:
 
     def __init__(self) -> None:
         self._program = find_bubblewrap()
+        self._extra_arguments: list[str] = []
+        self._extra_path: list[str] = []
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         python = Path(sys.executable).resolve()
@@ -42,6 +45,7 @@ class BubblewrapBackend:
         for folder in (str(installation / "bin"), str(installation / sys.platlibdir)):
             if not folder.startswith("/usr/"):
                 argv += ["--ro-bind", folder, folder]
+        argv += self._extra_arguments
         if spec.full_network:
             argv += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         for path, access, source in mounts:
@@ -52,8 +56,22 @@ class BubblewrapBackend:
                 argv += ["--bind" if access == "write" else "--ro-bind", origin, str(path)]
         # As process 1 the helper cannot be killed or stopped from inside, and takes all with it.
         argv += ["--as-pid-1", "--", str(python), *python_arguments]
-        search_path = os.pathsep.join(dict.fromkeys([str(python.parent), *_SYSTEM_PATH]))
-        return ProcessPipe(argv, {"PATH": search_path})
+        folders = [str(python.parent), *_SYSTEM_PATH, *self._extra_path]
+        return ProcessPipe(argv, {"PATH": os.pathsep.join(dict.fromkeys(folders))})
+
+    def equip_for_3d(self, spec: SandboxSpec) -> bool:
+        from agent.sandbox.host_programs import find_3d_programs
+
+        found = find_3d_programs(spec.workspace)
+        if self._extra_path or not found.shown:
+            return False
+        for path in found.shown:
+            if not path.startswith("/usr/"):
+                self._extra_arguments += ["--ro-bind-try", path, path]
+        for name, program in found.programs.items():
+            self._extra_arguments += ["--symlink", program, f"{_LINKS}/{name}"]
+        self._extra_path = [_LINKS, *([os.path.dirname(found.python)] if found.python else [])]
+        return True
 
     def missing_program(self, program: str) -> str:
         return (

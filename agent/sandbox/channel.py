@@ -15,7 +15,9 @@ from agent.sandbox.spec import Pipe
 Reply = tuple[dict[str, Any], bytes]
 
 # In import order.
-_HELPER_MODULES = ("frames", "linux", "capture", "descendants", "job", "files", "tunnel", "server")
+_HELPER_MODULES = (
+    *("frames", "linux", "capture", "descendants", "job", "line", "files", "tunnel", "server"),
+)
 # Reads unbuffered, so that the first request stays in the pipe for the server.
 _BOOTSTRAP = """\
 import json, os, sys

@@ -16,7 +16,7 @@ from agent.network.upstream import has_host_proxy
 from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
 from agent.sandbox.helper.frames import Refused
-from agent.sandbox.mounts import Layout, plan_layout
+from agent.sandbox.mounts import STORAGE, Layout, plan_layout
 from agent.sandbox.proxy import Proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.files import read_within
@@ -32,6 +32,7 @@ _REGUARDED = (
     "The sandbox was restarted to protect a new secret or repository; background jobs ended."
 )
 _REMOUNTED = "The sandbox was restarted for the new mode; background jobs ended."
+_EQUIPPED = "The sandbox was restarted with the 3D programs; background jobs ended."
 _RESTARTED = (
     "It is started afresh for the next call: the workspace is intact, but background jobs and "
     "files outside the workspace are gone."
@@ -52,6 +53,8 @@ class Output(msgspec.Struct):
     spill: str | None
     spilled: int
     data: bytes = b""
+    answered: int = 0
+    """How many bytes at the end of `data` are a service's answer."""
 
 
 class Listing(NamedTuple):
@@ -114,6 +117,21 @@ class Sandbox:
                 await self.close()
                 self.start()
 
+    async def equip_for_3d(self) -> bool:
+        """Start afresh with Blender and Godot, if the backend has them to give."""
+        if not await asyncio.to_thread(self.backend.equip_for_3d, self.spec):
+            return False
+        self._problems += [_EQUIPPED] if self._background else []
+        await self.close()
+        await self.ready()
+        return True
+
+    @property
+    def lasting_folder(self) -> str:
+        """As commands name it: a folder outside the workspace that outlives the sandbox."""
+        assert self.spec.storage
+        return str(STORAGE / "home" if self.backend.isolated else self.spec.storage.home)
+
     async def running_jobs(self) -> int:
         header, _ = (
             await self._request("count", jobs=self._background) if self._background else ({}, b"")
@@ -138,23 +156,33 @@ class Sandbox:
         watch: Callable[[bytes], None] | None = None,
     ) -> Output:
         """Run to the end. Past `timeout`, or on cancellation, every descendant is killed."""
-        job = next(self._job_numbers)
+        job = self.new_job()
         watching = asyncio.create_task(self._watch(job, watch)) if watch else None
         try:
-            return await self._output(
-                "run", stdin, job=job, argv=argv, limit=limit, wait=timeout, stop=True
-            )
-        except asyncio.CancelledError:
-            task = self._connecting
-            if task and task.done() and not task.exception():
-                task.result().post("poll", job=job, wait=0, stop=True)
-            raise
+            return await self.wait_for_job("run", stdin, job, timeout, argv=argv, limit=limit)
         finally:
             if watching:
                 watching.cancel()
 
+    def new_job(self) -> int:
+        return next(self._job_numbers)
+
+    async def wait_for_job(
+        self, op: str, body: bytes, job: int, timeout: float, **fields: Any
+    ) -> Output:
+        try:
+            return await self._output(op, body, job=job, wait=timeout, stop=True, **fields)
+        except asyncio.CancelledError:
+            self.abandon_job(job)
+            raise
+
+    def abandon_job(self, job: int) -> None:
+        task = self._connecting
+        if task and task.done() and not task.exception():
+            task.result().post("poll", job=job, wait=0, stop=True)
+
     async def start_job(self, argv: list[str], wait: float, limit: int) -> tuple[int, Output]:
-        job = next(self._job_numbers)
+        job = self.new_job()
         self._background.append(job)
         job_id = len(self._background)
         return job_id, await self._output(

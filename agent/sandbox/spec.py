@@ -82,5 +82,8 @@ class Backend(Protocol):
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         """Start Python inside the sandbox. Blocks; raises SandboxError."""
 
+    def equip_for_3d(self, spec: SandboxSpec) -> bool:
+        """Give later launches Blender and Godot. False if that would change nothing."""
+
     def missing_program(self, program: str) -> str:
         """Tell the user where the program was looked for, and how to provide it."""

@@ -74,6 +74,12 @@ class Note(Record, tag="note", frozen=True):
     """Date, branch and so on, as the model knows them after this note."""
 
 
+class ToolsAdded(Record, tag="tools", frozen=True):
+    """Declared from here on. Stored whole, as the header's are."""
+
+    tools: list[dict[str, Any]]
+
+
 class ToolCall(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
@@ -128,6 +134,7 @@ AnyRecord = (
     | UserMessage
     | UserCommand
     | Note
+    | ToolsAdded
     | AssistantMessage
     | Charge
     | CallStarted

@@ -1,7 +1,7 @@
 """What a tool is."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -68,6 +68,10 @@ class Context:
     """A person sees the session as it runs."""
     show_output: Callable[[bytes], None] | None = None
     """For one call: takes the end of a running command's output."""
+    lineage: Callable[[], list[str]] = list
+    """The ids of the conversation's origin and of its turns. State filed by them follows undo."""
+    kept: dict[str, Any] = field(default_factory=dict)
+    """What tools keep between calls, such as a running program."""
 
 
 A = TypeVar("A", bound=Arguments)

@@ -13,7 +13,7 @@ from docker import types
 from docker.errors import APIError
 
 from agent.sandbox.docker.engine import explained
-from agent.sandbox.docker.image import has_bridge
+from agent.sandbox.docker.image import has_bridge, inspect_image
 from agent.sandbox.docker.leftovers import labels_for, remove_abandoned, remove_container
 from agent.sandbox.docker.provision import Provisioned
 from agent.sandbox.spec import Mount, Pipe, SandboxSpec
@@ -45,6 +45,16 @@ class DockerBackend:
                 return self._start(python_arguments, spec, [hosts, *mounts], None)
             except APIError:
                 return self._start(python_arguments, spec, mounts, "none")
+
+    def equip_for_3d(self, spec: SandboxSpec) -> bool:
+        """An image that the user chose stays."""
+        from agent.sandbox.docker.image_3d import IMAGE_3D
+
+        if spec.image or self._image.label == IMAGE_3D:
+            return False
+        if details := inspect_image(self._client, IMAGE_3D):
+            self._image = Provisioned(IMAGE_3D, details["Id"])
+        return bool(details)
 
     def missing_program(self, program: str) -> str:
         return (

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import tarfile
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -61,6 +62,17 @@ def build_image(
         )
         if failure := _follow(entries, progress):
             raise SandboxError(f"Building the sandbox image failed:\n{failure}\n{remedy}")
+
+
+def build_context(files: dict[str, bytes]) -> io.BytesIO:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    context.seek(0)
+    return context
 
 
 def build_default_image(client: docker.APIClient, base: str | None, progress: Progress) -> None:

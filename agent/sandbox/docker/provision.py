@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import io
 import re
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from agent.sandbox.docker.engine import explained
 from agent.sandbox.docker.image import (
     DEFAULT_IMAGE,
     Progress,
+    build_context,
     build_default_image,
     build_image,
     inspect_image,
@@ -76,10 +76,12 @@ def provision(
 
 def remove_images(client: docker.APIClient, everything: bool) -> list[str]:
     """Ours that a newer one has replaced. Docker itself refuses those that are in use."""
+    from agent.sandbox.docker.image_3d import IMAGE_3D
+
     removed, current = [], set()
-    default_repository = DEFAULT_IMAGE.partition(":")[0]
+    own = {image.partition(":")[0]: image for image in (IMAGE_3D, DEFAULT_IMAGE)}
     with explained("list images"):
-        for repository in (COMPLETED_REPOSITORY, PROJECT_REPOSITORY, default_repository):
+        for repository in (COMPLETED_REPOSITORY, PROJECT_REPOSITORY, *own):
             images = sorted(client.images(repository), key=lambda image: -image["Created"])
             tags = [
                 t for i in images for t in i["RepoTags"] or [] if t.startswith(f"{repository}:")
@@ -87,9 +89,7 @@ def remove_images(client: docker.APIClient, everything: bool) -> list[str]:
             for tag in tags:
                 # A project's tags begin alike, and its newest is the one in use.
                 family = tag if repository != PROJECT_REPOSITORY else tag.rpartition("-")[0]
-                keep = tag == DEFAULT_IMAGE or (
-                    repository != default_repository and family not in current
-                )
+                keep = tag == own[repository] if repository in own else family not in current
                 current.add(family)
                 if everything or not keep:
                     with contextlib.suppress(APIError):
@@ -164,16 +164,7 @@ def _add_toolkit(
         f"FROM {image}\nCOPY --from=toolkit {_TOOLKIT} {_TOOLKIT}\n"
         f"ENV PATH=${{PATH:-{_STANDARD_PATH}}}:{_TOOLKIT}/bin\n"
     )
-    context = io.BytesIO()
-    with tarfile.open(fileobj=context, mode="w") as archive:
-        for name, content in {
-            "Dockerfile": dockerfile.encode(),
-            "toolkit.sh": _TOOLKIT_SCRIPT,
-        }.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    context.seek(0)
+    context = build_context({"Dockerfile": dockerfile.encode(), "toolkit.sh": _TOOLKIT_SCRIPT})
     remedy = "Choose an image with python3 (3.8 or later), bash and git: --image NAME."
     build_image(client, tag, remedy, progress, fileobj=context, custom_context=True)
 

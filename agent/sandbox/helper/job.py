@@ -27,8 +27,14 @@ _BASH_STARTUP = (
 
 class Job:
     def __init__(
-        self, number: int, argv: list[str], env: dict[str, str], stdin: bytes, capture: Capture
+        self,
+        number: int,
+        argv: list[str],
+        env: dict[str, str],
+        stdin: bytes | int,
+        capture: Capture,
     ) -> None:
+        """`stdin` is its content, or a descriptor, which is closed here."""
         self.number = number
         self.exit_code: int | None = None
         self.stopped = False
@@ -42,7 +48,7 @@ class Job:
         descriptors = [(output, 1), (output, 2), (stages, _STAGES_FD)]
         env = {**env, descendants.JOB_VARIABLE: str(number)}
         try:
-            descriptors.append((_open_input(stdin), 0))
+            descriptors.append((stdin if isinstance(stdin, int) else _open_input(stdin), 0))
             if argv[0] == "bash":
                 descriptors.append((_open_input(_BASH_STARTUP), _STARTUP_FD))
                 env["BASH_ENV"] = f"/dev/fd/{_STARTUP_FD}"
@@ -73,15 +79,18 @@ class Job:
             self.capture.add(data)
         return bool(data)
 
+    def drain(self) -> None:
+        # Bounded, because a child that lives on may never stop writing.
+        for _ in range(32):
+            if not (self.output_open and self.pump()):
+                break
+
     def on_exit(self, status: int) -> None:
         signalled = os.WIFSIGNALED(status)
         self.exit_code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
         if self.stopped:
             self.kill()
-        # Bounded, because a child that lives on may never stop writing.
-        for _ in range(32):
-            if not (self.output_open and self.pump()):
-                break
+        self.drain()
         with contextlib.suppress(BlockingIOError, ValueError):
             self._stages = [int(code) for code in os.read(self._stages_fd, 4096).split()]
         os.close(self._stages_fd)

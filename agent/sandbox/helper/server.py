@@ -20,6 +20,7 @@ from .capture import Capture, SpillFolder
 from .files import Files
 from .frames import Refused
 from .job import Job
+from .line import Line
 from .tunnel import Tunnel
 
 _GRACE_SECONDS = 1.0
@@ -39,6 +40,7 @@ class _Wait:
         self.deadline = time.monotonic() + request["wait"]
         self.stop_at_deadline = request["stop"]
         self.last = request["op"] == "run"
+        self.line: Line | None = None
 
 
 class Server:
@@ -48,6 +50,7 @@ class Server:
         self._selector = selectors.DefaultSelector()
         self._jobs: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
+        self._lines: dict[int, Line] = {}
         self._waits: list[_Wait] = []
 
     def serve(self) -> None:
@@ -131,7 +134,7 @@ class Server:
         path, is_folder = self._files.describe(request["path"])
         _reply(request["id"], {"path": path, "is_folder": is_folder})
 
-    def _op_run(self, request: dict[str, Any], stdin: bytes) -> None:
+    def _op_run(self, request: dict[str, Any], stdin: bytes | int) -> None:
         os.chdir(self._workspace)
         capture = Capture(request["limit"], self._spills)
         job = Job(request["job"], request["argv"], self._env, stdin, capture)
@@ -140,6 +143,18 @@ class Server:
         self._waits.append(_Wait(request, job))
 
     _op_start = _op_run
+
+    def _op_ask(self, request: dict[str, Any], question: bytes) -> None:
+        number = request["job"]
+        if "argv" in request:
+            self._lines[number] = Line(self._selector)
+            self._op_run(request, self._lines[number].their_end)
+        elif number in self._jobs and self._jobs[number].exit_code is None:
+            self._waits.append(_Wait(request, self._jobs[number]))
+        else:
+            raise Refused("no_job", "That program has ended.")
+        self._waits[-1].line = self._lines[number]
+        self._lines[number].ask(question)
 
     def _op_poll(self, request: dict[str, Any], _: bytes) -> None:
         job = self._jobs.get(request["job"])
@@ -175,6 +190,12 @@ class Server:
 
     def _settle(self, wait: _Wait) -> bool:
         job = wait.job
+        answer = wait.line and wait.line.take_answer()
+        if answer and not job.stopped:
+            job.drain()
+            facts, output = job.report()
+            _reply(wait.id, {**facts, "answered": len(answer)}, output + answer)
+            return True
         if job.exit_code is None:
             if time.monotonic() < wait.deadline:
                 return False

@@ -1,0 +1,10 @@
+"""Where the Blender add-on's source lies. Its `kit` is also what the sandbox's Blender runs."""
+
+from pathlib import Path
+
+_IN_A_WHEEL = Path(__file__).parent / "blender_addon"
+FOLDER = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else Path(__file__).parents[1] / "integrations/blender"
+
+
+def kit_sources() -> dict[str, str]:
+    return {path.stem: path.read_text(encoding="utf-8") for path in FOLDER.glob("kit/*.py")}

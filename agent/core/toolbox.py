@@ -1,0 +1,60 @@
+"""A session's tools: those of its header, and those that its log has gained since."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+from agent.core.history import live_records
+from agent.core.loop import Log
+from agent.store.records import Record, ToolsAdded
+from agent.tools.base import AnyTool
+from agent.tools.catalogue import TOOLS
+from agent.tools.schema import declare
+from agent.tools.toolsets import TOOLSETS, Toolset, tool_on_demand, toolset_with
+
+_MOST_NAMES = 2000
+
+
+class Toolbox(Mapping[str, AnyTool]):
+    """A call of a tool that is not loaded yet loads it: AGENTS.md may have named it."""
+
+    def __init__(self, log: Log, record: Callable[[Record], None]) -> None:
+        self._log = log
+        self._record = record
+        names = [tool["function"]["name"] for tool in log.header.tools]
+        self._fixed = {name: TOOLS[name] for name in names if name in TOOLS}
+
+    def load_needed(self, prompt: str, workspace: Path, chosen: Collection[str]) -> None:
+        names = _names_in(workspace)
+        for toolset in TOOLSETS:
+            if toolset.name in chosen or toolset.is_needed(prompt, names):
+                self.load(toolset)
+
+    def load(self, toolset: Toolset) -> None:
+        declared = self._added()
+        if new := [tool for tool in toolset.load() if tool.name not in declared]:
+            self._record(ToolsAdded([declare(tool) for tool in new]))
+
+    def __getitem__(self, name: str) -> AnyTool:
+        if toolset := toolset_with(name):
+            self.load(toolset)
+        return tool_on_demand(name) or self._fixed[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._fixed, *self._added()])
+
+    def __len__(self) -> int:
+        return len(self._fixed) + len(self._added())
+
+    def _added(self) -> list[str]:
+        """Read anew each time, since undo takes away what its turn loaded."""
+        added = (r for r in live_records(self._log.records) if isinstance(r, ToolsAdded))
+        return [tool["function"]["name"] for record in added for tool in record.tools]
+
+
+def _names_in(folder: Path) -> list[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return [entry.name for entry in itertools.islice(entries, _MOST_NAMES)]
+    return []

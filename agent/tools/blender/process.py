@@ -1,0 +1,157 @@
+"""One long-lived headless Blender in the sandbox."""
+
+import asyncio
+import json
+import os
+from typing import Any, Protocol
+
+import msgspec
+
+from agent.addon import kit_sources
+from agent.sandbox.sandbox import Refused
+from agent.sandbox.service import Answer, Service
+from agent.tools.base import Context, ToolError
+from agent.tools.output import printed_text
+from agent.tools.programs import find_program, folder_for_3d
+
+_START_SECONDS = 120
+_MOST_TURNS = 500
+# Reads unbuffered, and asks for one line only, so nothing that follows is taken from the server.
+_BOOTSTRAP = """\
+import importlib.util, json, os, sys, bpy
+if bpy.app.version < (4, 2):
+    print("Blender", bpy.app.version_string, "is too old: 4.2 or later is needed.", flush=True)
+    os._exit(1)
+data = b""
+while not data.endswith(b"\\n"):
+    data += os.read(0, 1 << 20) or os._exit(1)
+start = json.loads(data)
+class Kit:
+    def find_spec(self, name, *_):
+        if name.partition(".")[0] == "kimi_kit":
+            return importlib.util.spec_from_loader(name, self, is_package=True)
+    def create_module(self, spec):
+        pass
+    def exec_module(self, module):
+        name = module.__name__.partition(".")[2] or "__init__"
+        module.__package__ = module.__spec__.name if name == "__init__" else "kimi_kit"
+        module.__spec__ = None
+        exec(compile(start["sources"][name], "kit/" + name, "exec"), vars(module))
+sys.meta_path.insert(0, Kit())
+importlib.import_module("kimi_kit.server").serve(start["folder"])
+"""
+
+
+class Picture(msgspec.Struct):
+    label: str
+    png: bytes
+
+
+class Reply(msgspec.Struct):
+    """Blender runs the model's code, so this is checked like any other input."""
+
+    text: str = ""
+    error: str | None = None
+    pictures: list[Picture] = []
+    problems: list[str] = []
+    version: list[int] = []
+    size: int = 0
+    delta: dict[str, Any] = {}
+    printed: str = ""
+
+
+class Crashed(ToolError):
+    pass
+
+
+class Blender(Protocol):
+    async def ask(self, op: str, timeout: float = 120, **arguments: Any) -> Reply:
+        """Raises ToolError if no answer comes."""
+
+
+def blender_of(context: Context) -> Blender:
+    """The user's own, if the add-on has had to put it here."""
+    found: Blender = context.kept.get("live blender") or sandbox_blender(context)
+    return found
+
+
+def sandbox_blender(context: Context) -> "SandboxBlender":
+    if "blender" not in context.kept:
+        context.kept["blender"] = SandboxBlender(context)
+    found: SandboxBlender = context.kept["blender"]
+    return found
+
+
+async def answer_of(blender: Blender, op: str, timeout: float = 120, **arguments: Any) -> Reply:
+    reply = await blender.ask(op, timeout, **arguments)
+    if reply.error:
+        raise ToolError(reply.error)
+    return reply
+
+
+class SandboxBlender:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._service: Service | None = None
+        self._turn_taking = asyncio.Lock()
+
+    async def ask(self, op: str, timeout: float = 120, **arguments: Any) -> Reply:
+        lineage = self._context.lineage() or ["scene"]
+        lineage = [lineage[0], *lineage[1:][-_MOST_TURNS:]]
+        question = msgspec.json.encode({"op": op, "lineage": lineage, **arguments})
+        async with self._turn_taking:
+            service, self._service = self._service or await self._start(), None
+            try:
+                answer = await service.ask(question, timeout)
+            except Refused as refusal:
+                if refusal.code != "no_job":
+                    raise
+                service = await self._start()  # It ended between calls, or the sandbox did.
+                answer = await service.ask(question, timeout)
+            reply = _parse(answer, timeout, service)
+            self._service = service
+            return reply
+
+    async def _start(self) -> Service:
+        sandbox = self._context.sandbox
+        program = await find_program(sandbox, "Blender")
+        if os.path.basename(program) == "blender":
+            options = ["--background", "--factory-startup", "-noaudio", "--disable-autoexec"]
+            argv = [program, *options, "--python-exit-code", "1", "--python-expr", _BOOTSTRAP]
+        else:
+            argv = [program, "-I", "-u", "-X", "utf8", "-c", _BOOTSTRAP]
+        service = Service(sandbox, argv, self._context.output_limit // 2)
+        start = {"sources": kit_sources(), "folder": folder_for_3d(sandbox)}
+        line, output = await service.ask(json.dumps(start).encode(), _START_SECONDS)
+        if line is None:
+            said = printed_text(output).strip()[-1500:] or f"exit code {output.exit_code}"
+            raise ToolError(f"{program} did not start Blender: {said}")
+        return service
+
+
+def _parse(answer: Answer, timeout: float, service: Service) -> Reply:
+    printed = printed_text(answer.output).rstrip()
+    if answer.line is not None:
+        try:
+            return msgspec.structs.replace(parse_reply(answer.line), printed=printed)
+        except ToolError:
+            service.stop()
+            raise
+    before = f"{printed[-3000:]}\n" if printed else ""
+    after = "It starts again from the last good scene, so this call changed nothing."
+    if answer.output.stopped:
+        raise ToolError(
+            f"{before}Blender was stopped after {timeout:g} s. {after} Look for an endless loop, "
+            "or raise `timeout`."
+        )
+    code = answer.output.exit_code
+    cause = ", perhaps for lack of memory" if code == 137 else ""
+    raise Crashed(f"{before}Blender crashed (exit code {code}{cause}). {after}")
+
+
+def parse_reply(line: bytes) -> Reply:
+    try:
+        # Through json, which takes the lone surrogates that a name may hold.
+        return msgspec.convert(json.loads(line), Reply)
+    except (ValueError, RecursionError) as error:
+        raise ToolError(f"Blender's answer made no sense ({error}). Try again.") from None

@@ -1,0 +1,1 @@
+"""The `godot` tool, and the GDScript that it runs."""

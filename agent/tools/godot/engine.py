@@ -1,0 +1,68 @@
+"""Running Godot once."""
+
+import re
+from collections.abc import Sequence
+from importlib import resources
+
+from agent.tools.base import Context, ToolError, ToolOutput
+from agent.tools.godot.log import Log, parse_log
+from agent.tools.output import printed_text
+from agent.tools.programs import deposit, find_program, folder_for_3d
+
+_LOG_BYTES = 2**20
+_MOST_PRINTED = 60
+_WINDOW = ("--rendering-method", "gl_compatibility", "--rendering-driver", "opengl3")
+# On Linux a picture needs a display, even one that nobody sees.
+_WITH_DISPLAY = """\
+[ "$(uname)" = Linux ] || exec "$@"
+type xvfb-run >/dev/null 2>&1 || exit 87
+exec xvfb-run --auto-servernum --server-args '-screen 0 1920x1200x24 -nolisten tcp' "$@"
+"""
+
+
+async def find_godot(context: Context) -> str:
+    sandbox = context.sandbox
+    program = await find_program(sandbox, "Godot")
+    if context.kept.get("godot") != program:
+        said = printed_text(await sandbox.run([program, "--headless", "--version"], 60, 2000))
+        if not re.search(r"(?m)^4\.", said):
+            raise ToolError(f"Godot 4 is needed, but {program} says: {said.strip()[-200:]}")
+        context.kept["godot"] = program
+    return program
+
+
+async def own_script(name: str, context: Context) -> str:
+    """Put one of the scripts beside this file into the sandbox."""
+    path = f"{folder_for_3d(context.sandbox)}/godot/{name}"
+    await deposit(context.sandbox, path, (resources.files(__package__) / name).read_bytes())
+    return path
+
+
+async def run_godot(
+    context: Context, project: str, arguments: Sequence[str], timeout: float, window: bool = False
+) -> Log:
+    program = await find_godot(context)
+    folder = str(context.sandbox.spec.workspace / project)
+    argv = [program, "--path", folder, "--audio-driver", "Dummy"]
+    argv = ["bash", "-c", _WITH_DISPLAY, "-", *argv, *_WINDOW] if window else [*argv, "--headless"]
+    output = await context.sandbox.run([*argv, *arguments], timeout, _LOG_BYTES)
+    if window and output.exit_code == 87:
+        raise ToolError("A screenshot needs xvfb-run (Debian's xvfb and xauth). Use run instead.")
+    log = parse_log(printed_text(output), project)
+    if output.stopped:
+        log.errors.append(
+            f"Godot was stopped after {timeout:g} s. Look for an endless loop, or raise `timeout`."
+        )
+    elif output.exit_code and (not log.errors or output.exit_code > 128):
+        log.errors.append(f"Godot ended with exit code {output.exit_code}.")
+    return log
+
+
+def describe(log: Log, success: str, context: Context) -> ToolOutput:
+    printed = [line[:300] for line in log.printed]
+    if len(printed) > _MOST_PRINTED:
+        half = _MOST_PRINTED // 2
+        printed[half:-half] = [f"[… {len(printed) - _MOST_PRINTED:,} lines omitted …]"]
+    found = [f"error: {e}" for e in log.errors] + [f"warning: {w}" for w in log.warnings]
+    lines = [*found, *([] if log.errors else [success]), *(["Output:", *printed] * bool(printed))]
+    return ToolOutput("\n".join(lines)[: context.output_limit], is_error=bool(log.errors))

@@ -1,0 +1,57 @@
+"""Godot's errors as file and line. Its exit code does not tell of them."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+_HEADING = re.compile(r"(?:USER )?(?:SCRIPT |SHADER )?(ERROR|WARNING): (.*)")
+_PLACE = re.compile(r"\((res://.+?):(\d+)\)\s*$")
+_PLACE_IN_TEXT = re.compile(r"(res://.+?):(\d+) - ")
+_CONTINUATION = re.compile(r"\s+(at: |GDScript backtrace|\[\d+\] )")
+# They only repeat an error that has its own place, or concern the machine.
+_NOISE = re.compile(
+    r'Failed to load script ".*" with error "(Parse error|Compilation failed)|Could not set V-Sync'
+    r"|as `root`|leaked at exit|still in use at exit|were leaked|Unable to load fontconfig"
+    r"|XIM|XOpenIM|XCreateIC|Started the engine as"
+)
+_MOST = 30
+REPORT = "kimi-agent: "
+"""Begins the lines that our own scripts print."""
+
+
+class Log(NamedTuple):
+    errors: list[str]
+    warnings: list[str]
+    printed: list[str]
+    reports: list[str]
+
+
+def parse_log(text: str, project: str = ".") -> Log:
+    """Places are given from the workspace, so that `read` and `edit` take them."""
+    entries: list[list[str]] = []
+    printed, reports = [], []
+    for line in text.splitlines():
+        if heading := _HEADING.match(line):
+            within = _PLACE_IN_TEXT.search(heading[2])
+            message = heading[2].replace(within[0], "") if within else heading[2]
+            entries.append([heading[1], _place(within, project), message])
+        elif entries and _CONTINUATION.match(line):
+            entries[-1][1] = entries[-1][1] or _place(_PLACE.search(line), project)
+        elif line.startswith(REPORT):
+            reports.append(line.removeprefix(REPORT))
+        elif line.strip() and not line.startswith(("Godot Engine v", "OpenGL API ")):
+            printed.append(line)
+
+    def gathered(kind: str) -> list[str]:
+        tally = Counter(p + m for k, p, m in entries if k == kind and not _NOISE.search(m))
+        lines = [text[:400] + f" ({n} times)" * (n > 1) for text, n in tally.items()]
+        return lines[:_MOST] + [f"… and {len(lines) - _MOST:,} more"] * (len(lines) > _MOST)
+
+    return Log(gathered("ERROR"), gathered("WARNING"), printed, reports)
+
+
+def _place(match: re.Match[str] | None, project: str) -> str:
+    if match is None:
+        return ""
+    path = match[1].removeprefix("res://")
+    return f"{path if project == '.' else f'{project}/{path}'}:{match[2]}: "

@@ -1,0 +1,56 @@
+"""Groups of tools that a session gets only once it needs them."""
+
+import functools
+import importlib
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from agent.tools.base import AnyTool
+
+
+@dataclass(frozen=True)
+class Toolset:
+    name: str
+    tool_names: tuple[str, ...]
+    load: Callable[[], tuple[AnyTool, ...]]
+    asked_by: str
+    """A regular expression for prompts that need it."""
+    marked_by: tuple[str, ...] = ()
+    """Endings of the names of files that mark a project as needing it."""
+
+    def is_needed(self, prompt: str, file_names: Collection[str]) -> bool:
+        marked = any(name.endswith(self.marked_by) for name in file_names)
+        # ASCII, so that a word is found between Chinese characters too.
+        return marked or bool(re.search(self.asked_by, prompt, re.IGNORECASE | re.ASCII))
+
+
+def _tools_of(module: str) -> tuple[AnyTool, ...]:
+    return tuple(importlib.import_module(module).TOOLS)
+
+
+TOOLSETS = (
+    Toolset(
+        "blender",
+        ("blender", "blender_inspect", "blender_look", "blender_api", "blender_file"),
+        functools.partial(_tools_of, "agent.tools.blender.tools"),
+        r"\b(blender|bpy|gltf|glb|3d[ -](scene|model|asset)s?)\b|\.blend\b|(3d|三维) ?(场景|模型)",
+        (".blend",),
+    ),
+    Toolset(
+        "godot",
+        ("godot",),
+        functools.partial(_tools_of, "agent.tools.godot.tool"),
+        r"\b(godot|gdscript)\b|\w\.(gd|tscn)\b",
+        ("project.godot",),
+    ),
+)
+
+
+def toolset_with(tool_name: str) -> Toolset | None:
+    return next((toolset for toolset in TOOLSETS if tool_name in toolset.tool_names), None)
+
+
+def tool_on_demand(name: str) -> AnyTool | None:
+    toolset = toolset_with(name)
+    return next((tool for tool in toolset.load() if tool.name == name), None) if toolset else None

@@ -1,0 +1,104 @@
+"""How two states of a file differ, as plain data.
+
+Most data-blocks are compared whole, and replaced whole. Scenes and collections are compared
+entry by entry, since the user and the agent often both add an object to the same one.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import bpy
+
+from .blocks import KINDS, local_blocks
+from .fingerprint import animated_properties, fingerprint, plain
+
+CONTAINERS = ("scenes", "collections")
+# The parts of a scene whose numbers, switches and choices are carried over. Never a path.
+_PARTS = (
+    *("", "render", "cycles", "eevee", "unit_settings", "view_settings", "display_settings"),
+    "render.image_settings",
+)
+_POINTERS = {"camera": "objects", "world": "worlds"}
+_OF_THE_USER = ("frame_current", "frame_float", "frame_subframe", "tag", "use_extra_user")
+
+State = dict[str, Any]
+"""By key: a fingerprint, or the entries of a scene or a collection."""
+Delta = dict[str, Any]
+"""`added`, `changed` and `removed` hold keys. `entries` holds [key, entry, before, after]."""
+
+
+def key_of(kind: str, name: str) -> str:
+    return f"{kind}/{name}"
+
+
+def split(key: str) -> tuple[str, str]:
+    kind, _, name = key.partition("/")
+    return kind, name
+
+
+def find(key: str) -> Any:
+    kind, name = split(key)
+    return getattr(bpy.data, kind).get((name, None)) if kind in KINDS else None
+
+
+def survey(only: Collection[str] | None = None) -> State:
+    blocks = ((key_of(kind, block.name), kind, block) for kind, block in local_blocks())
+    return {
+        key: entries_of(block) if kind in CONTAINERS else fingerprint(block)
+        for key, kind, block in blocks
+        if only is None or key in only
+    }
+
+
+def between(before: State, after: State) -> Delta:
+    whole = [key for key in after if split(key)[0] not in CONTAINERS]
+    entries = []
+    for key in (key for key in after if split(key)[0] in CONTAINERS):
+        old, new = before.get(key, {}), after[key]
+        names = (name for name in {**old, **new} if old.get(name) != new.get(name))
+        entries += [[key, name, old.get(name), new.get(name)] for name in names]
+    return {
+        "added": [key for key in after if key not in before],
+        "changed": [key for key in whole if key in before and before[key] != after[key]],
+        "removed": [key for key in before if key not in after],
+        "entries": entries,
+    }
+
+
+def blocks_for(delta: Delta) -> set[Any]:
+    keys = [*delta["added"], *delta["changed"]]
+    return {find(key) for key in keys if split(key)[0] not in CONTAINERS}
+
+
+def entries_of(container: Any) -> dict[str, Any]:
+    members = getattr(container, "collection", container)
+    found: dict[str, Any] = {
+        key_of(kind, member.name): True
+        for kind, held in (("objects", members.objects), ("collections", members.children))
+        for member in held
+        if not member.library
+    }
+    animated = animated_properties(container)
+    for path, owner, name in settings_of(container):
+        if (owner.as_pointer(), name) not in animated:
+            value = getattr(owner, name)
+            found[path] = value and key_of(_POINTERS[name], value.name) if path in _POINTERS else plain(value)
+    return found
+
+
+def settings_of(container: Any) -> Iterator[tuple[str, Any, str]]:
+    """Each one's path, what it belongs to, and its name."""
+    is_scene = isinstance(container, bpy.types.Scene)
+    for part in _PARTS if is_scene else ("",):
+        if part == "cycles" and not hasattr(container, part):
+            continue
+        owner = container.path_resolve(part) if part else container
+        for prop in owner.bl_rna.properties:
+            name = prop.identifier
+            simple = prop.type in ("BOOLEAN", "INT", "FLOAT", "ENUM") and not prop.is_readonly
+            if (simple and name not in _OF_THE_USER) or (not part and name in _POINTERS):
+                yield f"{part}.{name}".lstrip("."), owner, name
+
+
+def is_pointer(path: str) -> bool:
+    return path in _POINTERS

@@ -1,0 +1,57 @@
+"""What can be asked of any Blender. Each answer is plain data."""
+
+from typing import Any
+
+from . import checks, reference, summary, views
+from .execution import execute
+from .watch import Watch
+
+Json = dict[str, Any]
+
+_GLANCE_SECONDS = 0.5
+_CHECK_SECONDS = 3.0
+
+
+class Desk:
+    def __init__(self) -> None:
+        self._checker = checks.Checker()
+        self._told: set[tuple[str, str]] = set()
+
+    def forget(self) -> None:
+        """After a load or an undo, which leaves no reference to a data-block valid."""
+        self._checker = checks.Checker()
+
+    def run(self, code: str) -> Json:
+        watch = Watch()
+        try:
+            execute(code)
+            lines = watch.describe() or ["No object changed."]
+        finally:
+            watch.close()
+        problems = self._checker.check(_GLANCE_SECONDS, watch.reshaped)
+        new = [problem for problem in problems if problem[:2] not in self._told]
+        standing = {problem[:2] for problem in problems}
+        mended = self._told - standing if self._checker.complete else set()
+        self._told = self._told - mended | standing
+        lines += ["New problems:", *checks.describe(new)] if new else []
+        if mended:
+            lines.append(f"Problems mended: {len(mended):,}; still open: {len(standing):,}.")
+        return {"text": "\n".join(lines)}
+
+    def inspect(self, objects: list[str]) -> Json:
+        if objects:
+            return {"text": summary.detail(objects)}
+        checker = checks.Checker()
+        found = checks.describe(checker.check(_CHECK_SECONDS))
+        lines = [summary.summarise(), "Problems:" if found else "The checks found no problem."]
+        late = [] if checker.complete else ["Time ran out, so some objects were not fully checked."]
+        return {"text": "\n".join([*lines, *found, *late]), "problems": found}
+
+    def summary(self) -> Json:
+        return {"text": summary.summarise()}
+
+    def look(self, **options: Any) -> Json:
+        return {"pictures": views.look(**options)}
+
+    def api(self, name: str) -> Json:
+        return {"text": reference.look_up(name)}

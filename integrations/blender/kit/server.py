@@ -1,0 +1,154 @@
+"""The sandbox's Blender: it answers requests, and keeps the last good scene of each turn."""
+
+import contextlib
+import ctypes
+import glob
+import json
+import os
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+
+import bpy
+
+from . import delta, files
+from .blocks import Declined
+from .requests import Desk, Json
+
+_KEPT_SECONDS = 30 * 86400
+_KEPT_BYTES = 2 * 2**30
+
+
+class Server(Desk):
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self._folder = folder
+        self._home = os.getcwd()
+        self._lineage: list[str] = []
+        self._loaded: tuple[str, int, int] | None = None
+        self._is_spoilt = True
+        self._written: set[str] = set()
+        os.makedirs(folder, exist_ok=True)
+        self._prune()
+
+    def answer(self, op: str, lineage: list[str], **arguments: object) -> Json:
+        self._lineage = lineage
+        os.chdir(self._home)
+        try:
+            with _silence():
+                self._catch_up()
+            with contextlib.nullcontext() if op == "run" else _silence():
+                return dict(getattr(self, op)(**arguments))
+        except Declined as error:
+            return {"error": str(error)}
+        except Exception:
+            self._is_spoilt = True
+            return {"error": f"Blender failed: {traceback.format_exc(-2)}"}
+
+    def hello(self) -> Json:
+        return {"version": bpy.app.version[:], "objects": len(bpy.data.objects)}
+
+    def run(self, code: str) -> Json:
+        self._is_spoilt = True
+        with files.sparing_files(self._written):
+            answer = super().run(code)
+        self._keep()
+        return answer
+
+    def open(self, path: str) -> Json:
+        self._is_spoilt = True
+        files.open_file(os.path.abspath(path))
+        self.forget()
+        self._keep()
+        return self.summary()
+
+    def export(self, path: str, overwrite: bool) -> Json:
+        path = os.path.abspath(path)
+        if os.path.lexists(path) and not (overwrite or path in self._written):
+            raise Declined("It exists. Choose another name, or, if the user asked, set overwrite.")
+        self._is_spoilt = True
+        files.export(path)
+        self._written.add(path)
+        return {"size": os.path.getsize(path)}
+
+    def changes(self, base: str, path: str) -> Json:
+        """How the scene differs from `base`. The blocks that this takes are written to `path`."""
+        self._is_spoilt = True
+        files.load(base)
+        before = delta.survey()
+        self._catch_up()
+        self._is_spoilt = True
+        found = delta.between(before, delta.survey())
+        blocks = delta.blocks_for(found)
+        new = {name for kind, name in map(delta.split, found["added"]) if kind == "images"}
+        files.pack_images(image for image in bpy.data.images if image.name in new)
+        bpy.data.libraries.write(path, blocks, compress=True)
+        return {"delta": found, "size": os.path.getsize(path)}
+
+    def _catch_up(self) -> None:
+        """Load the last good scene if a call failed, or a turn was undone."""
+        wanted = next(filter(None, map(self._stamp, reversed(self._lineage))), None)
+        if self._is_spoilt or wanted != self._loaded:
+            files.load(wanted[0]) if wanted else files.clear()
+            self.forget()
+            self._loaded, self._is_spoilt = wanted, False
+
+    def _keep(self) -> None:
+        with _silence():
+            files.snapshot(os.path.join(self._folder, f"{self._lineage[-1]}.blend"))
+        self._loaded, self._is_spoilt = self._stamp(self._lineage[-1]), False
+
+    def _stamp(self, name: str) -> tuple[str, int, int] | None:
+        path = os.path.join(self._folder, f"{name}.blend")
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(path)
+            return path, status.st_ino, status.st_mtime_ns
+        return None
+
+    def _prune(self) -> None:
+        with contextlib.suppress(OSError):  # Another session may be at it too.
+            paths = glob.glob(os.path.join(glob.escape(self._folder), "*.*"))
+            total = 0
+            for number, path in enumerate(sorted(paths, key=os.path.getmtime, reverse=True)):
+                total += os.path.getsize(path)
+                too_old = time.time() - os.path.getmtime(path) > _KEPT_SECONDS
+                if number >= 4 and (too_old or total > _KEPT_BYTES):
+                    os.unlink(path)
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    """Blender reports each load, save and render on stdout."""
+    _flush()
+    kept = os.dup(1)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        _flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def serve(folder: str) -> None:
+    """On stdin, which is a socket. The model's code gets an empty one in its place."""
+    line = socket.socket(fileno=os.dup(0)).makefile("rwb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    server = Server(folder)
+    request = b'{"op": "hello", "lineage": []}'
+    while request:
+        answer = server.answer(**json.loads(request))
+        _flush()
+        line.write(json.dumps(answer).encode() + b"\n")
+        line.flush()
+        request = line.readline()
+    os._exit(0)
