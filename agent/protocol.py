@@ -189,12 +189,22 @@ class Failure(Event, tag="failure", frozen=True):
     """`no_key`, `crashed` or `error`."""
 
 
+class BlenderRequest(Event, tag="blender_request", frozen=True):
+    """For the add-on, when the sandbox has no Blender that can stand in for the user's."""
+
+    request: str
+    op: str
+    arguments: dict[str, Any]
+    timeout: float
+
+
 Answer = Literal["once", "always", "no"]
 
 
 class ApprovalRequest(Struct, frozen=True):
-    kind: Literal["call", "host", "git"]
-    """A tool call; a host outside the allow-list; a push or a rewrite of existing history."""
+    kind: Literal["call", "host", "git", "live"]
+    """A tool call; a host outside the allow-list; a push or a rewrite of existing history; code
+    for the user's own Blender."""
     subject: str
     """The exact command, path or HOST:PORT."""
     tool: str = ""

@@ -95,13 +95,13 @@ def _ensure_image(may_pull: bool) -> None:
     print("Building the sandbox image. This happens once.", file=sys.stderr)
     if may_pull and not inspect_image(client, _LOCAL_BASE):
         try:
-            build_default_image(client, os.environ.get("KIMI_AGENT_BASE_IMAGE"), _show_steps)
+            build_default_image(client, os.environ.get("KIMI_AGENT_BASE_IMAGE"), show_steps)
             return
         except SandboxError as error:
             print(f"{error}\nMaking a base image from Debian's packages.", file=sys.stderr)
     if not inspect_image(client, _LOCAL_BASE):
         _bootstrap_base()
-    build_default_image(client, _LOCAL_BASE, _show_steps)
+    build_default_image(client, _LOCAL_BASE, show_steps)
 
 
 def _bootstrap_base() -> None:
@@ -122,6 +122,6 @@ def _bootstrap_base() -> None:
             client.import_image_from_file(archive, repository, tag)
 
 
-def _show_steps(line: str) -> None:
+def show_steps(line: str) -> None:
     if line.startswith(("Step ", "Fetched ", "Successfully ")):
         print(line[:100], file=sys.stderr)

@@ -8,6 +8,7 @@ import typer
 
 from agent.cli import (
     batch,
+    blender,
     config,
     daemon,
     demo,
@@ -16,6 +17,7 @@ from agent.cli import (
     login,
     run,
     sandbox,
+    scene,
     serve,
     sessions,
     trust,
@@ -35,6 +37,7 @@ for command in (
     run.run,
     fix.fix,
     batch.batch,
+    scene.scene,
     undo.undo,
     undo.redo,
     undo.diff,
@@ -48,6 +51,7 @@ app.add_typer(config.app, name="config")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(daemon.app, name="daemon")
+app.add_typer(blender.app, name="blender")
 app.add_typer(serve.app, name="serve")
 app.callback(invoke_without_command=True)(ui.ui)
 

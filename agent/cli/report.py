@@ -45,7 +45,10 @@ class JsonReport:
 class TextReport:
     """The answer on stdout, progress on stderr."""
 
-    def __init__(self, progress: Terminal | None = None) -> None:
+    def __init__(
+        self, progress: Terminal | None = None, resumed_by: str = "kimi-agent run"
+    ) -> None:
+        self._resumed_by = resumed_by
         self._progress = progress or Terminal(sys.stderr)
         self._answer = Terminal(sys.stdout)
         self._held_text = ""
@@ -95,7 +98,7 @@ class TextReport:
         if result.session:
             self._progress.line(_summary(result), "dim")
         if result.session and result.status in ("limit", "interrupted"):
-            self._progress.line(f"To go on: kimi-agent run --resume {result.session}", "dim")
+            self._progress.line(f"To go on: {self._resumed_by} --resume {result.session}", "dim")
 
     def say(self, text: str, style: Style) -> None:
         self._release_text()

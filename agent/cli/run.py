@@ -2,13 +2,19 @@
 
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from agent.cli import options
 from agent.errors import AgentError, UsageError
 from agent.text import decode, well_formed
+
+if TYPE_CHECKING:
+    from agent.cli.report import Report
+    from agent.protocol import Result
 
 _EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
 _MAX_PROMPT_BYTES = 16 * 2**20
@@ -41,40 +47,58 @@ def run(
 ) -> None:
     """Do one task in the current folder, without asking questions."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    from agent.cli.interruption import run_interruptibly
-    from agent.cli.report import JsonReport, Report, TextReport
+    from agent.cli.report import JsonReport, TextReport
     from agent.core.opening import Opening, open_session
     from agent.paths import Home, current_workspace
-    from agent.protocol import Result
 
     report: Report = JsonReport() if json else TextReport()
-    result = Result("interrupted", error="Interrupted.")
-    failure: AgentError | None = None
 
-    async def one_turn(opening: Opening, text: str) -> None:
-        nonlocal result, failure
-        async with open_session(opening, Home.locate(), report.show) as session:
-            result = await session.run_turn(text, last=True)
-            failure = session.error
-
-    try:
-        text = _read_prompt(prompt, resuming=continue_latest or resume is not None)
+    async def one_turn(outcome: Outcome) -> None:
         flags = options.setting_flags(context)
         opening = Opening(current_workspace(), flags, trust, resume, continue_latest)
-        run_interruptibly(one_turn(opening, text))
+        async with open_session(opening, Home.locate(), report.show) as session:
+            outcome.result = await session.run_turn(outcome.prompt, last=True)
+            outcome.failure = session.error
+
+    resuming = continue_latest or resume is not None
+    run_headless(report, lambda: read_prompt(prompt, resuming), one_turn)
+
+
+@dataclass
+class Outcome:
+    """Filled in as the work goes, so that an interruption loses none of it."""
+
+    result: "Result"
+    failure: AgentError | None = None
+    prompt: str = ""
+
+
+def run_headless(
+    report: "Report",
+    get_prompt: Callable[[], str],
+    work: Callable[[Outcome], Coroutine[Any, Any, None]],
+) -> NoReturn:
+    from agent.cli.interruption import run_interruptibly
+    from agent.protocol import Result
+
+    outcome = Outcome(Result("interrupted", error="Interrupted."))
+    try:
+        outcome.prompt = get_prompt()
+        run_interruptibly(work(outcome))
     except AgentError as error:
-        result, failure = Result("error", error=well_formed(str(error))), error
+        outcome = Outcome(Result("error", error=well_formed(str(error))), error)
     except KeyboardInterrupt:
         pass
     except Exception as error:
         # A fault of ours. Scripts still get their last line, and people the traceback.
         report.finish(Result("error", error=well_formed(f"Internal error: {error!r}")))
         raise
-    report.finish(result)
-    raise typer.Exit(failure.exit_code if failure else _EXIT_CODES[result.status])
+    report.finish(outcome.result)
+    failure = outcome.failure
+    raise typer.Exit(failure.exit_code if failure else _EXIT_CODES[outcome.result.status])
 
 
-def _read_prompt(prompt: str | None, resuming: bool) -> str:
+def read_prompt(prompt: str | None, resuming: bool) -> str:
     if prompt is None and resuming:
         return "Go on with the task."
     if prompt == "-":

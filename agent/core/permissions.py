@@ -50,7 +50,7 @@ class Gate:
                 "Denied: this needs approval, and nobody is here to give it. Go on with read and "
                 "search, or stop and tell the user that the task needs --mode auto."
             )
-        return _refusal(await self._ask(replace(request, diff=await preview())))
+        return refusal_of(await self._ask(replace(request, diff=await preview())))
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
         """For pushes and forced changes, which need approval in every mode."""
@@ -62,13 +62,13 @@ class Gate:
                 "That needs approval, and nobody is here to give it. Use a new branch, or tell "
                 f'the user, who can run it or put "{rule}" in the `allow` setting'
             )
-        return _refusal(await self._ask(request))
+        return refusal_of(await self._ask(request))
 
     async def refuse_host(self, host: Host) -> str | None:
         answer = await self._ask(ApprovalRequest("host", str(host)))
         if answer == "always":
             self._remember_host(host)
-        return _refusal(answer)
+        return refusal_of(answer)
 
     async def _ask(self, request: ApprovalRequest) -> Answer | Refusal:
         key = (request.kind, request.tool, request.subject)
@@ -80,7 +80,7 @@ class Gate:
         return answer
 
 
-def _refusal(answer: Answer | Refusal) -> str | None:
+def refusal_of(answer: Answer | Refusal) -> str | None:
     if isinstance(answer, Refusal):
         return f"Denied by the user, who says: {answer.reason}"
     return _REFUSED if answer == "no" else None

@@ -91,6 +91,25 @@ class Files(Struct):
     query: str = ""
 
 
+class ScenePut(Struct):
+    data: bytes
+    offset: Annotated[int, Meta(ge=0)] = 0
+
+
+class SceneOpen(Struct):
+    version: Annotated[list[int], Meta(min_length=2)]
+    about: str = ""
+
+
+class SceneGet(Struct):
+    offset: Annotated[int, Meta(ge=0)] = 0
+
+
+class SceneReply(Struct):
+    request: str
+    answer: dict[str, Any]
+
+
 class Login(Struct):
     kind: Literal["moonshot", "server", "local"]
     key: str = ""

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 
+from agent.errors import UsageError
 from agent.tools.base import ToolError, ToolOutput
 
 _MAX_SIDE = 2000
@@ -26,6 +27,17 @@ def image_format(data: bytes) -> str | None:
     if data[:2] == b"BM" and data[6:10] == bytes(4):
         return "BMP"
     return next((name for start, name in _SIGNATURES.items() if data.startswith(start)), None)
+
+
+def attachment(name: str, data: bytes) -> str:
+    """An image of the user's, as a data URL."""
+    kind = image_format(data)
+    if kind is None:
+        raise UsageError(f"{name} is no PNG, JPEG, GIF, WebP, BMP or TIFF. Convert it.")
+    try:
+        return prepare_image(name, data, kind).images[0]
+    except ToolError as error:
+        raise UsageError(str(error).replace(", and read that", "")) from None
 
 
 def prepare_image(path: str, data: bytes, kind: str) -> ToolOutput:

@@ -5,11 +5,10 @@ from agent.tools.base import ToolError
 from agent.tools.output import readable
 
 _PIECE_BYTES = 8 * 2**20
-_HAS_BPY = "import importlib.util as u, sys; sys.exit(not u.find_spec('bpy'))"
+_HAS_BPY = "import sys; del sys.path[0]; import importlib.util as u; exit(not u.find_spec('bpy'))"
 _FINDERS = {
     "Blender": "type -P blender && exit\n"
-    'for python in $(type -ap python python3); do "$python" -Ic "$1" && echo "$python" && exit; done'
-    " 2>/dev/null",
+    'for p in $(type -ap python python3); do "$p" -Ec "$1" && echo "$p" && exit; done 2>&-',
     "Godot": "type -P godot || type -P godot4",
 }
 _ON_THE_HOST = {

@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -21,12 +21,14 @@ from agent.rpc.wire import Json
 from agent.store.catalogue import fork
 from agent.store.records import UserMessage
 from agent.text import well_formed
-from agent.tools.base import ToolError
-from agent.tools.images import image_format, prepare_image
+from agent.tools.images import attachment
 from agent.worker import desktop
 from agent.worker.file_names import FileNames
 from agent.worker.host import Host
 from agent.worker.outbox import Outbox
+
+if TYPE_CHECKING:
+    from agent.worker.live_scene import LiveScene
 
 _MAX_DIFF_BYTES = 2**20
 
@@ -47,6 +49,7 @@ class Requests:
         self._names = FileNames()
         self._watched = False
         self._host: Host
+        self._scene: LiveScene | None = None
         self._handlers = {
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
@@ -59,8 +62,17 @@ class Requests:
         if method == "start":
             return self._start(checked(params, _Start))
         if method == "watched":
-            self._watched = params["focused"]
+            was_watched, self._watched = self._watched, params["focused"]
+            if self._scene and was_watched and not self._watched:
+                # Blender has gone, so the turn serves nobody.
+                self._scene = None
+                self._host.interrupt()
             return None
+        if method.startswith("session.scene_"):
+            from agent.worker.live_scene import LiveScene
+
+            self._scene = self._scene or LiveScene(self._host)
+            return await dispatch(self._scene.handlers, method, params)
         return await dispatch(self._handlers, method, params)
 
     async def close(self) -> None:
@@ -89,7 +101,7 @@ class Requests:
             desktop.notify(f"{folder}: {outcome}", event.error or event.text)
 
     async def _send(self, params: methods.Send) -> None:
-        images = tuple(_prepared(number, data) for number, data in enumerate(params.images, 1))
+        images = tuple(attachment(f"Image {n}", data) for n, data in enumerate(params.images, 1))
         message, session = UserMessage(well_formed(params.text), images), self._host.session
         steers = params.steer and session and session.turn_running
         (session.steering if session and steers else self._host.queue).append(message)
@@ -193,13 +205,3 @@ def _changes(params: methods.Configure) -> dict[str, Any]:
         name: value for name, value in msgspec.structs.asdict(params).items() if value is not None
     }
     return {name: check_value(name, value, f"/{name}") for name, value in given.items()}
-
-
-def _prepared(number: int, data: bytes) -> str:
-    kind = image_format(data)
-    if kind is None:
-        raise UsageError(f"Image {number} is no PNG, JPEG, GIF, WebP, BMP or TIFF. Convert it.")
-    try:
-        return prepare_image(f"Image {number}", data, kind).images[0]
-    except ToolError as error:
-        raise UsageError(str(error).replace(", and read that", "")) from None

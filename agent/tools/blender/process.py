@@ -14,6 +14,7 @@ from agent.tools.base import Context, ToolError
 from agent.tools.output import printed_text
 from agent.tools.programs import find_program, folder_for_3d
 
+LIVE = "live blender"
 _START_SECONDS = 120
 _MOST_TURNS = 500
 # Reads unbuffered, and asks for one line only, so nothing that follows is taken from the server.
@@ -56,6 +57,7 @@ class Reply(msgspec.Struct):
     problems: list[str] = []
     version: list[int] = []
     size: int = 0
+    objects: int = 0
     delta: dict[str, Any] = {}
     printed: str = ""
 
@@ -71,7 +73,7 @@ class Blender(Protocol):
 
 def blender_of(context: Context) -> Blender:
     """The user's own, if the add-on has had to put it here."""
-    found: Blender = context.kept.get("live blender") or sandbox_blender(context)
+    found: Blender = context.kept.get(LIVE) or sandbox_blender(context)
     return found
 
 
@@ -119,7 +121,7 @@ class SandboxBlender:
             options = ["--background", "--factory-startup", "-noaudio", "--disable-autoexec"]
             argv = [program, *options, "--python-exit-code", "1", "--python-expr", _BOOTSTRAP]
         else:
-            argv = [program, "-I", "-u", "-X", "utf8", "-c", _BOOTSTRAP]
+            argv = [program, "-E", "-P", "-u", "-X", "utf8", "-c", _BOOTSTRAP]
         service = Service(sandbox, argv, self._context.output_limit // 2)
         start = {"sources": kit_sources(), "folder": folder_for_3d(sandbox)}
         line, output = await service.ask(json.dumps(start).encode(), _START_SECONDS)

@@ -151,5 +151,7 @@ TOOLS = (
     ),
     Tool("blender_look", _LOOK, LookArguments, Effect.INSPECTS, look, _summarise_look),
     Tool("blender_api", _API, ApiArguments, Effect.INSPECTS, api, lambda a: a.name),
-    Tool("blender_file", _FILE, FileArguments, _file_effect, file, lambda a: f"{a.action} {a.path}"),
+    Tool(
+        "blender_file", _FILE, FileArguments, _file_effect, file, lambda a: f"{a.action} {a.path}"
+    ),
 )

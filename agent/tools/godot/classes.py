@@ -12,7 +12,9 @@ from agent.tools.programs import fetch, folder_for_3d
 
 _DUMP = 'mkdir -p "$2" && cd "$2" && "$1" --headless --dump-extension-api-with-docs'
 _SECTIONS = ("properties", "members", "methods", "signals", "enums", "constants")
-_MARKUP = re.compile(r"\[/?(?:code|b|i|codeblocks?|gdscript)\b[^\]]*\]|\[csharp\].*?\[/csharp\]", re.S)
+_MARKUP = re.compile(
+    r"\[/?(?:code|b|i|codeblocks?|gdscript)\b[^\]]*\]|\[csharp\].*?\[/csharp\]", re.S
+)
 
 Entry = dict[str, Any]
 

@@ -20,6 +20,10 @@ exec xvfb-run --auto-servernum --server-args '-screen 0 1920x1200x24 -nolisten t
 """
 
 
+class NoDisplay(ToolError):
+    pass
+
+
 async def find_godot(context: Context) -> str:
     sandbox = context.sandbox
     program = await find_program(sandbox, "Godot")
@@ -47,7 +51,7 @@ async def run_godot(
     argv = ["bash", "-c", _WITH_DISPLAY, "-", *argv, *_WINDOW] if window else [*argv, "--headless"]
     output = await context.sandbox.run([*argv, *arguments], timeout, _LOG_BYTES)
     if window and output.exit_code == 87:
-        raise ToolError("A screenshot needs xvfb-run (Debian's xvfb and xauth). Use run instead.")
+        raise NoDisplay("A screenshot needs xvfb-run (Debian's xvfb and xauth). Use run instead.")
     log = parse_log(printed_text(output), project)
     if output.stopped:
         log.errors.append(

@@ -60,37 +60,43 @@ async def godot(arguments: GodotArguments, context: Context) -> ToolOutput:
         return await verify_gltf((await context.sandbox.describe(arguments.path))[0], context)
     if action == "screenshot" and not context.sees_images:
         raise ToolError("This model cannot see images. Use run.")
-    await find_godot(context)
-    project = await _find_project(arguments.project, context)
-    target = await _resource(arguments.path, project, context)
-    imported = await _import(project, action == "import", context)
-    if action == "import":
-        return describe(imported, "Imported with no errors.", context)
-    if action == "check":
-        script = await own_script("check.gd", context)
-        argv = ["-s", script, "--", *filter(None, [target])]
+    if action in ("import", "check"):
+        project, target, imported = await _prepare(arguments, context)
+        if action == "import":
+            return describe(imported, "Imported with no errors.", context)
+        argv = ["-s", await own_script("check.gd", context), "--", *filter(None, [target])]
         log = await run_godot(context, project, argv, arguments.timeout)
         return describe(log, f"No errors. Files checked: {''.join(log.reports)}.", context)
-    return await _play(arguments, project, target, context)
+    output, picture = await play(arguments, context)
+    if picture is None:
+        return output
+    label = f"{arguments.path or 'main scene'}, frame {arguments.frames}"
+    sheet = await asyncio.to_thread(make_sheet, [(label, picture)])
+    return replace(output, text=f"{output.text}\n{sheet.text}", images=sheet.images)
 
 
-async def _play(
-    arguments: GodotArguments, project: str, scene: str, context: Context
-) -> ToolOutput:
+async def play(arguments: GodotArguments, context: Context) -> tuple[ToolOutput, bytes | None]:
+    project, scene, _ = await _prepare(arguments, context)
     wanted = arguments.action == "screenshot"
-    picture = f"{folder_for_3d(context.sandbox)}/screenshot-{os.urandom(4).hex()}.png"
+    path = f"{folder_for_3d(context.sandbox)}/screenshot-{os.urandom(4).hex()}.png"
     argv = ["--fixed-fps", "60", "-s", await own_script("play.gd", context), "--"]
-    argv += [str(arguments.frames), scene or "main", *[picture] * wanted]
+    argv += [str(arguments.frames), scene or "main", *[path] * wanted]
     log = await run_godot(context, project, argv, arguments.timeout, window=wanted)
     ran = f"Ran {count(arguments.frames, 'frame')} with no errors."
     output = describe(log, ran if log.reports else "The game quit before the last frame.", context)
     if not (wanted and log.reports):
-        return output
-    data = await fetch(context.sandbox, picture)
-    await context.sandbox.run(["rm", "-f", "--", picture], 30, 1000)
-    label = f"{scene or 'main scene'}, frame {arguments.frames}"
-    sheet = await asyncio.to_thread(make_sheet, [(label, data)])
-    return replace(output, text=f"{output.text}\n{sheet.text}", images=sheet.images)
+        return output, None
+    picture = await fetch(context.sandbox, path)
+    await context.sandbox.run(["rm", "-f", "--", path], 30, 1000)
+    return output, picture
+
+
+async def _prepare(arguments: GodotArguments, context: Context) -> tuple[str, str, Log]:
+    """The project's folder, `path` as Godot names it, and what the import said."""
+    await find_godot(context)
+    project = await _find_project(arguments.project, context)
+    target = await _resource(arguments.path, project, context)
+    return project, target, await _import(project, arguments.action == "import", context)
 
 
 async def _find_project(named: str, context: Context) -> str:

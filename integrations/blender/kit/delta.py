@@ -24,7 +24,7 @@ _OF_THE_USER = ("frame_current", "frame_float", "frame_subframe", "tag", "use_ex
 State = dict[str, Any]
 """By key: a fingerprint, or the entries of a scene or a collection."""
 Delta = dict[str, Any]
-"""`added`, `changed` and `removed` hold keys. `entries` holds [key, entry, before, after]."""
+"""`added`, `changed` and `removed` hold keys. `entries` holds [key, entry, value]."""
 
 
 def key_of(kind: str, name: str) -> str:
@@ -56,7 +56,7 @@ def between(before: State, after: State) -> Delta:
     for key in (key for key in after if split(key)[0] in CONTAINERS):
         old, new = before.get(key, {}), after[key]
         names = (name for name in {**old, **new} if old.get(name) != new.get(name))
-        entries += [[key, name, old.get(name), new.get(name)] for name in names]
+        entries += [[key, name, new.get(name)] for name in names]
     return {
         "added": [key for key in after if key not in before],
         "changed": [key for key in whole if key in before and before[key] != after[key]],
@@ -82,7 +82,9 @@ def entries_of(container: Any) -> dict[str, Any]:
     for path, owner, name in settings_of(container):
         if (owner.as_pointer(), name) not in animated:
             value = getattr(owner, name)
-            found[path] = value and key_of(_POINTERS[name], value.name) if path in _POINTERS else plain(value)
+            found[path] = (
+                value and key_of(_POINTERS[name], value.name) if path in _POINTERS else plain(value)
+            )
     return found
 
 

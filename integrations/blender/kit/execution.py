@@ -12,16 +12,17 @@ import bpy
 from . import reference
 from .blocks import Declined
 
-_FILE = "<code>"
-IMPORTS = "import math, bpy, bmesh, mathutils\nfrom mathutils import Euler, Matrix, Vector"
+CODE_FILE = "<code>"
+_IMPORTS = "import math, bpy, bmesh, mathutils\nfrom mathutils import Euler, Matrix, Vector"
 
 
-def execute(code: str) -> None:
+def execute(code: str, guard: contextlib.AbstractContextManager[None]) -> None:
     """In a fresh namespace: a variable kept across a rollback would point at freed memory."""
     namespace: dict[str, Any] = {"__name__": "__main__"}
-    exec(IMPORTS, namespace)
+    exec(_IMPORTS, namespace)
     try:
-        exec(compile(code, _FILE, "exec"), namespace)
+        with guard:
+            exec(compile(code, CODE_FILE, "exec"), namespace)
     except BaseException as error:  # SystemExit too, or it would end Blender.
         raise Declined(_explain(error, code)) from None
     active = bpy.context.view_layer.objects.active
@@ -33,7 +34,7 @@ def _explain(error: BaseException, code: str) -> str:
     lines = code.replace("\r\n", "\n").split("\n")
     frames = [(f, n) for f, n in traceback.walk_tb(error.__traceback__) if _is_ours(f)]
     places, message = [number for _, number in frames], str(error)
-    if isinstance(error, SyntaxError) and error.filename == _FILE:
+    if isinstance(error, SyntaxError) and error.filename == CODE_FILE:
         places, message = [error.lineno or 1], error.msg
     places = list(dict.fromkeys(places))[-4:]
     told = [f"Line {n}: {''.join(lines[n - 1 : n]).strip()[:200]}" for n in places]
@@ -45,7 +46,7 @@ def _explain(error: BaseException, code: str) -> str:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename == _FILE
+    return frame.f_code.co_filename == CODE_FILE
 
 
 def _hint(error: BaseException, tree: ast.AST, frame: FrameType, line: int) -> str:

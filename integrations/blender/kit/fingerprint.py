@@ -19,7 +19,7 @@ _IGNORED = frozenset(
         *("matrix_world", "matrix_local", "matrix_basis", "matrix", "dimensions", "bound_box"),
         *("texspace_location", "texspace_size", "internal_links", "groups", "frame_range"),
         *("vertex_normals", "polygon_normals", "corner_normals", "loop_triangles"),
-        *("loop_triangle_polygons", "particles", "child_particles", "point_cache"),
+        *("loop_triangle_polygons", "particles", "child_particles"),
         *("location_absolute", "id_root", "last_slot_identifier", "action_suitable_slots"),
         # Read in bulk.
         *("vertices", "edges", "loops", "polygons", "attributes", "color_attributes", "uv_layers"),
@@ -59,7 +59,14 @@ def fingerprint(block: Any) -> str:
     return reader.digest.hexdigest()
 
 
-def is_own_part(block: Any) -> bool:
+def parts_of(block: Any) -> list[Any]:
+    """The block, and every struct inside it."""
+    reader = _Reader()
+    reader.read(block)
+    return reader.parts
+
+
+def _is_own_part(block: Any) -> bool:
     """A data-block that belongs to one other, and goes wherever that goes."""
     return bool(block.is_embedded_data or isinstance(block, bpy.types.Key))
 
@@ -107,6 +114,7 @@ class _Reader:
     def __init__(self) -> None:
         self.digest = hashlib.blake2b(digest_size=16)
         self.values: list[Any] = []
+        self.parts: list[Any] = []
         self._seen: dict[tuple[int, Any], int] = {}
         self._animated: set[tuple[int, str]] = set()
 
@@ -116,19 +124,18 @@ class _Reader:
             self.values.append(self._seen[address, rna])
             return
         self._seen[address, rna] = len(self._seen)
+        self.parts.append(struct)
         self.values.append(rna.identifier)
         if isinstance(struct, bpy.types.ID):
             self._animated |= animated_properties(struct)
         for name, kind in _properties(rna):
-            if (address, name) in self._animated:
-                continue
             value = getattr(struct, name, None)
             if kind == "POINTER":
                 self._follow(value)
             elif kind == "COLLECTION":
                 for item in value or ():
                     self._follow(item)
-            else:
+            elif (address, name) not in self._animated:
                 self.values.append(plain(value))
         if isinstance(struct, bpy.types.ID | bpy.types.NodesModifier | bpy.types.PoseBone):
             with contextlib.suppress(TypeError):  # It cannot have custom properties.
@@ -147,7 +154,7 @@ class _Reader:
                 self.values.append([[(g.group, g.weight) for g in v.groups] for v in data.vertices])
 
     def _follow(self, value: Any) -> None:
-        if value is None or (isinstance(value, bpy.types.ID) and not is_own_part(value)):
+        if value is None or (isinstance(value, bpy.types.ID) and not _is_own_part(value)):
             self.values.append(plain(value))
         else:
             self.read(value)

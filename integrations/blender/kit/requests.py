@@ -1,5 +1,6 @@
 """What can be asked of any Blender. Each answer is plain data."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from . import checks, reference, summary, views
@@ -21,10 +22,10 @@ class Desk:
         """After a load or an undo, which leaves no reference to a data-block valid."""
         self._checker = checks.Checker()
 
-    def run(self, code: str) -> Json:
+    def execute(self, code: str, guard: AbstractContextManager[None] | None = None) -> Json:
         watch = Watch()
         try:
-            execute(code)
+            execute(code, guard or nullcontext())
             lines = watch.describe() or ["No object changed."]
         finally:
             watch.close()

@@ -48,12 +48,12 @@ class Server(Desk):
             return {"error": f"Blender failed: {traceback.format_exc(-2)}"}
 
     def hello(self) -> Json:
-        return {"version": bpy.app.version[:], "objects": len(bpy.data.objects)}
+        return {"version": bpy.app.version[:], "objects": len(bpy.context.scene.objects)}
 
     def run(self, code: str) -> Json:
         self._is_spoilt = True
         with files.sparing_files(self._written):
-            answer = super().run(code)
+            answer = self.execute(code)
         self._keep()
         return answer
 

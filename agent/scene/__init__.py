@@ -1,0 +1,1 @@
+"""`kimi-agent scene`: from a prompt to a folder with a scene in it."""

@@ -1,0 +1,224 @@
+"""One scene: the model's turn, then the files, and a trial in Godot."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from agent.core.opening import Opening, open_session
+from agent.core.session import Session
+from agent.errors import AgentError, SandboxError, UsageError
+from agent.paths import Home
+from agent.protocol import Emit, Notice, Progress, Result
+from agent.sandbox.sandbox import Refused
+from agent.scene.build_script import START, build_script
+from agent.scene.destination import GODOT, Destination
+from agent.text import well_formed
+from agent.tools.base import ToolError
+from agent.tools.blender.process import answer_of, sandbox_blender
+from agent.tools.godot.engine import NoDisplay, find_godot
+from agent.tools.godot.gltf import verify_gltf
+from agent.tools.godot.tool import GodotArguments, play
+from agent.tools.images import attachment
+from agent.tools.programs import MissingProgram, fetch, folder_for_3d
+from agent.tools.sheet import is_blank, open_png
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_MAX_REFERENCES, _MAX_REFERENCE_BYTES = 10, 64 * 2**20
+_REPAIRS = 2
+_BRIEFING = """\
+Build the scene that the user describes, with the blender tools. Give it materials, light, and a \
+camera that frames it. Check it, look at it, and repair it until it is right. When you finish, \
+kimi-agent saves, exports and renders it, and turns your blender calls into a script that \
+rebuilds it: so write no files for that, and seed any randomness."""
+_WITH_GODOT = """\
+The Godot project in {0} shows {0}/scene.glb and plays its animation. Export to that path to try \
+it with the godot tool, and add whatever else is asked for. glTF keeps plain Principled BSDF \
+values and image textures, and sun, point and spot lights."""
+
+
+class Unfinished(AgentError):
+    exit_code = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: str
+    out: Path
+    references: tuple[Path, ...] = ()
+    start: Path | None = None
+    godot: bool = False
+    force: bool = False
+
+
+class SceneMaker:
+    def __init__(self, job: Job, opening: Opening, emit: Emit) -> None:
+        self.result = Result("interrupted", error="Interrupted.")
+        """As far as it has come."""
+        self.error: AgentError | None = None
+        self._job, self._opening, self._emit = job, opening, emit
+        self._destination = Destination(job.out, opening.workspace)
+        self._files: dict[str, bytes] = {}
+
+    async def run(self, home: Home) -> None:
+        job, opening = self._job, self._opening
+        self._destination.check(job.force, bool(job.start), job.godot)
+        images = _references(job.references)
+        flags = {**opening.flags, "tools": ["blender", *["godot"] * job.godot]}
+        if job.start:
+            if opening.resume or opening.continue_latest:
+                raise UsageError("--from begins a new scene. Leave out --continue and --resume.")
+            if not job.start.is_file():
+                raise UsageError(f"{job.start} is not a file. Give --from a .blend that exists.")
+            # Read-only, so that nothing in the sandbox can overwrite it.
+            flags["mounts"] = [*flags.get("mounts", ()), os.path.realpath(job.start)]
+        try:
+            async with open_session(replace(opening, flags=flags), home, self._emit) as session:
+                await self._prepare(session)
+                await self._build(session, images)
+        except AgentError as error:
+            self._fail(error)
+        if self._files:
+            try:
+                self._destination.fill(self._files, job.godot)
+            except AgentError as error:
+                return self._fail(error)
+            names = [*(name for name in self._files if "/" not in name), *[GODOT] * job.godot]
+            self._say(f"Wrote {', '.join(names)} in {self._destination.folder}.")
+        return None
+
+    async def _prepare(self, session: Session) -> None:
+        """What is missing shows before a token is spent."""
+        job, context = self._job, session.context
+        if session.settings.mode != "auto":
+            raise UsageError("A scene cannot be built without running code. Pass --mode auto.")
+        blender, briefing = sandbox_blender(context), [_BRIEFING]
+        with _failing_as(SandboxError):
+            await answer_of(blender, "hello")
+            await find_godot(context) if job.godot else None
+        if job.start:
+            with _failing_as(UsageError, f"Cannot open {job.start}. "):
+                opened = await answer_of(blender, "open", 600, path=os.path.realpath(job.start))
+            briefing.append(f"The scene to start from is open:\n{opened.text}")
+        if job.godot:
+            self._destination.stage_project()
+            with _failing_as(UsageError):
+                await self._write_project(session)
+            briefing.append(_WITH_GODOT.format(self._destination.project))
+        if job.references:
+            briefing.append("The user's images are references: compare your views with them.")
+        session.briefing = "\n".join(briefing)
+
+    async def _write_project(self, session: Session) -> None:
+        for name in ("project.godot", "main.tscn", "main.gd"):
+            path = f"{self._destination.project}/{name}"
+            try:
+                await session.sandbox.describe(path)
+            except Refused:
+                await session.sandbox.write_file(path, (_TEMPLATES / name).read_bytes())
+
+    async def _build(self, session: Session, images: tuple[str, ...]) -> None:
+        budget, prompt = session.new_budget(), self._job.prompt
+        for repairs_left in range(_REPAIRS, -1, -1):
+            result = await session.run_turn(prompt, images=images, budget=budget)
+            self.result, self.error = result, session.error
+            if result.status not in ("done", "limit"):
+                return
+            self.result = msgspec.structs.replace(
+                result, status="interrupted", error="Interrupted."
+            )
+            with _failing_as(SandboxError):
+                trouble = await self._finish(session, result.status == "limit")
+            self.result = result
+            if not trouble or result.status == "limit":
+                return
+            if not repairs_left:
+                raise Unfinished(f"The files were written, but Godot reports:\n{trouble}")
+            prompt, images = f"Godot reports this. Repair it.\n{trouble}", ()
+
+    async def _finish(self, session: Session, cut_short: bool) -> str | None:
+        """Gather the files. Returns Godot's errors, if there are any."""
+        context, files = session.context, {}
+        blender, folder = sandbox_blender(context), folder_for_3d(session.sandbox)
+
+        async def exported(name: str, lineage: list[str] | None = None) -> str:
+            path = f"{folder}/{session.id}-{name}"
+            source = {"lineage": lineage} if lineage else {}
+            await answer_of(blender, "export", 600, path=path, overwrite=True, **source)
+            files[name] = await fetch(session.sandbox, path)
+            return path
+
+        if not (await answer_of(blender, "hello")).objects:
+            if cut_short:
+                return None
+            raise Unfinished("The model built nothing, so no files were written. See its answer.")
+        self._emit(Progress("Saving and rendering the scene."))
+        for problem in (await answer_of(blender, "inspect", objects=[])).problems:
+            self._say(f"Still in the scene: {problem.partition('. ')[0].rstrip('.')}.")
+        await exported("scene.blend")
+        glb = await exported("scene.glb")
+        origin = context.lineage()[:1]
+        if has_start := bool((await answer_of(blender, "hello", lineage=origin)).objects):
+            await exported(START, origin)
+        files["build.py"] = build_script(session.log.records, has_start).encode()
+        self._files = files  # A render that fails should not cost these.
+        look = {"views": [], "frames": [], "objects": [], "quality": "final"}
+        files["render.png"] = (await answer_of(blender, "look", 900, **look)).pictures[0].png
+        if is_blank(open_png(files["render.png"])):
+            self._say("render.png is blank: nothing is in the camera's view, or nothing is lit.")
+        with contextlib.suppress(MissingProgram):
+            verdict = await verify_gltf(glb, context)
+            if verdict.is_error:
+                return verdict.text
+            self._say(f"scene.glb: {verdict.text}")
+        return await self._try_project(session, glb) if self._job.godot else None
+
+    async def _try_project(self, session: Session, glb: str) -> str | None:
+        project = self._destination.project
+        self._emit(Progress("Running the Godot project."))
+        await session.sandbox.run(["cp", "-f", "--", glb, f"{project}/scene.glb"], 120, 1000)
+        try:
+            output, picture = await play(GodotArguments("screenshot", project), session.context)
+        except NoDisplay:
+            output, picture = await play(GodotArguments("run", project), session.context)
+        if picture and open_png(picture):
+            self._files["godot.png"] = picture
+        if output.is_error:
+            return output.text
+        self._say(f"Godot: {output.text.splitlines()[0]}")
+        return None
+
+    def _say(self, text: str) -> None:
+        self._emit(Notice(well_formed(text)))
+
+    def _fail(self, error: AgentError) -> None:
+        self.error = error
+        self.result = msgspec.structs.replace(
+            self.result, status="error", error=well_formed(str(error))
+        )
+
+
+@contextlib.contextmanager
+def _failing_as(kind: type[AgentError], before: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (ToolError, Refused) as error:
+        raise kind(f"{before}{error}") from None
+
+
+def _references(paths: tuple[Path, ...]) -> tuple[str, ...]:
+    if len(paths) > _MAX_REFERENCES:
+        raise UsageError(f"Give {_MAX_REFERENCES} reference images at most.")
+    images = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                images.append(attachment(str(path), file.read(_MAX_REFERENCE_BYTES)))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot read {path}: {error.strerror}. Correct --reference."
+            ) from None
+    return tuple(images)

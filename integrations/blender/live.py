@@ -1,0 +1,70 @@
+"""The agent's requests, where no Blender in the sandbox can stand in for this one."""
+
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from . import merge
+from .kit import delta
+from .kit.blocks import Declined, local_blocks
+from .kit.execution import CODE_FILE
+from .kit.requests import Desk, Json
+
+
+class LiveDesk:
+    def __init__(self) -> None:
+        self._desk = Desk()
+        self._approved: str | None = None
+
+    def approve(self, code: str) -> None:
+        self._approved = code
+
+    def read(self, op: str, arguments: Json) -> Json:
+        if op not in ("inspect", "summary", "look", "api"):
+            raise Declined("This is the user's own Blender. They open and save its files.")
+        return dict(getattr(self._desk, op)(**arguments))
+
+    def run(self, code: str, seconds: float, folder: str) -> tuple[Json, merge.Change]:
+        """Only what was approved in this Blender's panel, and once. Gives the way back too."""
+        approved, self._approved = self._approved, None
+        if code != approved:
+            raise Declined("Not run: the user must approve it in Blender's own panel.")
+        before = delta.survey()
+        blocks = {block for kind, block in local_blocks() if kind not in delta.CONTAINERS}
+        aside = merge.set_aside(blocks, folder)
+
+        def reverse() -> merge.Change:
+            after = delta.survey()
+            return merge.Change(delta.between(after, before), aside, after, trusted=True)
+
+        self._desk.forget()
+        try:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                answer = self._desk.execute(code, _time_limit(seconds))
+            return answer | {"printed": printed.getvalue()[-10_000:].rstrip()}, reverse()
+        except Declined:
+            merge.apply(reverse(), folder)
+            raise
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """This Blender cannot be killed, so an endless loop is ended from within."""
+    deadline, earlier = time.monotonic() + seconds, sys.gettrace()
+
+    def trace(frame: FrameType, *_: Any) -> Any:
+        if frame.f_code.co_filename != CODE_FILE:
+            return None
+        if time.monotonic() > deadline:
+            raise KeyboardInterrupt(f"Stopped after {seconds:g} s. Look for an endless loop.")
+        return trace
+
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(earlier)

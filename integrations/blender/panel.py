@@ -1,0 +1,116 @@
+"""The sidebar panel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import blf
+import bpy
+
+from . import settings
+from .conversation import current
+from .operators import OFFLINE
+
+_ICONS = {
+    "user": "USER",
+    "reply": "LIGHT",
+    "tool": "DOT",
+    "note": "INFO",
+    "scene": "CHECKMARK",
+    "error": "ERROR",
+}
+_PLACES = {"sandbox": "In the sandbox", "live": "Outside the sandbox"}
+_MOST_LINES = 28
+
+
+class Panel(bpy.types.Panel):
+    bl_idname = "KIMI_AGENT_PT_chat"
+    bl_label = "Kimi"
+    bl_category = "Kimi"
+    bl_space_type = "VIEW_3D"
+    bl_region_type = "UI"
+
+    def draw(self, context: Any) -> None:
+        layout, draft = self.layout, context.window_manager.kimi_agent
+        if not settings.may_send():
+            _paragraph(layout.column(align=True), OFFLINE, "INTERNET_OFFLINE")
+            layout.operator("extensions.userpref_allow_online", text="Allow online access")
+        layout.prop(draft, "prompt", text="", placeholder="What to build or change")
+        layout.prop(draft, "reference", text="", placeholder="Reference image")
+        row = layout.row(align=True)
+        row.operator("kimi_agent.send")
+        row.operator("kimi_agent.stop")
+        row.operator("kimi_agent.undo")
+        row.operator("kimi_agent.new_chat", text="", icon="FILE_NEW")
+        said, column = current.transcript, layout.column(align=True)
+        _paragraph(column, said.status[:160], "SORTTIME" if current.is_busy else "RADIOBUT_OFF")
+        cost = "Cost unknown" if said.cost is None else f"${said.cost:.4f}"
+        _paragraph(column, " · ".join(filter(None, [cost, _PLACES.get(current.where)])), "BLANK1")
+        if current.approval:
+            _draw_approval(layout.box(), current.approval)
+        _draw_entries(layout)
+
+
+def redraw() -> None:
+    for window in bpy.context.window_manager.windows:
+        for area in window.screen.areas:
+            for region in area.regions if area.type == "VIEW_3D" else ():
+                region.tag_redraw() if region.type == "UI" else None
+
+
+def _draw_approval(box: Any, asked: dict[str, Any]) -> None:
+    """All of the code is shown, however long: the buttons come after it."""
+    live = asked["kind"] == "live"
+    heading = box.column(align=True)
+    heading.alert = live
+    question = "Run this in your open Blender, outside the sandbox? It can reach all your files."
+    _paragraph(heading, question if live else f"Allow {asked['tool'] or 'this host'}?", "ERROR")
+    column = box.column(align=True)
+    column.scale_y = 0.75
+    _paragraph(column, "\n".join(filter(None, [asked["subject"], asked["diff"]])), "NONE")
+    row = box.row(align=True)
+    row.operator("kimi_agent.answer", text="Run once" if live else "Allow once").allow = True
+    row.operator("kimi_agent.answer", text="Deny").allow = False
+
+
+def _draw_entries(layout: Any) -> None:
+    undone = {turn.id for turn in current.turns if not turn.in_chat}
+    kept = {"", *(turn.id for turn in current.turns)} - undone
+    shown: list[tuple[str, list[str]]] = []
+    room = _MOST_LINES
+    for entry in reversed(current.transcript.entries):
+        if room > 0 and entry.turn in kept and entry.text.strip():
+            lines = list(_wrapped(entry.text.strip()[-4000:]))
+            shown.insert(0, (entry.kind, lines))
+            room -= len(lines)
+    box = layout.box() if shown else None
+    for kind, lines in shown:
+        column = box.column(align=True)  # type: ignore[union-attr]
+        column.scale_y, column.alert, column.active = 0.75, kind == "error", kind != "tool"
+        _labels(column, lines, _ICONS[kind])
+
+
+def _paragraph(column: Any, text: str, icon: str) -> None:
+    _labels(column, list(_wrapped(text)), icon)
+
+
+def _labels(column: Any, lines: list[str], icon: str) -> None:
+    for number, line in enumerate(lines):
+        blank = number and icon != "NONE"
+        column.label(text=line, icon="BLANK1" if blank else icon, translate=False)
+
+
+def _wrapped(text: str) -> Iterator[str]:
+    """By measure, since Blender cuts the middle out of a label that is too wide."""
+    preferences = bpy.context.preferences
+    scale = preferences.system.ui_scale or 1
+    blf.size(0, preferences.ui_styles[0].widget.points * scale)
+    room = max(bpy.context.region.width - 92 * scale, 60)
+    for source in text.replace("\r\n", "\n").expandtabs(4).split("\n"):
+        line = ""
+        for letter in (c if c.isprintable() else ascii(c)[1:-1] for c in source):
+            if blf.dimensions(0, line + letter)[0] > room:
+                cut = line.rfind(" ", len(line) // 2) + 1 or len(line)
+                yield line[:cut]
+                line = line[cut:]
+            line += letter
+        yield line

@@ -1,0 +1,63 @@
+"""The add-on's preferences, and what the user is about to send."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import bpy
+from bpy.props import EnumProperty, IntProperty, StringProperty
+
+_SANDBOXES = [
+    ("default", "As in kimi-agent's settings", ""),
+    ("docker", "Docker", ""),
+    ("bwrap", "Bubblewrap", ""),
+    ("none", "None: ask before each command", ""),
+]
+
+
+class Preferences(bpy.types.AddonPreferences):
+    bl_idname = __package__
+
+    model: StringProperty(name="Model", description="Empty for that of kimi-agent's settings")
+    base_url: StringProperty(name="Server", description="An OpenAI-style URL, if not the usual")
+    sandbox: EnumProperty(name="Sandbox", items=_SANDBOXES)
+    image: StringProperty(name="Docker image", description="Empty for the 3D image")
+    workspace: StringProperty(
+        name="Project folder",
+        description="What the agent may read and write, as the daemon names it. Empty for a "
+        "folder of the add-on's own",
+    )
+    port: IntProperty(name="Daemon port", description="For WSL2; 0 otherwise", min=0, max=65535)
+    token: StringProperty(name="Daemon token", subtype="PASSWORD")
+
+    def draw(self, _context: Any) -> None:
+        self.layout.use_property_split = True
+        for name in ("model", "base_url", "sandbox", "image", "workspace", "port"):
+            self.layout.prop(self, name)
+        if self.port:
+            self.layout.prop(self, "token")
+        self.layout.label(text="Changes apply from the next new chat.")
+
+
+class Draft(bpy.types.PropertyGroup):
+    prompt: StringProperty(name="Prompt", description="What to build or change")
+    reference: StringProperty(name="Reference", description="An image", subtype="FILE_PATH")
+
+
+def preferences() -> Any:
+    return bpy.context.preferences.addons[__package__].preferences
+
+
+def session_settings() -> dict[str, Any]:
+    chosen = preferences()
+    given = {name: getattr(chosen, name).strip() for name in ("model", "base_url", "image")}
+    given["sandbox"] = "" if chosen.sandbox == "default" else chosen.sandbox
+    return {"tools": ["blender"], **{name: value for name, value in given.items() if value}}
+
+
+def may_send() -> bool:
+    """Blender leaves it to add-ons to respect its offline mode."""
+    try:
+        host = urlsplit(preferences().base_url.strip()).hostname
+    except ValueError:
+        host = None
+    return bool(bpy.app.online_access) or host in ("localhost", "127.0.0.1", "::1")
