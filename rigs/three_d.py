@@ -23,8 +23,13 @@ PINNED_IMAGE = f"kimi-agent-rig:bpy-{IMAGE_3D.partition(':')[2]}"
 SID_IMAGE = "kimi-agent-rig:sid"
 SID = CACHE / "sid"
 _LIBRARIES = {
-    "GL": "libgl1", "EGL": "libegl1", "EGL_mesa": "libegl-mesa0", "SM": "libsm6",
-    "Xi": "libxi6", "Xrender": "libxrender1", "Xfixes": "libxfixes3",
+    "GL": "libgl1",
+    "EGL": "libegl1",
+    "EGL_mesa": "libegl-mesa0",
+    "SM": "libsm6",
+    "Xi": "libxi6",
+    "Xrender": "libxrender1",
+    "Xfixes": "libxfixes3",
     "xkbcommon": "libxkbcommon0",
 }
 _SID_PACKAGES = (

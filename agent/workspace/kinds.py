@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 DEPENDENCY_FOLDERS = frozenset({"node_modules", ".venv"})
 CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
-_TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", "bower_components"})
+_TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", ".godot", "bower_components"})
 
 
 def holds_dependencies(name: str, children: Collection[str]) -> bool:

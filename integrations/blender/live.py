@@ -10,7 +10,7 @@ from typing import Any
 
 from . import merge
 from .kit import delta
-from .kit.blocks import Declined, local_blocks
+from .kit.blocks import CONTAINERS, Declined, local_blocks
 from .kit.execution import CODE_FILE
 from .kit.requests import Desk, Json
 
@@ -34,7 +34,7 @@ class LiveDesk:
         if code != approved:
             raise Declined("Not run: the user must approve it in Blender's own panel.")
         before = delta.survey()
-        blocks = {block for kind, block in local_blocks() if kind not in delta.CONTAINERS}
+        blocks = {block for kind, block in local_blocks() if kind not in CONTAINERS}
         aside = merge.set_aside(blocks, folder)
 
         def reverse() -> merge.Change:

@@ -9,8 +9,8 @@ import bpy
 
 from . import customs
 from .kit import delta
-from .kit.blocks import KINDS, Declined, local_blocks
-from .kit.delta import CONTAINERS, Delta, State, find, key_of, split
+from .kit.blocks import CONTAINERS, KINDS, Declined, local_blocks
+from .kit.delta import Delta, State, find, key_of, split
 
 _OF_THE_INTERFACE = ("screens", "workspaces", "window_managers", "libraries")
 

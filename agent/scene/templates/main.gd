@@ -1,6 +1,9 @@
 # Shows scene.glb: plays its animation, and adds a camera and a sun if it has none.
 extends Node3D
 
+# With shadows, the Compatibility renderer shows a sun far brighter than Blender does.
+const SUN_SCALE := 0.1
+
 
 func _ready() -> void:
 	for player: AnimationPlayer in all("AnimationPlayer"):
@@ -10,11 +13,11 @@ func _ready() -> void:
 	if all("Light3D").is_empty():
 		var sun := DirectionalLight3D.new()
 		sun.rotation_degrees = Vector3(-50, 30, 0)
+		sun.light_energy = 4
 		add_child(sun)
 	for sun: DirectionalLight3D in all("DirectionalLight3D"):
 		sun.shadow_enabled = true
-		# Blender's suns are in watts a square metre, which Godot shows pi times too bright.
-		sun.light_energy = sun.light_energy / PI if sun.owner else 1.0
+		sun.light_energy *= SUN_SCALE
 	if all("Camera3D").is_empty():
 		add_camera()
 

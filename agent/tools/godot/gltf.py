@@ -12,4 +12,4 @@ async def verify_gltf(path: str, context: Context) -> ToolOutput:
     log = await run_godot(context, script.rpartition("/")[0], ["-s", script, "--", whole], 120)
     if not (log.reports or log.errors):
         log.errors.append("Godot could not load it.")
-    return describe(log, f"Godot loads it: {' '.join(log.reports)}", context)
+    return describe(log, f"Godot loads it. It has {' '.join(log.reports)}", context)

@@ -10,12 +10,17 @@ func _initialize() -> void:
 		push_error("This is no glTF that Godot can load. Export it again.")
 	else:
 		var found := PackedStringArray()
-		for kind in ["MeshInstance3D", "Light3D", "Camera3D"]:
-			found.append("%d %s" % [scene.find_children("*", kind, true, false).size(), kind])
-		found.append("%d materials" % state.get_materials().size())
+		var count := func(kind: String) -> int:
+			return scene.find_children("*", kind, true, false).size()
+		# A build with the editor leaves meshes in the importer's form.
+		var meshes: int = count.call("MeshInstance3D") + count.call("ImporterMeshInstance3D")
+		found.append("meshes: %d" % meshes)
+		found.append("materials: %d" % state.get_materials().size())
+		found.append("lights: %d" % count.call("Light3D"))
+		found.append("cameras: %d" % count.call("Camera3D"))
 		for player in scene.find_children("*", "AnimationPlayer", true, false):
 			for title in player.get_animation_list().slice(0, 10):
-				found.append("animation %s of %.1f s" % [title, player.get_animation(title).length])
+				found.append("animation: %s (%.1f s)" % [title, player.get_animation(title).length])
 		print("kimi-agent: ", ", ".join(found), ".")
 		scene.free()
 	quit()

@@ -30,6 +30,7 @@ KINDS = {
     "volumes": "volume",
     "fonts": "font",
 }
+CONTAINERS = ("scenes", "collections")
 SHAPES = frozenset({"MESH", "CURVE", "SURFACE", "FONT", "META"})
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import bpy
 
-from .blocks import KINDS, local_blocks
+from .blocks import CONTAINERS, KINDS, local_blocks
 from .fingerprint import animated_properties, fingerprint, plain
 
-CONTAINERS = ("scenes", "collections")
 # The parts of a scene whose numbers, switches and choices are carried over. Never a path.
 _PARTS = (
     *("", "render", "cycles", "eevee", "unit_settings", "view_settings", "display_settings"),

@@ -74,15 +74,19 @@ def _hint(error: BaseException, tree: ast.AST, frame: FrameType, line: int) -> s
             return reference.instead_of(error.name, dir(error.obj))
     if isinstance(error, TypeError):
         for node in here:
-            called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
-            if called.startswith(("bpy.ops.", "bpy.data.", "bmesh.ops.")):
+            if not isinstance(node, ast.Call):
+                continue
+            if hasattr(operator := _value(node.func, frame), "idname_py"):
+                return reference.look_up(operator.idname_py())
+            if (called := ast.unparse(node.func)).startswith(("bpy.data.", "bmesh.ops.")):
                 return reference.look_up(called)
     return ""
 
 
 def _value(node: ast.expr, frame: FrameType) -> Any:
     """Only of an expression without calls, which could do their work a second time."""
-    if any(isinstance(part, ast.Call) for part in ast.walk(node)):
+    calls = (part for part in ast.walk(node) if isinstance(part, ast.Call))
+    if any(ast.unparse(each.func) != "getattr" for each in calls):
         return None
     with contextlib.suppress(Exception):
         return eval(ast.unparse(node), frame.f_globals, frame.f_locals)

@@ -113,8 +113,8 @@ def _prepare(studio: _Studio, scene: Any, quality: str) -> None:
     if quality in ("solid", "flat"):
         studio.set(render, film_transparent=False)
         studio.set(scene, world=studio.add(bpy.data.worlds))
-        studio.set(scene.view_settings, look="None", exposure=0, view_transform="Standard")
-        scene.world.color = (0.22, 0.25, 0.3)
+        studio.set(scene.view_settings, look="None", exposure=0.6, view_transform="Standard")
+        scene.world.color = (0.16, 0.18, 0.22)
     if quality == "solid":
         studio.set(scene.display, render_aa="FXAA")
         studio.set(

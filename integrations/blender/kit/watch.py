@@ -4,7 +4,7 @@ from typing import Any
 
 import bpy
 
-from .blocks import KINDS, listed, local_blocks, numbers
+from .blocks import CONTAINERS, KINDS, listed, local_blocks, numbers
 
 _PARTS = ("name", "place", "data", "materials", "modifiers", "parent", "visibility", "animation")
 _SCENE_PARTS = ("name", "camera", "world", "frames", "frame", "resolution", "engine")
@@ -41,10 +41,12 @@ class Watch:
             if uid not in before:
                 continue
             names = _SCENE_PARTS if kind == "scenes" else _PARTS
+            names = names if kind in ("objects", "scenes") else names[:1]
             parts = [n for n, a, b in zip(names, before[uid][1], state, strict=False) if a != b]
             if parts:
                 changed.append(f"{_name(kind, state)} ({', '.join(parts)})")
-            elif uid in self.reshaped and kind not in ("scenes", "collections"):
+            # A block is also evaluated anew when it is first put to use.
+            elif uid in self.reshaped and kind not in CONTAINERS and before[uid][1] == state:
                 changed.append(_name(kind, state))
         groups = {"Added": _brief(added, True), "Changed": changed, "Removed": _brief(removed)}
         return [f"{verb}: {listed(items, 15, '; ')}" for verb, items in groups.items() if items]
@@ -94,4 +96,4 @@ def _state(kind: str, block: Any) -> tuple[Any, ...]:
             (block.render.resolution_x, block.render.resolution_y),
             block.render.engine,
         )
-    return (block.name,)
+    return (block.name, block.users)

@@ -1,0 +1,120 @@
+"""`kimi-agent scene`, with a scripted model and real Blender."""
+
+import json
+import subprocess
+
+import pytest
+from PIL import Image
+
+from rigs import rocket
+from rigs.script import call, calling
+from tests.harness import UNSANDBOXED, assert_each_extends_the_last, tool_replies
+from tests.three_d.conftest import assert_not_blank, picture, share_of_red
+
+pytestmark = [pytest.mark.slow, pytest.mark.blender, pytest.mark.timeout(600)]
+
+SMALL = """
+bpy.context.scene.render.resolution_x = bpy.context.scene.render.resolution_y = 64
+bpy.ops.mesh.primitive_cube_add()
+bpy.ops.object.camera_add(location=(0, 0, 8))
+bpy.context.scene.camera = bpy.context.object
+"""
+DESCRIBE = """
+import bpy, json, sys
+bpy.ops.wm.open_mainfile(filepath=sys.argv[1])
+print("FOUND", json.dumps({
+    o.name: [[round(v, 3) for v in (*o.matrix_world.translation, *o.dimensions)],
+             [s.name for s in o.material_slots], bool(o.animation_data)]
+    for o in bpy.data.objects}))
+"""
+
+
+def objects_in(python, path):
+    said = subprocess.run([python, "-c", DESCRIBE, path], capture_output=True, text=True).stdout
+    return json.loads(said.partition("FOUND")[2].splitlines()[0])
+
+
+def assert_told_of_both_mistakes(model):
+    told = tool_replies(model.requests[-1])
+    assert 'keyword "radius" unrecognized' in told[2] and "radius1: float" in told[2]
+    assert "Floating: Nose (0.8 m above Body)" in told[3]
+    assert told[6].endswith("The checks found no problem.")
+    assert_not_blank(picture(told[7][1]["image_url"]["url"]))
+    assert_each_extends_the_last(model.requests)
+
+
+def test_rocket_in_docker_and_its_rebuild(cli, model, workspace, pinned_image, bpy_on_path):
+    model.will(*rocket.replies())
+    options = ["--image", pinned_image, "--json", *cli.endpoint]
+    done = cli("scene", rocket.PROMPT, "--out", "out", *options, timeout=500)
+    assert (done.code, done.result["status"]) == (0, "done")
+    assert_told_of_both_mistakes(model)
+    out = workspace / "out"
+    assert {p.name for p in out.iterdir()} == {"scene.blend", "scene.glb", "render.png", "build.py"}
+    assert share_of_red(picture(out / "render.png")) > 0.003
+    saved = (out / "scene.blend").read_bytes()
+    subprocess.run([bpy_on_path, out / "build.py"], check=True)
+    original = objects_in(bpy_on_path, out / "scene.blend")
+    assert len(original) == 47 and objects_in(bpy_on_path, out / "rebuilt-1.blend") == original
+    assert (out / "scene.blend").read_bytes() == saved
+
+
+@pytest.mark.sid
+def test_rocket_runs_in_godot(cli, model, workspace, sid_image):
+    assert cli("sandbox", "build", "--profile", "3d", "--base", sid_image).code == 0
+    model.will(*rocket.replies("out/godot"))
+    done = cli("scene", rocket.PROMPT, "--out", "out", "--godot", *cli.endpoint, timeout=500)
+    assert done.code == 0 and "Godot: Ran 60 frames with no errors." in done.stderr
+    assert "meshes: 43" in done.stderr and "animation: " in done.stderr
+    assert_told_of_both_mistakes(model)
+    assert share_of_red(picture(workspace / "out/godot.png")) > 0.003
+
+
+@pytest.mark.sid
+def test_godot_errors_go_back_to_the_model(cli, model, workspace, tmp_path, sid_image):
+    from agent.scene.destination import Destination
+
+    out = tmp_path.resolve() / "elsewhere"
+    script = f"{Destination(out, workspace).project}/main.gd"
+    broken = call("write", path=script, content="extends Node3D\nfunc _ready():\n\t$No.hide()\n")
+    mended = call("write", path=script, content="extends Node3D\n")
+    model.will(calling(call("blender", code=SMALL), broken), "Done", calling(mended), "Mended")
+    options = ["--godot", "--image", sid_image, *cli.endpoint]
+    assert cli("scene", "A cube", "--out", out, *options, timeout=500).stdout == "Mended\n"
+    assert f"{script}:3" in model.requests[2].body["messages"][-1]["content"]
+    assert (out / "godot/main.gd").read_text() == "extends Node3D\n"
+    assert (out / "godot/scene.glb").exists() and not list(workspace.iterdir())
+
+
+def test_going_on_from_a_file_and_from_a_session(cli, model, workspace, bpy_on_path, bwrap):
+    def scene(*arguments, code):
+        model.will(calling(call("blender", code=code)), "Done")
+        done = cli("scene", "Go", *arguments, "--sandbox", "bwrap", *cli.endpoint, timeout=200)
+        assert done.code == 0, done.stderr
+
+    scene("--out", "first", code=SMALL)
+    start = workspace / "first/scene.blend"
+    before = start.read_bytes()
+    Image.new("RGB", (8, 8), "red").save(workspace / "photo.jpg")
+    vandal = f"try: open('{start}', 'w')\nexcept OSError: bpy.ops.mesh.primitive_cone_add()"
+    scene("--out", "second", "--from", start, "--reference", "photo.jpg", code=vandal)
+    briefing, prompt = model.requests[2].body["messages"][-2:]
+    assert "Cube: mesh" in briefing["content"]
+    assert prompt["content"][1]["image_url"]["url"].startswith("data:image/jpeg")
+    scene("--out", "second", "--continue", "--force", code="bpy.ops.object.empty_add()")
+    assert start.read_bytes() == before
+    subprocess.run([bpy_on_path, workspace / "second/build.py"], check=True)
+    rebuilt = objects_in(bpy_on_path, workspace / "second/rebuilt-1.blend")
+    assert set(rebuilt) == {"Cube", "Camera", "Cone", "Empty"}
+
+
+def test_a_corrupt_start_or_an_empty_scene_writes_nothing(cli, model, workspace, bpy_on_path):
+    (workspace / "bad.blend").write_bytes(b"BLENDER-v402" + bytes(50))
+    common = ["scene", "Go", "--out", "out", "--json", *UNSANDBOXED, *cli.endpoint]
+    done = cli(*common, "--from", "bad.blend")
+    assert (done.code, model.requests) == (2, [])
+    assert done.result["error"].startswith("Cannot open bad.blend.")
+    model.will("I would rather not.")
+    done = cli(*common)
+    assert done.code == 1 and "built nothing" in done.result["error"]
+    assert done.result["steps"] == 1 and not (workspace / "out").exists()
