@@ -94,6 +94,33 @@ class UsageCounted(Event, tag="usage", frozen=True):
     usage: Usage
     cost_usd: float | None
     estimated: bool
+    saved_usd: float | UnsetType = UNSET
+    """What the cache took off its cost."""
+    miss: str | UnsetType = UNSET
+    """Why input that had been sent before was not cached."""
+    aside: bool | UnsetType = UNSET
+    """For a helper or a summary, so it says nothing of the conversation's size."""
+
+
+class Compacted(Event, tag="compacted", frozen=True):
+    """The conversation so far was replaced by a summary. Sizes are estimates."""
+
+    tokens_before: int
+    tokens_after: int
+    by_model: bool
+
+
+class Planned(Event, tag="plan", frozen=True):
+    """The first `done` steps are finished, and the next is under way. Each replaces the last."""
+
+    steps: tuple[str, ...]
+    done: int
+
+
+class CommandsOffered(Event, tag="commands", frozen=True):
+    """Custom commands with their descriptions. A prompt of `/NAME ARGUMENTS` runs one."""
+
+    commands: dict[str, str]
 
 
 class ToolStarted(Event, tag="tool_call", frozen=True):
@@ -202,15 +229,17 @@ Answer = Literal["once", "always", "no"]
 
 
 class ApprovalRequest(Struct, frozen=True):
-    kind: Literal["call", "host", "git", "live"]
+    kind: Literal["call", "host", "git", "live", "question"]
     """A tool call; a host outside the allow-list; a push or a rewrite of existing history; code
-    for the user's own Blender."""
+    for the user's own Blender; the model's question."""
     subject: str
     """The exact command, path or HOST:PORT."""
     tool: str = ""
     arguments: str = ""
     reason: str = ""
     diff: str | None = None
+    options: tuple[str, ...] = ()
+    """Answers that a question suggests."""
 
 
 class ApprovalAsked(Event, tag="approval", frozen=True):
@@ -221,6 +250,7 @@ class ApprovalAsked(Event, tag="approval", frozen=True):
     arguments: str
     reason: str
     diff: str | None
+    options: tuple[str, ...] = ()
 
 
 class ApprovalClosed(Event, tag="approval_closed", frozen=True):
@@ -235,7 +265,14 @@ class Refusal(Struct, frozen=True):
     reason: str
 
 
-Approver = Callable[[ApprovalRequest], Awaitable[Answer | Refusal]]
+class Reply(Struct, frozen=True):
+    """The user's words, in answer to a question."""
+
+    text: str
+
+
+Response = Answer | Refusal | Reply
+Approver = Callable[[ApprovalRequest], Awaitable[Response]]
 Emit = Callable[[Event], None]
 USER_COMMAND = "!"
 """The tool name under which a command of the user's own is shown."""

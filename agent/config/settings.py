@@ -25,7 +25,10 @@ _Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\ud800-\udfff]+\Z")]
 _Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 _Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
 _Secret = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
-_TOOL = "shell|job|read|write|edit|search|git|blender(_(inspect|look|api|file))?|godot"
+_TOOL = (
+    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill"
+    "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
+)
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]

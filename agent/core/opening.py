@@ -55,6 +55,8 @@ class Opening:
     continue_latest: bool = False
     new_id: str | None = None
     """The id for a new session, if the caller has chosen one."""
+    mcp_servers: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's own, such as an editor's, in the shape of `mcpServers`."""
 
 
 @contextlib.asynccontextmanager

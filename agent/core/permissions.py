@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from agent.core.rules import Rules, consenting_rule
 from agent.network.hosts import Host
-from agent.protocol import Answer, ApprovalRequest, Approver, Refusal
+from agent.protocol import ApprovalRequest, Approver, Refusal, Response
 from agent.tools.base import Effect
 
 _REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
@@ -70,7 +70,7 @@ class Gate:
             self._remember_host(host)
         return refusal_of(answer)
 
-    async def _ask(self, request: ApprovalRequest) -> Answer | Refusal:
+    async def _ask(self, request: ApprovalRequest) -> Response:
         key = (request.kind, request.tool, request.subject)
         if key in self._always:
             return "always"
@@ -80,7 +80,7 @@ class Gate:
         return answer
 
 
-def refusal_of(answer: Answer | Refusal) -> str | None:
+def refusal_of(answer: Response) -> str | None:
     if isinstance(answer, Refusal):
         return f"Denied by the user, who says: {answer.reason}"
     return _REFUSED if answer == "no" else None
