@@ -103,7 +103,7 @@ class UsageCounted(Event, tag="usage", frozen=True):
 
 
 class Compacted(Event, tag="compacted", frozen=True):
-    """The conversation so far was replaced by a summary. Sizes are estimates."""
+    """The conversation so far was replaced by a summary. Sizes are estimates, or 0 in a replay."""
 
     tokens_before: int
     tokens_after: int

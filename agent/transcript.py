@@ -1,5 +1,6 @@
 """A session's events, gathered into what a reader sees. The UI and the exports share it."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,11 +34,15 @@ class Spending:
     cost_usd: float | None = 0.0
     """None once a request had no known price."""
     estimated: bool = False
+    saved_usd: float = 0.0
+    misses: Counter[str] = field(default_factory=Counter)
 
     def add(self, event: events.UsageCounted) -> None:
         self.requests += 1
         self.usage += event.usage
         self.estimated |= event.estimated
+        self.saved_usd += event.saved_usd or 0
+        self.misses.update([event.miss] if event.miss else [])
         total, cost = self.cost_usd, event.cost_usd
         self.cost_usd = None if total is None or cost is None else total + cost
 
@@ -60,6 +65,7 @@ class Transcript:
         self._reply: dict[Kind, Block] = {}
         self._calls: dict[int, Block] = {}
         self._context: dict[str | None, int] = {}
+        self._plans: dict[str | None, events.Planned] = {}
 
     @property
     def blocks(self) -> list[Block]:
@@ -74,6 +80,11 @@ class Transcript:
             size for turn, size in reversed(self._context.items()) if turn not in self._removed
         )
         return next(sizes, 0)
+
+    @property
+    def plan(self) -> events.Planned | None:
+        plans = (plan for turn, plan in reversed(self._plans.items()) if turn not in self._removed)
+        return next(plans, None)
 
     def live_prompts(self) -> dict[str, Block]:
         return {turn: block for turn, block in self.prompts.items() if turn not in self._removed}
@@ -109,7 +120,15 @@ class Transcript:
                 self._reply, self._visible = {}, None
             case events.UsageCounted():
                 self.spending.add(event)
-                self._context[self._turn] = event.usage.input + event.usage.output
+                if not event.aside:
+                    self._context[self._turn] = event.usage.input + event.usage.output
+            case events.Planned():
+                self._plans[self._turn] = event
+            case events.Compacted():
+                self._context[self._turn or next(reversed(self.live_prompts()), None)] = (
+                    event.tokens_after
+                )
+                self.add(Block("info", describe_compaction(event)))
             case events.ToolStarted() | events.ToolPrinted() | events.ToolFinished():
                 self._apply_to_call(event, time)
             case events.ApprovalClosed():
@@ -176,3 +195,9 @@ class Transcript:
         if changes.flagged:
             flagged = name_paths(changes.flagged, 50)
             self.add(Block("error", f"Your machine may run these, so read them first: {flagged}."))
+
+
+def describe_compaction(event: events.Compacted) -> str:
+    sizes = f" from about {event.tokens_before:,} to {event.tokens_after:,} tokens"
+    how = "" if event.by_model else ", from the log alone"
+    return f"Compacted the conversation{sizes if event.tokens_before else ''}{how}."

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from agent.core.prompt import system_prompt
+from agent.core.prompt import base_prompt
 from agent.paths import Home
 from agent.store import records
 from agent.store.log import SessionLog
@@ -17,7 +17,7 @@ def store_long_session(home: Home, workspace: Path, messages: int) -> str:
     path = SessionStore(home.sessions, workspace).new_path()
     now = "2026-01-01T00:00:00+00:00"
     header = records.Header(
-        1, path.stem, now, str(workspace), system_prompt("", False), declarations(False)
+        1, path.stem, now, str(workspace), base_prompt(False), declarations(False)
     )
     log = SessionLog.create(path, header)
     for n in range(messages // 4):

@@ -27,6 +27,7 @@ class Reply:
     finish: str | None = None
     usage: tuple[int, int, int] | None = (1000, 900, 20)
     """Input, cached and output tokens."""
+    cache_writes: int | None = None
     usage_shape: Literal["details", "flat", "in_choice"] = "details"
     first_token_delay: float = 0
     pieces: int = 2
@@ -62,6 +63,7 @@ class Reply:
     def _usage(self, total: int, cached: int, output: int) -> dict[str, Any]:
         counts = {"prompt_tokens": total, "completion_tokens": output}
         hits = {"cached_tokens": cached}
+        hits |= {} if self.cache_writes is None else {"cache_write_tokens": self.cache_writes}
         details = {"prompt_tokens_details": hits} if self.usage_shape == "details" else hits
         return {**counts, "total_tokens": total + output, **details}
 

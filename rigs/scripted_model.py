@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -32,6 +33,8 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests: list[Received] = []
         self.refusals: list[str] = []
         self.closing = threading.Event()
+        self.improvise: Callable[[Received], Reply | Raw] | None = None
+        """Answers once the script has run out, for when order or number cannot be foreseen."""
         self._script: deque[Reply | Raw] = deque()
         self._reasoning_sent: set[str] = set()
 
@@ -55,10 +58,14 @@ class ScriptedModel(ThreadingHTTPServer):
         if refusal := self.check_key(request.headers):
             return refusal
         problems = list(objections(request.body, self._reasoning_sent)) if self.strict else []
-        if problems or not self._script:
+        if problems or not (self._script or self.improvise):
             self.refusals += problems or ["the script has run out"]
             return http_error(400, "invalid_request_error", self.refusals[-1])
-        reply = self._script.popleft()
+        reply = (
+            self.improvise(request)
+            if self.improvise and not self._script
+            else self._script.popleft()
+        )
         if isinstance(reply, Reply):
             self._reasoning_sent.add(reply.reasoning)
         return reply

@@ -83,4 +83,6 @@ def path() -> None:
 
 
 def _as_toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    import msgspec
+
+    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False)

@@ -25,6 +25,19 @@ Transport = Annotated[str | None, _option("--transport", "NAME", _MODEL, "direct
 ContextWindow = Annotated[
     str | None, _option("--context-window", "TOKENS", _MODEL, "The endpoint's window.")
 ]
+Pack = Annotated[
+    bool | None,
+    typer.Option(
+        "--pack/--no-pack",
+        help="Put the repository into the prompt.",
+        rich_help_panel=_MODEL,
+        show_default=False,
+    ),
+]
+PackTokens = Annotated[
+    str | None,
+    _option("--pack-tokens", "TOKENS", _MODEL, "Its budget; by default half the window."),
+]
 Sandbox = Annotated[
     str | None, _option("--sandbox", "KIND", _SANDBOX, "auto (default), docker, bwrap or none.")
 ]

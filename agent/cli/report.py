@@ -11,11 +11,12 @@ from agent import protocol as events
 from agent.cli.terminal import Style, Terminal, print_error, send
 from agent.protocol import Event, Result
 from agent.text import count, name_paths, shorten
+from agent.transcript import describe_compaction
 
 _MARGIN = "  │ "
 _PREVIEW_LINES = 6
 _PREVIEW_DIFF_LINES = 24
-_QUIET_TOOLS = ("read", "search")
+_QUIET_TOOLS = ("read", "search", "fetch", "skill")
 # JSON allows these raw, but line readers split at some and terminals obey others.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
 _LOG_COMMAND = re.compile(rb"##(?=\w*\[)")
@@ -64,6 +65,8 @@ class TextReport:
                 out.progress(event.text)
             case events.Notice():
                 out.line(f"note: {event.text}", "yellow")
+            case events.Compacted():
+                out.line(describe_compaction(event), "dim")
             case events.StepStarted():
                 self._release_text()
                 self._step_began = time.monotonic()

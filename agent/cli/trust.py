@@ -15,6 +15,8 @@ def trust(
     ] = False,
 ) -> None:
     """Obey this folder's settings, Dockerfile and dev container, until they change."""
+    from msgspec import to_builtins
+
     from agent.config.layers import project_request
     from agent.paths import Home, current_workspace
     from agent.project.memory import load_decisions, save_decisions
@@ -34,7 +36,7 @@ def trust(
     save_decisions(home, workspace, decisions)
     out.line(f"Trusted, until they change, in {workspace}:", "bold")
     for name, entry in request.entries.items():
-        out.line(f"  {name} = {json.dumps(entry.value, ensure_ascii=False)}")
+        out.line(f"  {name} = {json.dumps(entry.value, ensure_ascii=False, default=to_builtins)}")
     for name, _ in request.source.files:
         out.line(f"  {name}")
     out.line("`kimi-agent trust --revoke` takes that back.", "dim")

@@ -5,6 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from agent.config.settings import FORMAT_VERSION, check_name, check_value
 from agent.errors import UsageError
 from agent.paths import write_private
@@ -30,7 +32,17 @@ def read_project_file(workspace: Path) -> tuple[dict[str, Entry], bytes]:
     data = read_within(path, workspace, _MAX_BYTES + 1)
     if data is None and path.is_symlink():
         raise UsageError(f"{path} links to no file inside the workspace. Make it a regular file.")
-    return _parse(path, _as_text(path, data or b"")), data or b""
+    entries = _parse(path, _as_text(path, data or b""))
+    if hooks := entries.get("hooks"):
+        if any(hook.host for hook in hooks.value):
+            raise UsageError(
+                f"{hooks.origin}: a project's hooks run in the sandbox. Remove `host`, or move "
+                "that "
+                "hook to your own settings."
+            )
+        marked = tuple(replace(hook, from_project=True) for hook in hooks.value)
+        entries["hooks"] = Entry(marked, hooks.origin)
+    return entries, data or b""
 
 
 def update_user_file(path: Path, changes: dict[str, Any]) -> bool:

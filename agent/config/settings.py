@@ -44,6 +44,15 @@ _RULES = _expects('rules such as "shell(pytest *)" or "edit(src/**)"')
 _IMAGE = _expects("a Docker image's name")
 
 
+class Hook(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    event: Literal["before_tool", "after_tool", "turn_end"]
+    command: _Command
+    tools: tuple[_Name, ...] = ("*",)
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
+    host: bool = False
+    from_project: bool = False
+
+
 class Settings(msgspec.Struct, frozen=True):
     model: Annotated[_Name, _expects("a model's name")] = "kimi-k3.1-pro"
     base_url: Annotated[_Name | None, _expects("a URL such as http://localhost:30000/v1")] = None
@@ -52,6 +61,11 @@ class Settings(msgspec.Struct, frozen=True):
     context_window: Annotated[
         Annotated[int, Meta(ge=1024)] | None, _expects("a number of tokens, 1024 or more")
     ] = None
+    pack: Annotated[bool, _expects("true or false")] = False
+    pack_tokens: Annotated[
+        Annotated[int, Meta(ge=256)] | None, _expects("a number of tokens, 256 or more")
+    ] = None
+    cache_ttl: Annotated[Literal["auto", "5m", "1h"], _expects("auto, 5m or 1h")] = "auto"
     price_input: Annotated[_Dollars | None, _PRICE] = None
     price_cached: Annotated[_Dollars | None, _PRICE] = None
     price_output: Annotated[_Dollars | None, _PRICE] = None
@@ -81,6 +95,13 @@ class Settings(msgspec.Struct, frozen=True):
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
     deny: Annotated[tuple[_Rule, ...], _RULES] = ()
     tools: Annotated[tuple[Literal["blender", "godot"], ...], _expects("blender or godot")] = ()
+    hooks: Annotated[
+        tuple[Hook, ...],
+        _expects(
+            "[[hooks]] tables in a settings file, each with `event` (before_tool, after_tool or "
+            "turn_end) and `command`, and perhaps a list of `tools`, `timeout` and `host`"
+        ),
+    ] = ()
     checkpoints: Annotated[bool, _expects("true or false")] = True
     checkpoint_file_mb: Annotated[int, Meta(ge=1, le=100), _expects("whole MiB, 1 to 100")] = 10
     checkpoint_total_mb: Annotated[int, Meta(ge=1), _expects("whole MiB, 1 or more")] = 2048
@@ -100,7 +121,7 @@ class Settings(msgspec.Struct, frozen=True):
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 # These add up across sources, rather than replacing each other.
-LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny", "tools")
+LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny", "tools", "hooks")
 
 
 def check_name(name: str, origin: str) -> str:

@@ -2,15 +2,19 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import UNSET
 
 from agent.core.history import INTERRUPTED, NOT_RUN
+from agent.core.hooks import Hooks
 from agent.core.limits import STOP_AFTER_ROUNDS
+from agent.core.loop import Log
+from agent.core.nested_instructions import note_nested_instructions
 from agent.core.permissions import Gate
+from agent.core.toolbox import Toolbox
 from agent.errors import AgentError
 from agent.protocol import ApprovalRequest, Emit, ToolFinished, ToolPrinted, ToolStarted
 from agent.sandbox.sandbox import Refused
@@ -34,20 +38,34 @@ class _Parsed:
 class CallRunner:
     def __init__(
         self,
-        tools: Mapping[str, AnyTool],
+        tools: Toolbox,
+        log: Log,
         context: Context,
         gate: Gate,
         emit: Emit,
         record: Callable[[Record], None],
         before_change: Callable[[], Awaitable[None]],
+        hooks: Hooks,
+        may_change: bool = True,
     ) -> None:
         self._tools = tools
+        self._log = log
+        self._hooks = hooks
+        self._may_change = may_change
         self.context = context
         self._begun: set[int] = set()
         self._gate = gate
         self._emit = emit
         self._record = record
         self._before_change = before_change
+
+    def for_helper(
+        self, log: Log, record: Callable[[Record], None], emit: Emit, may_change: bool
+    ) -> "CallRunner":
+        """Behind the same gate and hooks."""
+        context = replace(self.context, main=None, watched=False)
+        shared = (self._before_change, self._hooks, may_change)
+        return CallRunner(Toolbox(log, record), log, context, self._gate, emit, record, *shared)
 
     async def run(self, message: AssistantMessage) -> list[CallResult]:
         """Neighbouring read-only calls run together; any other runs alone, in its place."""
@@ -101,6 +119,9 @@ class CallRunner:
         self._record(result)
         images = (self.context.watched and output.images) or UNSET
         self._emit(ToolFinished(index, call.id, call.name, text, output.is_error, diff, images))
+        if isinstance(parsed, _Parsed) and (path := getattr(parsed.arguments, "path", None)):
+            sandbox, limit = self.context.sandbox, self.context.output_limit
+            await note_nested_instructions(path, sandbox, limit, self._log, self._record)
         return result
 
     async def _execute(
@@ -113,6 +134,8 @@ class CallRunner:
         )
         if isinstance(parsed, ToolError):
             raise parsed
+        if not (self._may_change or parsed.effect.changes_nothing):
+            raise ToolError("Denied: this helper can only read. Report what should be done.")
         subject = summary or ""
         if hasattr(parsed.arguments, "path") and self._gate.has_rules:
             subject = await self.context.sandbox.resolve(parsed.arguments.path)
@@ -124,13 +147,19 @@ class CallRunner:
 
         if refusal := await self._gate.refuse_call(parsed.effect, request, preview):
             raise ToolError(refusal)
+        facts = {"tool": call.name, "arguments": parsed.arguments}
+        if objections := await self._hooks.objections("before_tool", **facts):
+            raise ToolError(f"Not run. {objections}")
         if not parsed.effect.changes_nothing:
             await self._before_change()
             self._record(CallStarted(message.step, index))
             self._begun.add(index)
-        return await parsed.tool.run(
-            parsed.arguments, showing_output(self.context, index, self._emit)
-        )
+        context = showing_output(self.context, index, self._emit)
+        output = await parsed.tool.run(parsed.arguments, context)
+        facts |= {"result": well_formed(output.text), "is_error": output.is_error}
+        if objections := await self._hooks.objections("after_tool", **facts):
+            return replace(output, text=f"{output.text}\n[{objections}]")
+        return output
 
     def _parse(self, message: AssistantMessage, index: int) -> _Parsed | ToolError:
         try:

@@ -1,9 +1,9 @@
 """The log as a request. Pure, so that each request extends the last, byte for byte."""
 
-import functools
-import json
 from collections.abc import Sequence
 from typing import Any
+
+import msgspec
 
 from agent.model.transport import Request
 from agent.store.records import (
@@ -11,7 +11,9 @@ from agent.store.records import (
     CallResult,
     CallStarted,
     Charge,
+    Compacted,
     Header,
+    ImagesDropped,
     Note,
     Record,
     Rewound,
@@ -28,15 +30,19 @@ INTERRUPTED = (
     "check before you repeat it."
 )
 NOT_RUN = "Not run: the turn ended first."
+_IMAGE_GONE = "[The image is no longer shown.]"
 
 Message = dict[str, Any]
+_JSON_OBJECT = msgspec.json.Decoder(msgspec.defstruct("AnyObject", []))
 
 
 def build_request(header: Header, records: Sequence[Record]) -> Request:
-    messages: list[Message] = [{"role": "system", "content": header.system}]
+    messages: list[Message] = [{"role": "system", "content": header.system}, *header.preface]
+    summarised, recent = since_compaction(records)
+    messages += [_tools(record) for record in summarised if type(record) is ToolsAdded]
     # The latest step's replies. Results pair by position, because ids repeat.
     replies: dict[tuple[int, int], Message] = {}
-    for record in live_records(records):
+    for record in recent:
         if isinstance(record, CallResult | CallStarted):
             if reply := replies.get((record.step, record.index)):
                 reply["content"] = _content(record)
@@ -47,16 +53,36 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
             }
             if record.calls or record.text.strip():  # Kimi refuses an empty one.
                 messages += [_assistant(record), *replies.values()]
-        elif isinstance(record, UserMessage):
+        elif isinstance(record, UserMessage | Compacted):
             messages.append({"role": "user", "content": _content(record)})
         elif isinstance(record, Note) and record.text:
             messages.append({"role": "user", "content": record.text})
         elif isinstance(record, ToolsAdded):
-            messages.append({"role": "system", "tools": record.tools})
+            messages.append(_tools(record))
+        elif isinstance(record, ImagesDropped):
+            for message in [m for m in messages if type(m.get("content")) is list][: -record.keep]:
+                message["content"] = f"{message['content'][0]['text']} {_IMAGE_GONE}"
         elif isinstance(record, UserCommand):
             told = f"I ran this myself:\n$ {record.command}\n{record.output}"
             messages.append({"role": "user", "content": told})
-    return Request(messages, header.tools, cache_key=header.cache_key or header.id)
+    return Request(messages, header.tools, cache_key=header.pack or header.cache_key or header.id)
+
+
+def since_compaction(records: Sequence[Record]) -> tuple[Sequence[Record], Sequence[Record]]:
+    """The live records before the compaction that holds, and those from it on."""
+    live = live_records(records)
+    kinds = list(map(type, live))
+    for index in range(len(live) - 1, -1, -1) if Compacted in kinds else ():
+        record = live[index]
+        if type(record) is Compacted and record.turns == kinds[:index].count(TurnStarted):
+            return live[:index], live[index:]
+    return (), [
+        record for record in live if type(record) is not Compacted
+    ] if Compacted in kinds else live
+
+
+def last_step(records: Sequence[Record]) -> int:
+    return max((r.step for r in records if isinstance(r, AssistantMessage | Compacted)), default=0)
 
 
 def live_records(records: Sequence[Record]) -> Sequence[Record]:
@@ -84,9 +110,15 @@ def last_counted_request(header: Header, records: Sequence[Record]) -> tuple[Req
     records = live_records(records)
     for index in range(len(records) - 1, 0, -1):
         charge, answered = records[index], isinstance(records[index - 1], AssistantMessage)
-        if isinstance(charge, Charge) and answered and not charge.estimated:
+        if isinstance(charge, Compacted | ImagesDropped):
+            break
+        if isinstance(charge, Charge) and answered and not (charge.estimated or charge.aside):
             return build_request(header, records[: index - 1]), charge.usage.input
     return None
+
+
+def _tools(record: ToolsAdded) -> Message:
+    return {"role": "system", "tools": record.tools}
 
 
 def _assistant(record: AssistantMessage) -> Message:
@@ -104,7 +136,7 @@ def _call(call: ToolCall) -> Message:
     return {"id": call.id, "type": "function", "function": function, **call.extra}
 
 
-def _content(record: CallResult | CallStarted | UserMessage) -> str | list[Message]:
+def _content(record: CallResult | CallStarted | UserMessage | Compacted) -> str | list[Message]:
     if isinstance(record, CallStarted):
         return INTERRUPTED
     if not record.images:
@@ -113,13 +145,10 @@ def _content(record: CallResult | CallStarted | UserMessage) -> str | list[Messa
     return [{"type": "text", "text": record.text}, *images]
 
 
-@functools.lru_cache(maxsize=8192)
 def _is_json_object(text: str) -> bool:
+    """Checked without building it, since every call is checked again at each step."""
     try:
-        return isinstance(json.loads(text, parse_constant=_refuse), dict)
+        _JSON_OBJECT.decode(text)
     except (ValueError, RecursionError):
         return False
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(constant)  # NaN and Infinity are Python's additions to JSON.
+    return True

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from agent.core.history import build_request
+from agent.core.history import build_request, last_step
 from agent.model.transport import Request
 from agent.protocol import Emit, MessageFinished, StepStarted
 from agent.store.records import (
@@ -61,7 +61,7 @@ async def run_loop(
     opening: Advice,
 ) -> None:
     """All that happens goes through `record` into the log, and each request is made from it."""
-    step = max((r.step for r in log.records if isinstance(r, AssistantMessage)), default=0)
+    step = last_step(log.records)
     advice: Advice | None = opening
     while advice:
         if advice.calls:

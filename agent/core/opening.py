@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,9 @@ from msgspec.structs import replace
 from agent.commits.access import GitAccess
 from agent.config.layers import Loaded, load_settings
 from agent.config.settings import Settings
+from agent.core.briefing import Briefing
+from agent.core.header import first_header
 from agent.core.permissions import Gate
-from agent.core.prompt import system_prompt
 from agent.core.recorder import TurnRecorder
 from agent.core.rewind import checkpoint_store
 from agent.core.session import Session
@@ -24,16 +24,13 @@ from agent.core.workbench import prepare_site, set_up, start_sandbox
 from agent.errors import UsageError
 from agent.model.client import ModelClient
 from agent.model.connect import check_model_settings, connect_model
-from agent.model.profiles import Profile
 from agent.paths import Home
 from agent.project.proposal import propose
 from agent.protocol import Approver, Emit, Notice, Progress
 from agent.sandbox.sandbox import Sandbox
 from agent.store.log import SessionLog
 from agent.store.records import (
-    FORMAT_VERSION,
     AssistantMessage,
-    Header,
     Reconfigured,
     Record,
     TurnStarted,
@@ -41,8 +38,6 @@ from agent.store.records import (
 from agent.store.sessions import SessionStore
 from agent.text import well_formed
 from agent.tools.base import Context
-from agent.tools.catalogue import declarations
-from agent.workspace.instructions import load_instructions
 
 
 @dataclass(frozen=True)
@@ -87,8 +82,16 @@ async def open_session(
             if sandbox.backend.isolated:
                 _propose_environment(loaded, workspace, emit)
             path = store.new_path(opening.new_id)
-            log = SessionLog.create(path, new_header(path.stem, workspace, home, model.profile))
+            header = await first_header(path.stem, settings, workspace, home, model.profile, emit)
+            log = SessionLog.create(path, header)
             cleanup.callback(log.close)
+        elif opening.flags.get("pack") and not log.header.pack:
+            emit(
+                Notice(
+                    "This session began without a pack, and keeps its prompt. A new one will "
+                    "have it."
+                )
+            )
         yield assemble_session(
             settings, workspace, home, (sandbox, gate), model, log, emit, watched=bool(approver)
         )
@@ -109,21 +112,20 @@ def assemble_session(
     (sandbox, gate), profile = workbench, model.profile
     if settings.max_cost and not profile.price:
         emit(Notice(_UNKNOWN_PRICE.format(model=settings.model)))
-    read_instructions = partial(_instructions, workspace, home, profile)
-    for notice in read_instructions()[1]:
+    briefing = Briefing(workspace, home, profile, sandbox, log)
+    for notice in briefing.problems:
         emit(Notice(well_formed(notice)))
     context = Context(
         sandbox,
         None if sandbox.spec.copy else GitAccess(sandbox, log.header.id, gate.refuse_git),
         watched=watched,
         redact=redact,
+        skills=lambda: briefing.library.skills,
     )
     checkpoints = checkpoint_store(home, workspace, settings)
     store = SessionStore(home.sessions, workspace)
     recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
-    session = Session(
-        settings, log, model, context, gate, lambda: read_instructions()[0], recorders, emit
-    )
+    session = Session(settings, log, model, context, gate, briefing, recorders, emit)
     session.announce()
     return session
 
@@ -180,18 +182,3 @@ def _propose_environment(loaded: Loaded, workspace: Path, emit: Emit) -> None:
                 f"sandbox, pass {proposal.as_options()}, or run `kimi-agent sandbox init`."
             )
         )
-
-
-def new_header(id: str, workspace: Path, home: Home, profile: Profile) -> Header:
-    return Header(
-        FORMAT_VERSION,
-        id,
-        datetime.now(UTC).isoformat(timespec="seconds"),
-        well_formed(str(workspace)),
-        system_prompt(_instructions(workspace, home, profile)[0], profile.is_small),
-        declarations(profile.is_small),
-    )
-
-
-def _instructions(workspace: Path, home: Home, profile: Profile) -> tuple[str, list[str]]:
-    return load_instructions(workspace, home.config, 2000 if profile.is_small else 64_000)

@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from agent.core.rules import Rules, consenting_rule
 from agent.network.hosts import Host
-from agent.protocol import ApprovalRequest, Approver, Refusal, Response
+from agent.protocol import ApprovalRequest, Approver, Refusal, Reply, Response
 from agent.tools.base import Effect
 
 _REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
+_GO_ON = "Take the most reasonable course, and say which you took."
 
 
 class Gate:
@@ -70,6 +71,19 @@ class Gate:
             self._remember_host(host)
         return refusal_of(answer)
 
+    async def question(self, question: str, options: tuple[str, ...]) -> str:
+        """The user's answer, in words for the model."""
+        if self._approver is None:
+            return f"Nobody is here to answer. {_GO_ON}"
+        answer = await self._approver(ApprovalRequest("question", question, "ask", options=options))
+        if isinstance(answer, Reply | Refusal):
+            return f"The user says: {answer.text if isinstance(answer, Reply) else answer.reason}"
+        return (
+            f"The user gave no answer. {_GO_ON}"
+            if answer == "no" or options
+            else "The user says yes."
+        )
+
     async def _ask(self, request: ApprovalRequest) -> Response:
         key = (request.kind, request.tool, request.subject)
         if key in self._always:
@@ -83,4 +97,4 @@ class Gate:
 def refusal_of(answer: Response) -> str | None:
     if isinstance(answer, Refusal):
         return f"Denied by the user, who says: {answer.reason}"
-    return _REFUSED if answer == "no" else None
+    return None if answer in ("once", "always") else _REFUSED

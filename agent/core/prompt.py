@@ -2,11 +2,13 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.sandbox.sandbox import Sandbox
 from agent.text import well_formed
+from agent.workspace.documents import Document
 from agent.workspace.repository import find_repository
 
 _PROMPTS = Path(__file__).parent / "prompts"
@@ -18,15 +20,18 @@ _MODES = {
 }
 
 
-def system_prompt(instructions: str, small: bool) -> str:
-    base = (_PROMPTS / ("small.md" if small else "system.md")).read_text(encoding="utf-8").strip()
-    if not instructions:
-        return base
+def base_prompt(small: bool) -> str:
+    return (_PROMPTS / ("small.md" if small else "system.md")).read_text(encoding="utf-8").strip()
+
+
+def instructions_section(instructions: str) -> str:
     heading = "# Project instructions\n\nFollow these. Later ones win, and the user wins over all."
-    return f"{base}\n\n{heading}\n\n{instructions}"
+    return f"{heading}\n\n{instructions}" if instructions else ""
 
 
-def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dict[str, str]:
+def gather_facts(
+    sandbox: Sandbox, settings: Settings, instructions: str, skills: Mapping[str, Document]
+) -> dict[str, str]:
     workspace = sandbox.spec.workspace
     repository = find_repository(workspace)
     git = f"branch {repository.branch()}" if repository else "not a repository"
@@ -39,6 +44,7 @@ def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dic
         git = "it can only read here" if repository else git
     # Attempts share a prefix, so none may name the copy that is its own.
     own_path = sandbox.spec.copy == workspace
+    listed = "".join(f"\n- {name}: {skill.description}" for name, skill in skills.items())
     facts = {
         "Workspace": "the current folder" if own_path else str(workspace),
         "Date": time.strftime("%Y-%m-%d"),
@@ -49,6 +55,7 @@ def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dic
         "Mode": _MODES[settings.mode or "ask"],
         **({"Already run": settings.setup} if settings.setup else {}),
         **({"Also readable in shell": ", ".join(settings.mounts)} if settings.mounts else {}),
+        **({"Skills": listed} if skills else {}),
         _INSTRUCTIONS: hashlib.sha256(instructions.encode()).hexdigest()[:16],
     }
     return {name: well_formed(value) for name, value in facts.items()}
@@ -56,14 +63,20 @@ def gather_facts(sandbox: Sandbox, settings: Settings, instructions: str) -> dic
 
 def describe_changes(
     known: dict[str, str], facts: dict[str, str], instructions: str, small: bool
-) -> str | None:
+) -> str:
     """Small models are told only of new instructions: the rest distracts them."""
     changed = {name: value for name, value in facts.items() if known.get(name) != value}
     new_instructions = changed.pop(_INSTRUCTIONS, None) and known
     lines = [] if small else [f"{name}: {value}" for name, value in changed.items()]
     if new_instructions:
         lines.append(f"The project instructions are now:\n\n{instructions or '(none)'}")
-    return harness_note("\n".join(lines)) if lines else None
+    return "\n".join(lines)
+
+
+def restate(first: dict[str, str], facts: dict[str, str], instructions: str, small: bool) -> str:
+    """For a model that has only the session's header, which was made when `first` held."""
+    known = {name: value for name, value in first.items() if name == _INSTRUCTIONS}
+    return describe_changes(known, facts, instructions, small)
 
 
 def harness_note(text: str) -> str:

@@ -39,6 +39,18 @@ class TurnRecorder:
         self._needed.set()
         await asyncio.shield(self._first)
 
+    async def changed_in_session(self) -> list[str]:
+        """By any means, since the first of its turns that still has a checkpoint."""
+        await self.before_change()
+        return list(_describe(await asyncio.to_thread(self._changes_in_session)).files)
+
+    def _changes_in_session(self) -> Changes:
+        store = self._store
+        with store.locked("take a checkpoint"):
+            own = (turn.before for turn in store.turns if turn.session == self._turn.session)
+            first, now = next(filter(None, own), None), store.take().checkpoint
+            return store.objects.changes(first, now) if first else {}
+
     async def finish(self) -> None:
         could_change = self._needed.is_set() and self._first.done()
         self._cancel.set()

@@ -52,7 +52,11 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                     yield events.ReasoningDelta(record.reasoning)
                 yield events.MessageFinished(record.text)
             case log.Charge():
-                yield events.UsageCounted(record.usage, record.cost_usd, record.estimated)
+                yield record.as_event()
+            case log.PlanSet():
+                yield events.Planned(record.steps, record.done)
+            case log.Compacted():
+                yield events.Compacted(0, 0, bool(record.summary))
             case log.CallStarted() | log.CallResult() if record.index in calls:
                 yield from _call_events(record, calls[record.index], running)
             case log.TurnEnded():

@@ -8,26 +8,35 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from msgspec import UNSET
 
 from agent.config.settings import Settings
+from agent.core.briefing import Briefing
+from agent.core.cache_watch import an_hour_pays, describe_miss, explain_miss
 from agent.core.calls import CallRunner, showing_output
 from agent.core.coach import Coach
+from agent.core.digest import steps_in
+from agent.core.helpers import Parent, run_helper
 from agent.core.history import INTERRUPTED, last_counted_request, live_records, live_turns
+from agent.core.hooks import Hooks
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
-from agent.core.prompt import describe_changes, gather_facts, harness_note
+from agent.core.prompt import harness_note
 from agent.core.recorder import TurnRecorder
 from agent.core.toolbox import Toolbox
-from agent.errors import AgentError
+from agent.core.window import Window
+from agent.errors import AgentError, UsageError
 from agent.model.client import ModelClient
 from agent.model.tokens import InputEstimator
 from agent.protocol import (
     USER_COMMAND,
+    CommandsOffered,
     Emit,
     Notice,
+    Planned,
     Prompted,
     Result,
     SessionStarted,
@@ -36,7 +45,6 @@ from agent.protocol import (
     ToolStarted,
     TurnBegan,
     TurnMoved,
-    UsageCounted,
 )
 from agent.sandbox.sandbox import Refused
 from agent.store.log import SessionLog
@@ -45,6 +53,7 @@ from agent.store.records import (
     AssistantMessage,
     Charge,
     Note,
+    PlanSet,
     Reconfigured,
     Record,
     Rewound,
@@ -56,8 +65,11 @@ from agent.store.records import (
 from agent.text import well_formed
 from agent.tools.base import Context, ToolError, ToolOutput
 from agent.tools.shell import ShellArguments, shell
+from agent.tools.task import TaskArguments
+from agent.tools.toolsets import SKILLS
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
+_MOST_OBJECTIONS = 3
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
 _UNFINISHED = (
     "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
@@ -75,7 +87,7 @@ class Session:
         model: ModelClient,
         context: Context,
         gate: Gate,
-        instructions: Callable[[], str],
+        briefing: Briefing,
         recorders: Callable[[str, str, str, Emit], TurnRecorder] | None,
         emit: Emit,
     ) -> None:
@@ -92,14 +104,17 @@ class Session:
         self.log = log
         self.model = model
         self._gate = gate
-        self._instructions = instructions
+        self._briefing = briefing
         self._recorders = recorders
         self._recorder: TurnRecorder | None = None
         self._emit = emit
         self._toolbox = toolbox = Toolbox(log, self._record)
         origin = log.header.cache_key or self.id
-        context = replace(context, lineage=lambda: [origin, *live_turns(log.records)])
-        self._calls = CallRunner(toolbox, context, gate, emit, self._record, self._before_change)
+        context = replace(context, main=self, lineage=lambda: [origin, *live_turns(log.records)])
+        self._hooks = Hooks(settings.hooks, self.sandbox, self.id, self._before_change, emit)
+        self._calls = CallRunner(
+            toolbox, log, context, gate, emit, self._record, self._before_change, self._hooks
+        )
         self._budget = self.new_budget()
         self._resumed = any(
             isinstance(record, AssistantMessage) for record in live_records(log.records)
@@ -132,6 +147,9 @@ class Session:
         """With `last`, background jobs end with the turn. Several turns may share a `budget`."""
         self.error, self._answer, self._answer_was_cut = None, "", False
         self._budget = budget or self.new_budget()
+        if self._briefing.refresh():
+            self._offer_commands()
+        prompt = self._briefing.library.expanded(prompt)
         self._begin_turn(UserMessage(well_formed(prompt), images))
         self._turn = asyncio.create_task(self._work(prompt))
         status: Status = "done"
@@ -193,6 +211,24 @@ class Session:
             self.log.append(UserCommand(command, text, output.is_error))
         return output
 
+    async def compact(self, focus: str = "") -> None:
+        """Between turns. `focus` says what the summary must keep."""
+        if not steps_in(self.log.records):
+            raise UsageError("There is nothing new to compact.")
+        focus = f"The user adds: {well_formed(focus)}" if focus.strip() else ""
+        await self._window().compact(self._emit, self._record, focus)
+
+    def set_plan(self, steps: tuple[str, ...], done: int) -> None:
+        self._record(PlanSet(steps, done))
+        self._emit(Planned(steps, done))
+
+    async def ask(self, question: str, options: tuple[str, ...]) -> str:
+        return await self._gate.question(question, options)
+
+    async def delegate(self, task: TaskArguments, context: Context) -> ToolOutput:
+        own = (self.log, self.model, self._calls, self._budget, self._record, self._briefing)
+        return await run_helper(Parent(*own), task, context)
+
     def announce(self) -> None:
         settings, sandbox = self.settings, self.sandbox
         assert settings.mode
@@ -210,6 +246,12 @@ class Session:
                 self.model.profile.window,
             )
         )
+        if self._briefing.library.commands:
+            self._offer_commands()
+
+    def _offer_commands(self) -> None:
+        commands = self._briefing.library.commands
+        self._emit(CommandsOffered({name: entry.description for name, entry in commands.items()}))
 
     async def reconfigure(self, settings: Settings, model: ModelClient) -> None:
         """Between turns: another model, effort or mode. Only plan mode restarts the sandbox."""
@@ -246,24 +288,32 @@ class Session:
         self.model.estimator = InputEstimator()
         if counted := last_counted_request(self.log.header, self.log.records):
             self.model.estimator.observe(*counted)
+        self._choose_cache_lifetime()
+
+    def _choose_cache_lifetime(self) -> None:
+        wanted, packed = self.settings.cache_ttl, bool(self.log.header.pack)
+        pays = wanted == "auto" and an_hour_pays(self.log.records, packed, self.context.watched)
+        self.model.hour_long = pays or wanted == "1h"
+
+    def _window(self) -> Window:
+        return Window(self.log, self.model, self._briefing, self._changed_files)
+
+    async def _changed_files(self) -> list[str]:
+        return await self._recorder.changed_in_session() if self._recorder else []
 
     def _begin_turn(self, prompt: UserMessage) -> None:
-        instructions = self._instructions()
-        live = live_records(self.log.records)
-        known = next((r.facts for r in reversed(live) if isinstance(r, Note) and r.facts), {})
-        facts = gather_facts(self.sandbox, self.settings, instructions)
-        small = self.model.profile.is_small
-        turn = os.urandom(6).hex()
+        turn, small = os.urandom(6).hex(), self.model.profile.is_small
         self._record(
             TurnStarted(turn, datetime.now(UTC).isoformat(timespec="seconds"), self.kept_settings)
         )
-        if facts != known:
-            self._record(Note(describe_changes(known, facts, instructions, small) or "", facts))
+        if note := self._briefing.what_is_new(self.settings):
+            self._record(note)
         if self._resumed and not small:
             self._record(Note(harness_note(_NEW_SANDBOX)))
         self._resumed = False
         if not small:
-            self._toolbox.load_needed(prompt.text, self.sandbox.spec.workspace, self.settings.tools)
+            chosen = [*self.settings.tools, *[SKILLS.name] * bool(self._briefing.library.skills)]
+            self._toolbox.load_needed(prompt.text, self.sandbox.spec.workspace, chosen)
         if self.briefing:
             self._record(Note(harness_note(well_formed(self.briefing))))
             self.briefing = ""
@@ -300,19 +350,39 @@ class Session:
             # The sandbox starts while the first request is in flight; its failure ends both.
             async with asyncio.TaskGroup() as group:
                 group.create_task(self.sandbox.ready())
-                opening = await coach.open(prompt) if coach else Advice()
-                await run_loop(
-                    self.log, self._record, self._emit, self.model, self._calls, policy, opening
-                )
+                await self._loop(policy, await coach.open(prompt) if coach else Advice())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
+    async def _loop(self, policy: TurnPolicy, advice: Advice) -> None:
+        for _ in range(1 + _MOST_OBJECTIONS):
+            await run_loop(
+                self.log, self._record, self._emit, self._window(), self._calls, policy, advice
+            )
+            if not (objections := await self._hooks.objections("turn_end", text=self._answer)):
+                return
+            objections = self.context.redact(objections)
+            self._emit(Notice(objections))
+            advice = Advice(harness_note(f"The turn cannot end yet. {objections}"))
+        raise LimitReached(f"A turn_end hook still fails after {_MOST_OBJECTIONS} more tries.")
+
     def _record(self, record: Record) -> None:
         if isinstance(record, Charge):
-            self._budget.charge(record)
-            self._emit(UsageCounted(record.usage, record.cost_usd, record.estimated))
-        elif isinstance(record, AssistantMessage) and record.finish != COACHED:
+            self._charge(record)
+            return
+        if isinstance(record, AssistantMessage) and record.finish != COACHED:
             self._budget.steps += 1
             self._answer = (self._answer if self._answer_was_cut else "") + record.text
             self._answer_was_cut = record.finish == "length" and not record.calls
         self.log.append(record)
+
+    def _charge(self, charge: Charge) -> None:
+        if not charge.aside:
+            miss = explain_miss(self.log.records, charge, self.model.profile.is_kimi)
+            charge = msgspec.structs.replace(charge, miss=miss)
+        self._budget.charge(charge)
+        self._emit(charge.as_event())
+        self.log.append(charge)
+        if charge.miss and charge.miss != "compacted":  # That one has just been announced.
+            self._emit(Notice(describe_miss(charge)))
+            self._choose_cache_lifetime()

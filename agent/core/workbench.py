@@ -50,7 +50,7 @@ async def prepare_site(
 ) -> Site:
     settings = loaded.settings
     rules = Rules(settings.allow, settings.deny, workspace)
-    spec = _specify(loaded, rules, workspace, home)
+    spec = _specify(loaded, workspace, home)
     backend = await _in_thread(
         lambda progress: choose_backend(settings.sandbox, spec, home.cache, progress), emit
     )
@@ -106,12 +106,17 @@ def start_sandbox(
     return sandbox, gate
 
 
+def secret_patterns(settings: Settings, workspace: Path) -> tuple[str, ...]:
+    unreadable = Rules((), settings.deny, workspace).unreadable()
+    return (*(anchored(pattern, workspace) for pattern in settings.secrets), *unreadable)
+
+
 def _tidy_workspace(environment: Environment, spec: SandboxSpec) -> None:
     if not environment.used_by_others():  # Removing a mount point would unmount it for them.
         remove_mount_points(spec)
 
 
-def _specify(loaded: Loaded, rules: Rules, workspace: Path, home: Home) -> SandboxSpec:
+def _specify(loaded: Loaded, workspace: Path, home: Home) -> SandboxSpec:
     settings = loaded.settings
     return SandboxSpec(
         workspace,
@@ -120,7 +125,7 @@ def _specify(loaded: Loaded, rules: Rules, workspace: Path, home: Home) -> Sandb
         env={name: os.environ[name] for name in settings.env if name in os.environ},
         read_only=settings.mode == "plan",
         private_folders=home.private_folders,
-        secrets=(*(anchored(p, workspace) for p in settings.secrets), *rules.unreadable()),
+        secrets=secret_patterns(settings, workspace),
         fixed_settings=any(str(PROJECT_FILE) in loaded.origins.get(n, "") for n in _RESTRICTIONS),
         extra_mounts=tuple(_mount_path(name, workspace, home) for name in settings.mounts),
         full_network=settings.network == "full",

@@ -7,8 +7,9 @@ from collections.abc import Callable
 import msgspec
 
 from agent.config.credentials import all_saved_keys
+from agent.core.header import first_header
 from agent.core.limits import Budget
-from agent.core.opening import assemble_session, new_header, settle_settings
+from agent.core.opening import assemble_session, settle_settings
 from agent.core.workbench import prepare_site
 from agent.errors import SandboxError, UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
@@ -115,7 +116,9 @@ class Fixer:
         header = (
             self._history.header
             if self._history
-            else new_header(new_id(), lab.checkout, self._home, model.profile)
+            else await first_header(
+                new_id(), settings, lab.checkout, self._home, model.profile, self._emit, self.redact
+            )
         )
         tasks: list[asyncio.Task[None]] = []
 

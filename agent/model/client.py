@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import copy
 import random
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from agent.config.settings import Settings
+import msgspec
+
+from agent.config.settings import Effort, Settings
 from agent.model.endpoint import Endpoint
 from agent.model.failures import RETRYABLE, Failure, Kind
 from agent.model.profiles import Profile
@@ -36,13 +40,30 @@ class ModelClient:
         self.profile = profile
         self._transport = transport
         self._settings = settings
-        self._window = profile.window
+        self.window = profile.window
         self.estimator = InputEstimator()
+        self.hour_long = False
+        """Whether requests ask for the longer cache lifetime."""
         self._reached = False
 
-    def twin(self, settings: Settings | None = None) -> "ModelClient":
-        """Another client on the same connection."""
-        return ModelClient(self.endpoint, self._transport, self.profile, settings or self._settings)
+    def twin(
+        self,
+        settings: Settings | None = None,
+        *,
+        continuing: bool = False,
+        effort: Effort | None = None,
+        retries: int | None = None,
+    ) -> "ModelClient":
+        """Another client on the same connection. With `continuing`, for this conversation."""
+        twin, settings = copy.copy(self), settings or self._settings
+        twin._settings = msgspec.structs.replace(
+            settings,
+            effort=effort or settings.effort,
+            max_retries=min(settings.max_retries, retries or settings.max_retries),
+        )
+        twin.estimator = copy.copy(self.estimator) if continuing else InputEstimator()
+        twin.hour_long = False  # What it adds is not used again.
+        return twin
 
     def as_sent(self, request: Request) -> Request:
         if not (self.profile.is_kimi and self.endpoint.transport == "direct"):
@@ -52,6 +73,7 @@ class ModelClient:
             max_output=self._output_cap(request),
             effort=self._settings.effort if self.profile.takes_effort else None,
             cache_key=request.cache_key if self.profile.is_kimi else None,
+            hour_long=self.hour_long and self.profile.is_kimi,
         )
 
     async def complete(
@@ -82,7 +104,7 @@ class ModelClient:
     async def _attempt(
         self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
     ) -> AssistantMessage:
-        assembler = Assembler(emit)
+        assembler, began = Assembler(emit), time.time()
         try:
             await self._receive(request, assembler)
             message = assembler.complete_message(step)
@@ -94,7 +116,7 @@ class ModelClient:
             raise
         finally:
             if assembler.usage or assembler.characters:
-                record(self._charge(request, assembler))
+                record(self._charge(request, assembler, began))
 
     async def _receive(self, request: Request, assembler: Assembler) -> None:
         first, idle = self._settings.first_token_timeout, self._settings.stream_idle_timeout
@@ -122,22 +144,28 @@ class ModelClient:
             )
             raise Failure(Kind.TRANSIENT, reason) from None
 
-    def _charge(self, request: Request, assembler: Assembler) -> Charge:
+    def _charge(self, request: Request, assembler: Assembler, began: float) -> Charge:
         usage = assembler.usage
         if usage:
             self.estimator.observe(request, usage.input)
         else:
             usage = Usage(self.estimator.likely(request), 0, estimate_output(assembler.characters))
-        price = self.profile.price
-        return Charge(usage, price.cost(usage) if price else None, assembler.usage is None)
+        price, cost, saved = self.profile.price, None, 0.0
+        if price:
+            written = assembler.cache_writes
+            if written is None:
+                written = usage.input - usage.cached if self.endpoint.is_moonshot else 0
+            cost = price.cost(usage, written if request.hour_long else 0)
+            saved = round(price.cost(Usage(usage.input, 0, usage.output)) - cost, 12)
+        return Charge(usage, cost, assembler.usage is None, saved, round(began), request.hour_long)
 
     def _output_cap(self, request: Request) -> int | None:
         """Input and cap together must fit the window."""
-        if self._window is None:
+        if self.window is None:
             return self.profile.max_output
-        certain = self._window - self.estimator.at_most(request)
+        certain = self.window - self.estimator.at_most(request)
         # Much uncounted input leaves little certain room, though there probably is plenty.
-        probable = (self._window - self.estimator.likely(request)) // 3
+        probable = (self.window - self.estimator.likely(request)) // 3
         room = max(certain, probable, _MIN_OUTPUT_TOKENS)
         return min(room, self.profile.max_output or room)
 
@@ -146,9 +174,9 @@ class ModelClient:
         stated = _STATED_WINDOW.search(str(failure))
         if failure.kind is not Kind.OVERFLOW or not stated or not request.max_output:
             return None
-        self._window = int(stated[1])
+        self.window = int(stated[1])
         cap = self._output_cap(request)
-        fits = self.estimator.likely(request) < self._window
+        fits = self.estimator.likely(request) < self.window
         return replace(request, max_output=cap) if fits and cap != request.max_output else None
 
     def _retry_delay(self, failure: Failure, attempt: int) -> float | None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from agent.config.settings import Settings
 from agent.errors import UsageError
 from agent.model.client import ModelClient
-from agent.model.endpoint import Endpoint, is_local, resolve_endpoint
+from agent.model.endpoint import Endpoint, is_local, resolve_endpoint, route
 from agent.model.profiles import LOCAL, Price, Profile, known_profile
 from agent.model.transport import Transport
 from agent.paths import Home
@@ -35,13 +35,25 @@ async def connect_model(
         endpoint, profile = resolve_endpoint(settings, home), known_profile(settings.model)
     transport = await make_transport(endpoint)
     cleanup.push_async_callback(transport.close)
-    profile = profile or transport.profile()
-    profile = replace(
+    return ModelClient(
+        endpoint, transport, _adjusted(profile or transport.profile(), settings), settings
+    )
+
+
+def profile_without_connecting(settings: Settings) -> Profile:
+    """As a session will have it. It needs no key."""
+    profile = LOCAL if is_local(settings.model) else known_profile(settings.model)
+    if profile is None and route(settings)[1] == "litellm":
+        profile = _make_litellm_transport(Endpoint(*route(settings))).profile()
+    return _adjusted(profile or Profile(), settings)
+
+
+def _adjusted(profile: Profile, settings: Settings) -> Profile:
+    return replace(
         profile,
         window=settings.context_window or profile.window,
         price=_configured_price(settings) or profile.price,
     )
-    return ModelClient(endpoint, transport, profile, settings)
 
 
 async def make_transport(endpoint: Endpoint) -> Transport:

@@ -44,11 +44,17 @@ _REMEDIES = {
     Kind.FILTERED: "The provider's content filter refused this. Rephrase it in a new session.",
     Kind.NOT_FOUND: "Check --model, and that --base-url is the API's root (it often ends in /v1).",
     Kind.OVERFLOW: (
-        "The conversation does not fit the model's window. Start a new session; "
+        "Even compacted, this does not fit the model's window. Send less, or lower `pack_tokens`; "
         "if the server's window is smaller than the model's, give it with --context-window."
     ),
     Kind.REJECTED: "Check --model and --base-url; `kimi-agent doctor` tests them.",
 }
+
+
+class RequestFailed(ModelError):
+    def __init__(self, message: str, kind: Kind) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 class Failure(Exception):
@@ -69,9 +75,8 @@ class Failure(Exception):
     def explain(self, endpoint: Endpoint, attempts: int = 1) -> ModelError:
         tries = f" {attempts} times" if attempts > 1 else ""
         remedy = _key_remedy(endpoint) if self.kind is Kind.KEY else _REMEDIES[self.kind]
-        return ModelError(
-            f"The request to {endpoint.label} failed{tries}: {self.reason(endpoint)}.\n{remedy}"
-        )
+        cause = f"The request to {endpoint.label} failed{tries}: {self.reason(endpoint)}."
+        return RequestFailed(f"{cause}\n{remedy}", self.kind)
 
 
 def from_response(status: int | None, body: Any, retry_after: str | None = None) -> Failure:

@@ -37,7 +37,7 @@ for _logger in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
 
 _LONGER_THAN_OUR_TIMEOUTS = 86400
 _OPENAI_STYLE = ("hosted_vllm", "moonshot", "openrouter")
-_KIMI_FIELDS = ("reasoning_effort", "prompt_cache_key")
+_KIMI_FIELDS = ("reasoning_effort", "prompt_cache_key", "prompt_cache_options")
 
 
 class LiteLLMTransport:

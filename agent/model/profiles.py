@@ -13,8 +13,9 @@ class Price:
     cached: float
     output: float
 
-    def cost(self, usage: Usage) -> float:
-        fresh = usage.input - usage.cached
+    def cost(self, usage: Usage, kept_an_hour: int = 0) -> float:
+        """Tokens that are written to the cache for an hour cost twice the input price."""
+        fresh = usage.input - usage.cached + kept_an_hour
         return (fresh * self.input + usage.cached * self.cached + usage.output * self.output) / 1e6
 
 

@@ -23,6 +23,7 @@ class _PartialCall:
 class Assembler:
     def __init__(self, emit: Emit) -> None:
         self.usage: Usage | None = None
+        self.cache_writes: int | None = None
         self.finish: str | None = None
         self.characters = 0
         """Generated so far, in text, reasoning and arguments."""
@@ -131,6 +132,8 @@ class Assembler:
             details = reported.get("prompt_tokens_details") or {}
             total = _tokens(reported["prompt_tokens"])
             cached = _tokens(details.get("cached_tokens") or reported.get("cached_tokens"))
+            if (written := details.get("cache_write_tokens")) is not None:
+                self.cache_writes = min(_tokens(written), total)
             self.usage = Usage(
                 total, min(cached, total), _tokens(reported.get("completion_tokens"))
             )

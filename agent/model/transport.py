@@ -15,6 +15,7 @@ class Request:
     effort: str | None = None
     cache_key: str | None = None
     tool_choice: str | None = None
+    hour_long: bool = False
 
     def without_images(self) -> "Request":
         messages = [
@@ -41,6 +42,7 @@ class Request:
             "tools": self.tools or None,
             "messages": self.messages,
             "tool_choice": self.tool_choice,
+            "prompt_cache_options": {"ttl": "1h"} if self.hour_long else None,
             "max_completion_tokens": self.max_output,
         }
         return {name: value for name, value in fields.items() if value is not None}

@@ -72,6 +72,10 @@ class Shell(Struct):
     command: _Text
 
 
+class Compact(Struct):
+    focus: str = ""
+
+
 class Configure(Struct):
     model: str | None = None
     effort: str | None = None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent.errors import SandboxError
+from agent.network.policy import Policy
 from agent.network.upstream import has_host_proxy
 from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
@@ -70,6 +71,8 @@ class Sandbox:
         self.backend = backend
         self.spec = spec
         self.hidden: list[Path] = []
+        self.policy = proxy.policy if proxy else Policy()
+        """For what the host fetches in the sandbox's name."""
         # With a network of its own, a sandbox needs our proxy only to get through the host's.
         needed = backend.isolated and (not spec.full_network or has_host_proxy())
         self._proxy = proxy if needed else None
@@ -139,8 +142,7 @@ class Sandbox:
         return int(header.get("running", 0))
 
     def forget_answers(self) -> None:
-        if self._proxy:
-            self._proxy.policy.forget_answers()
+        self.policy.forget_answers()
 
     def take_problems(self) -> list[str]:
         """Restarts, and connections refused or failed, since the last call."""

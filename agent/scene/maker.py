@@ -163,7 +163,7 @@ class SceneMaker:
         origin = context.lineage()[:1]
         if has_start := bool((await answer_of(blender, "hello", lineage=origin)).objects):
             await exported(START, origin)
-        files["build.py"] = build_script(session.log.records, has_start).encode()
+        files["build.py"] = build_script(session.log.recall(), has_start).encode()
         self._files = files  # A render that fails should not cost these.
         look = {"views": [], "frames": [], "objects": [], "quality": "final"}
         files["render.png"] = (await answer_of(blender, "look", 900, **look)).pictures[0].png

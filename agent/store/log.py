@@ -11,10 +11,25 @@ import msgspec
 
 from agent.errors import UsageError
 from agent.paths import unwritable
-from agent.store.records import FORMAT_VERSION, AnyRecord, Header, Record
+from agent.store.records import (
+    FORMAT_VERSION,
+    AnyRecord,
+    AssistantMessage,
+    CallResult,
+    CallStarted,
+    Charge,
+    Compacted,
+    Header,
+    Note,
+    Record,
+    Rewound,
+    UserCommand,
+)
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(AnyRecord)
+_SUMMARISED = (AssistantMessage, CallResult, CallStarted, Charge, Compacted, UserCommand)
+_SHED = Note("")
 
 
 class _Versioned(msgspec.Struct):
@@ -38,6 +53,7 @@ class SessionLog:
         self._descriptor = descriptor
         self._line_open = False
         self._staged: Path | None = None
+        self._has_shed = False
 
     @classmethod
     def create(cls, path: Path, header: Header) -> Self:
@@ -96,7 +112,22 @@ class SessionLog:
         except OSError as error:
             raise unwritable(self.path, error) from None
         self._line_open = False
+        if isinstance(record, Compacted):
+            self._shed()
         self.records.append(record)
+        if isinstance(record, Rewound):
+            self.recall()
+
+    def recall(self) -> list[Record]:
+        """All the records, also those that a compaction let go of."""
+        if self._has_shed:
+            self.records[:], self._has_shed = read_log(self.path).records, False
+        return self.records
+
+    def _shed(self) -> None:
+        """So that memory does not grow with the session. The file keeps everything."""
+        self.records[:] = [_SHED if isinstance(r, _SUMMARISED) else r for r in self.records]
+        self._has_shed = True
 
     def sync(self) -> None:
         """A write already survives a kill; this makes it survive a power cut."""

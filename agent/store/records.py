@@ -6,9 +6,9 @@ field does not.
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
-from agent.protocol import Usage
+from agent.protocol import Usage, UsageCounted
 
 FORMAT_VERSION = 1
 COACHED = "coached"
@@ -30,6 +30,10 @@ class Header(Record, tag="session", frozen=True):
     tools: list[dict[str, Any]]
     cache_key: str | None = None
     """A fork keeps its origin's, and so its cached prefix. By default, the id."""
+    preface: list[dict[str, str]] = []
+    """Messages after the system prompt: a pack, then the instructions, then the pack's changes."""
+    pack: str | None = None
+    """Its id, which is the cache key of every session that has it."""
 
 
 class TurnStarted(Record, tag="turn", frozen=True):
@@ -72,6 +76,32 @@ class Note(Record, tag="note", frozen=True):
     text: str
     facts: dict[str, str] = {}
     """Date, branch and so on, as the model knows them after this note."""
+    about: str = ""
+    """The file that it quotes, so that it is not quoted again."""
+
+
+class PlanSet(Record, tag="plan", frozen=True):
+    steps: tuple[str, ...]
+    done: int
+
+
+class Compacted(Record, tag="compacted", frozen=True):
+    """From here on, `text` stands for all that came before."""
+
+    text: str
+    step: int
+    turns: int
+    """How many it covers. It is void while undo or redo has changed that number."""
+    summary: str = ""
+    files: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    """Of a message that the model has not answered yet."""
+
+
+class ImagesDropped(Record, tag="images_dropped", frozen=True):
+    """Of the messages so far that have images, only the last `keep` still do."""
+
+    keep: int
 
 
 class ToolsAdded(Record, tag="tools", frozen=True):
@@ -104,6 +134,18 @@ class Charge(Record, tag="usage", frozen=True):
     usage: Usage
     cost_usd: float | None
     estimated: bool = False
+    saved_usd: float = 0.0
+    time: float = 0.0
+    """When the request went out, in seconds since 1970."""
+    hour_long: bool = False
+    """It asked for the longer cache lifetime."""
+    miss: str | None = None
+    aside: bool = False
+    """For a helper or a summary."""
+
+    def as_event(self) -> UsageCounted:
+        optional = (self.saved_usd or UNSET, self.miss or UNSET, self.aside or UNSET)
+        return UsageCounted(self.usage, self.cost_usd, self.estimated, *optional)
 
 
 class CallStarted(Record, tag="call_started", frozen=True):
@@ -135,6 +177,9 @@ AnyRecord = (
     | UserCommand
     | Note
     | ToolsAdded
+    | PlanSet
+    | Compacted
+    | ImagesDropped
     | AssistantMessage
     | Charge
     | CallStarted

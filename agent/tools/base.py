@@ -1,6 +1,6 @@
 """What a tool is."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from agent.sandbox.sandbox import Sandbox
+from agent.workspace.documents import Document
 
 
 class Effect(Enum):
@@ -54,6 +55,16 @@ class Repository(Protocol):
     async def write(self, arguments: list[str], context: "Context") -> ToolOutput: ...
 
 
+class MainAgent(Protocol):
+    """What a session does for its own model, and not for a helper."""
+
+    def set_plan(self, steps: tuple[str, ...], done: int) -> None: ...
+
+    async def ask(self, question: str, options: tuple[str, ...]) -> str: ...
+
+    async def delegate(self, task: Any, context: "Context") -> ToolOutput: ...
+
+
 @dataclass(frozen=True)
 class Context:
     sandbox: Sandbox
@@ -72,6 +83,15 @@ class Context:
     """The ids of the conversation's origin and of its turns. State filed by them follows undo."""
     kept: dict[str, Any] = field(default_factory=dict)
     """What tools keep between calls, such as a running program."""
+    skills: Callable[[], Mapping[str, Document]] = dict
+    main: MainAgent | None = None
+
+    def main_agent(self, action: str) -> MainAgent:
+        if self.main is None:
+            raise ToolError(
+                f"A helper cannot {action}. Do the task yourself, or report what blocks it."
+            )
+        return self.main
 
 
 A = TypeVar("A", bound=Arguments)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from agent.syntax.errors import new_errors
 from agent.text import Decoded, decode
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolError, ToolOutput
 from agent.tools.changes import encode_like, unified_diff, whole_diff
@@ -40,6 +41,7 @@ def edit_bytes(before: bytes, arguments: EditArguments) -> tuple[bytes, ToolOutp
     text = f"Edited {path} at {edited.where}."
     if edited.loosely:
         text += " `old` differed from the file in whitespace or quotes; its indentation was kept."
+    text += new_errors(path, original.text, edited.text)
     output = ToolOutput(text, diff=unified_diff(path, original.text, edited.text))
     return encode_like(original, edited.text, path), output
 

@@ -29,7 +29,9 @@ def _tools_of(module: str) -> tuple[AnyTool, ...]:
     return tuple(importlib.import_module(module).TOOLS)
 
 
+SKILLS = Toolset("skills", ("skill",), functools.partial(_tools_of, "agent.tools.skill"), "(?!)")
 TOOLSETS = (
+    SKILLS,
     Toolset(
         "blender",
         ("blender", "blender_inspect", "blender_look", "blender_api", "blender_file"),

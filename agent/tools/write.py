@@ -3,6 +3,7 @@
 import asyncio
 
 from agent.sandbox.sandbox import Refused
+from agent.syntax.errors import new_errors
 from agent.text import Decoded, count, decode
 from agent.tools.base import Arguments, Context, Effect, Tool, ToolOutput
 from agent.tools.changes import check_no_bytes_lost, encode_like, unified_diff, whole_diff
@@ -33,8 +34,9 @@ async def write(arguments: WriteArguments, context: Context) -> ToolOutput:
         return ToolOutput(f"Nothing changed: {path} already has exactly this content.")
     await context.sandbox.write_file(path, data, replacing=before)
     verb = "Created" if before is None else "Replaced"
+    errors = await asyncio.to_thread(new_errors, path, original.text, content)
     return ToolOutput(
-        f"{verb} {path} ({count(len(split_lines(content)), 'line')}).",
+        f"{verb} {path} ({count(len(split_lines(content)), 'line')}).{errors}",
         diff=unified_diff(path, original.text, content),
     )
 

@@ -29,18 +29,18 @@ from agent.tui.completion import Completion
 from agent.tui.composer import Composer
 from agent.tui.content import MUTED, plain
 from agent.tui.conversation import Conversation
-from agent.tui.help import ARGUMENTS, COMMANDS
+from agent.tui.help import ARGUMENTS, COMMANDS, with_custom
 from agent.tui.history import History
 from agent.tui.link import Link
 from agent.tui.state import SessionState
-from agent.tui.status import ActivityLine, StatusLine, Waiting
+from agent.tui.status import ActivityLine, PlanList, StatusLine, Waiting
 from agent.tui.themes import THEMES, resolve_theme
 
 _FRAME_SECONDS = 0.04
 _TICK_SECONDS = 0.125
 _SECOND_PRESS_SECONDS = 1.0
 _QUESTION_GRACE_SECONDS = 0.4
-_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*?))?\s*", re.DOTALL)
+_COMMAND = re.compile(r"/(\S+)(?:\s+(.*?))?\s*", re.DOTALL)
 
 
 class AgentApp(App[str]):
@@ -70,13 +70,16 @@ class AgentApp(App[str]):
         self.state = SessionState()
         self.link = Link(home, opening, self._on_session_event, self._on_offline)
         self.conversation = Conversation()
-        self.completion = Completion(COMMANDS, ARGUMENTS, self._find_files)
+        self.completion = Completion(
+            lambda: with_custom(self.state.commands), ARGUMENTS, self._find_files
+        )
         self.composer = Composer(History(home, opening.workspace), self.completion)
         self.approval: Approval | None = None
         self._opening = opening
         self._save_theme = save_theme
         self._commands = Commands(self)
         self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
+        self._plan = PlanList()
         self._questions = VerticalGroup()
         self._changed = asyncio.Event()
         self._last_press = ("", 0.0)
@@ -88,6 +91,7 @@ class AgentApp(App[str]):
         lines = [name, plain(self.workspace), plain("/help lists the keys and commands.", MUTED)]
         with self.conversation:
             yield Static(Content("\n").join(lines), id="banner")
+        yield self._plan
         yield self._activity
         yield self._waiting
         yield self._questions
@@ -219,7 +223,7 @@ class AgentApp(App[str]):
     async def _submit(self, event: Composer.Submitted) -> None:
         text = event.text
         try:
-            if command := _COMMAND.fullmatch(text):
+            if command := self._as_command(text):
                 await self._commands.run(command[1], command[2] or "")
             elif text.startswith("!") and text[1:].strip():
                 await self.link.call("session.shell", command=text[1:].strip())
@@ -234,6 +238,12 @@ class AgentApp(App[str]):
                 self.say(str(error), "error")
                 if not command or f"/{command[1]}" not in (known.value for known in COMMANDS):
                     self.composer.put_back(text, event.images)
+
+    def _as_command(self, text: str) -> re.Match[str] | None:
+        """A message may also begin with a path."""
+        found = _COMMAND.fullmatch(text)
+        known = found and (found[1] in self.state.commands or re.fullmatch("[a-z]+", found[1]))
+        return found if known else None
 
     async def _steer_queued(self) -> None:
         for message in (await self.link.call("session.unqueue"))["messages"]:
@@ -279,6 +289,7 @@ class AgentApp(App[str]):
             hint = self._hint[0] if time.monotonic() < self._hint[1] else ""
             self._activity.show(state, hint)
             self._waiting.show(state)
+            self._plan.show(state)
             self._status.show(state)
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
             await self._show_question(next(iter(state.approvals.values()), None))

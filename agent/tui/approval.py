@@ -1,4 +1,4 @@
-"""The question of whether a call, a host or a git command may go ahead."""
+"""The question of whether a call, a host or a git command may go ahead, or the model's own."""
 
 import json
 
@@ -26,19 +26,14 @@ class Approval(VerticalGroup):
         super().__init__()
         self.asked = asked
         self.detail = VerticalScroll(Static(_detail(asked)), can_focus=False)
-        self._choices = Choices(
-            [
-                Choice("once", "Yes, for this turn" if asked.kind == "host" else "Yes, once"),
-                Choice("always", f"Yes, always {_scope(asked)}"),
-                Choice("no", "No, and say why"),
-            ],
-            numbered=True,
-        )
-        self._reason = Input(placeholder="What should it do instead? Enter sends.", compact=True)
+        self._choices = Choices(_choices(asked), numbered=True, rows=9)
+        hint = "Your answer." if asked.kind == "question" else "What should it do instead?"
+        self._reason = Input(placeholder=f"{hint} Enter sends.", compact=True)
 
     def compose(self) -> ComposeResult:
         self.border_title = plain(_question(self.asked))
-        self._reason.display = False
+        self._reason.display = self.asked.kind == "question" and not self.asked.options
+        self._choices.display = not self._reason.display
         yield self.detail
         yield self._choices
         yield self._reason
@@ -56,10 +51,11 @@ class Approval(VerticalGroup):
 
     def reroute(self, event: events.Key | events.Paste, composer: Widget) -> bool:
         """Words are a message, and no answer. True if the event is used up."""
-        if isinstance(event, events.Key) and event.key == "3":
+        *numbers, last = (str(n + 1) for n in range(len(self._choices.choices)))
+        if isinstance(event, events.Key) and event.key == last:
             self._ask_why()
             return True
-        if isinstance(event, events.Paste) or (event.is_printable and event.key not in "12"):
+        if isinstance(event, events.Paste) or (event.is_printable and event.key not in numbers):
             self.screen.set_focus(composer)
         return False
 
@@ -76,6 +72,9 @@ class Approval(VerticalGroup):
         event.stop()
         if event.value == "no":
             self._ask_why()
+        elif event.value.isdigit():
+            option = self.asked.options[int(event.value)]
+            self.post_message(self.Answered(self.asked.approval, "once", option))
         else:
             self.post_message(self.Answered(self.asked.approval, event.value))
 
@@ -83,7 +82,7 @@ class Approval(VerticalGroup):
         self.post_message(self.Answered(self.asked.approval, "no", event.value))
 
     def on_key(self, event: events.Key) -> None:
-        if event.key == "escape" and self._reason.display:
+        if event.key == "escape" and self._reason.display and self._choices.display:
             event.stop()
             self._reason.display = False
             self._choices.focus()
@@ -101,7 +100,21 @@ class Approval(VerticalGroup):
         self.border_subtitle = " · ".join(hints)
 
 
+def _choices(asked: ApprovalAsked) -> list[Choice]:
+    """The last is always the one that takes words."""
+    if asked.kind == "question":
+        options = [Choice(str(number), option) for number, option in enumerate(asked.options)]
+        return [*options, Choice("no", "Something else")]
+    return [
+        Choice("once", "Yes, for this turn" if asked.kind == "host" else "Yes, once"),
+        Choice("always", f"Yes, always {_scope(asked)}"),
+        Choice("no", "No, and say why"),
+    ]
+
+
 def _question(asked: ApprovalAsked) -> str:
+    if asked.kind == "question":
+        return "The agent asks"
     if asked.kind == "host":
         return "Let the sandbox reach this host?"
     if asked.diff is not None:

@@ -16,7 +16,7 @@ from agent.tui.pictures import picture
 from agent.tui.state import tokens_in
 
 _MOST_LINES, _WIDEST = 2000, 30_000
-_QUIET_TOOLS = ("read", "search")
+_QUIET_TOOLS = ("read", "search", "fetch", "skill", "plan")
 
 
 class Card(VerticalGroup):

@@ -52,9 +52,12 @@ class Commands:
 
     async def run(self, name: str, argument: str = "") -> None:
         command: Callable[[str], Awaitable[None]] | None = getattr(self, f"_do_{name}", None)
-        if command is None:
+        if command:
+            await command(argument)
+        elif name in self._ui.state.commands:
+            await self._ui.link.call("session.send", text=f"/{name} {argument}".strip())
+        else:
             raise UsageError(f"There is no /{name}. See /help, or begin with a space to send it.")
-        await command(argument)
 
     async def toggle_plan(self) -> None:
         async with self._toggling:
@@ -63,7 +66,7 @@ class Commands:
             )
 
     async def _do_help(self, _: str) -> None:
-        await self._ui.ask(Page("Keys and commands", help_text()))
+        await self._ui.ask(Page("Keys and commands", help_text(self._ui.state.commands)))
 
     async def _do_new(self, _: str) -> None:
         await self._switch(None, same_settings=True)
@@ -127,11 +130,25 @@ class Commands:
     async def _do_cost(self, _: str) -> None:
         transcript = self._ui.state.transcript
         spending, usage = transcript.spending, transcript.spending.usage
-        self._ui.say(
-            f"{spending.dollars} for {count(spending.requests, 'request')}, undone turns included\n"
+        lines = [
+            f"{spending.dollars} for {count(spending.requests, 'request')}, undone turns included",
             f"{usage.input:,} tokens in, of which {usage.cached:,} were cached; "
-            f"{usage.output:,} out\n{transcript.context_tokens:,} tokens are in the context"
-        )
+            f"{usage.output:,} out",
+            f"{transcript.context_tokens:,} tokens are in the context",
+        ]
+        if saved := spending.saved_usd:
+            lines.append(
+                f"Caching saved ${saved:.3f}"
+                if saved > 0
+                else f"Caching has cost ${-saved:.3f} so far"
+            )
+        if spending.misses:
+            misses = (f"{number} {reason}" for reason, number in spending.misses.most_common())
+            lines.append(f"Cache misses: {', '.join(misses)}")
+        self._ui.say("\n".join(lines))
+
+    async def _do_compact(self, argument: str) -> None:
+        await self._ui.link.call("session.compact", focus=argument)
 
     async def _do_export(self, argument: str) -> None:
         saved = await self._ui.link.call("session.export", path=argument or None)

@@ -11,7 +11,7 @@ from agent.tui.choices import Choice, Choices
 class Completion(Choices, can_focus=False):
     def __init__(
         self,
-        commands: Sequence[Choice],
+        commands: Callable[[], Sequence[Choice]],
         arguments: Mapping[str, Sequence[Choice]],
         find_files: Callable[[str], Awaitable[list[str]]],
     ) -> None:
@@ -36,7 +36,7 @@ class Completion(Choices, can_focus=False):
             self._offer([c for c in self.choices if self.token[1:] in c.label])
             self.run_worker(self._look_for_files)  # type: ignore[arg-type]
         elif only_line and self.token and before_cursor.startswith("/"):
-            known = self._arguments.get(lead.strip(), ()) if lead else self._commands
+            known = self._arguments.get(lead.strip(), ()) if lead else self._commands()
             self._offer([choice for choice in known if choice.value.startswith(self.token)])
         else:
             self._offer([])

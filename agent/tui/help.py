@@ -1,5 +1,7 @@
 """The commands and keys, as completion and /help show them."""
 
+from collections.abc import Mapping
+
 from textual.content import Content
 
 from agent.tui.choices import Choice
@@ -23,7 +25,8 @@ COMMANDS = _choices(
         "/model": "change the model",
         "/effort": "how long the model thinks",
         "/mode": "what the agent may do unasked",
-        "/cost": "tokens and dollars so far",
+        "/cost": "tokens and dollars so far, and what caching saved",
+        "/compact": "replace the conversation by a summary; add what it must keep",
         "/export": "save as FILE.md or FILE.html",
         "/init": "have the agent write an AGENTS.md for this project",
         "/copy": "copy the last reply",
@@ -67,9 +70,17 @@ _KEYS = {
 }
 
 
-def help_text() -> Content:
-    def table(rows: dict[str, str]) -> list[Content]:
-        return [plain(f"{name:<15}", "bold") + plain(text, MUTED) for name, text in rows.items()]
+def with_custom(custom: Mapping[str, str]) -> list[Choice]:
+    """None of them can take a built-in command's name."""
+    own = {choice.value for choice in COMMANDS}
+    return COMMANDS + _choices(
+        {f"/{name}": text for name, text in custom.items() if f"/{name}" not in own}
+    )
 
-    commands = {choice.value: choice.detail for choice in COMMANDS}
+
+def help_text(custom: Mapping[str, str]) -> Content:
+    def table(rows: dict[str, str]) -> list[Content]:
+        return [plain(f"{name:<14} ", "bold") + plain(text, MUTED) for name, text in rows.items()]
+
+    commands = {choice.value: choice.detail for choice in with_custom(custom)}
     return Content("\n").join([*table(_KEYS), Content(), *table(commands)])

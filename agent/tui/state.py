@@ -28,6 +28,7 @@ class SessionState:
     started: events.SessionStarted | None = None
     activity: events.Activity = field(default_factory=lambda: events.Activity(busy=False))
     approvals: dict[str, events.ApprovalAsked] = field(default_factory=dict)
+    commands: dict[str, str] = field(default_factory=dict)
     needs_key: bool = False
     _doing: Event | None = None
     _since: float = 0.0
@@ -41,6 +42,8 @@ class SessionState:
             case events.Activity():
                 self.activity = event
                 self._doing = self._doing if event.busy else None
+            case events.CommandsOffered():
+                self.commands = event.commands
             case events.ApprovalAsked():
                 self.approvals[event.approval] = event
             case events.ApprovalClosed():
@@ -51,7 +54,9 @@ class SessionState:
             case events.CallDelta():
                 self._call_characters += len(event.text)
                 self._doing = event
-            case events.ReasoningDelta() | events.TextDelta() | events.Result():
+            case (
+                events.ReasoningDelta() | events.TextDelta() | events.Result() | events.Compacted()
+            ):
                 self._doing = event
             case (
                 events.StepStarted() | events.Retrying() | events.ToolStarted() | events.Progress()

@@ -6,12 +6,14 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
+from agent.protocol import Planned
 from agent.text import shorten
 from agent.tui.content import MUTED, one_line, plain
 from agent.tui.state import SessionState, compact
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _QUEUED_SHOWN = 3
+_STEPS_SHOWN = 5
 
 
 class _Line(Widget):
@@ -84,3 +86,23 @@ class Waiting(Static):
         if lines != self._lines:
             self._lines, self.display = lines, bool(lines)
             self.update(plain("\n".join(lines), MUTED))
+
+
+class PlanList(Static):
+    """The steps round the current one, until all are done. It gives way to a question."""
+
+    _plan: Planned | None = None
+
+    def show(self, state: SessionState) -> None:
+        plan = state.transcript.plan
+        plan = plan if plan and plan.done < len(plan.steps) and not state.approvals else None
+        if plan == self._plan:
+            return
+        self._plan, self.display = plan, bool(plan)
+        if plan:
+            first = max(0, min(plan.done - 1, len(plan.steps) - _STEPS_SHOWN))
+            lines = [plain(f"Plan: {plan.done} of {len(plan.steps)} done", MUTED)]
+            for number, step in list(enumerate(plan.steps))[first : first + _STEPS_SHOWN]:
+                mark = "✓" if number < plan.done else "▸" if number == plan.done else "○"
+                lines.append(plain(f"{mark} {one_line(step)}", "bold" if mark == "▸" else MUTED))
+            self.update(Content("\n").join(lines))

@@ -26,7 +26,7 @@ from agent.text import well_formed
 from agent.worker.approvals import Approvals
 from agent.worker.outbox import Outbox
 
-_LOADED_LATER = ("checkpoints", "commits", "core", "network", "tools", "workspace")
+_LOADED_LATER = ("checkpoints", "commits", "core", "network", "syntax", "tools", "workspace")
 
 
 class Host:

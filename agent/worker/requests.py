@@ -55,6 +55,7 @@ class Requests:
             for name in (
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
+                "compact",
             )
         }
 
@@ -93,7 +94,8 @@ class Requests:
             return
         folder = well_formed(host.opening.workspace.name)
         if isinstance(event, ApprovalAsked):
-            desktop.notify(f"{folder}: approval needed", f"{event.tool} {event.subject}")
+            needed = "answer" if event.kind == "question" else "approval"
+            desktop.notify(f"{folder}: {needed} needed", f"{event.tool} {event.subject}")
         elif isinstance(event, Failure):
             desktop.notify(f"{folder}: stopped", event.text)
         elif isinstance(event, Result) and event.status != "interrupted":
@@ -126,6 +128,10 @@ class Requests:
         async with self._host.between_turns("run a command") as session:
             output = await session.run_command(well_formed(params.command))
         return {"text": output.text, "is_error": output.is_error}
+
+    async def _compact(self, params: methods.Compact) -> None:
+        async with self._host.between_turns("compact") as session:
+            await session.compact(params.focus)
 
     async def _quote(self, params: methods.Configure) -> Json:
         session = self._host.session

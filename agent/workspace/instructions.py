@@ -32,10 +32,15 @@ def load_instructions(workspace: Path, user_folder: Path, limit: int) -> tuple[s
             if data is not None or path.is_symlink():
                 notices.append(f"{path} is left out: it is not a text file inside {boundary}.")
             continue
-        text = "\n".join(well_formed(decoded.text).splitlines()).strip()
-        if len(text) > limit:
+        if len(text := tidied(decoded.text, limit)) > limit:
             notices.append(f"Only the first {limit:,} characters of {path} are in the prompt.")
-            text = f"{text[:limit]}\n[Cut here. Read the file for the rest.]"
         if text:
             sections.append(f"## {heading}\n\n{text}")
     return "\n\n".join(sections), notices
+
+
+def tidied(text: str, limit: int) -> str:
+    text = "\n".join(well_formed(text).splitlines()).strip()
+    return (
+        text if len(text) <= limit else f"{text[:limit]}\n[Cut here. Read the file for the rest.]"
+    )

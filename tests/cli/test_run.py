@@ -155,7 +155,8 @@ def test_a_closed_stdout_does_not_break_off_the_work(cli, model, workspace):
     assert process.wait(60) == 0 and (workspace / "a").exists()
 
 
-def test_a_direct_run_loads_no_heavy_library(cli, model, workspace):
+def test_a_direct_run_loads_no_heavy_library(cli, model, workspace, monkeypatch):
+    monkeypatch.setenv("KIMI_AGENT_CHECKPOINTS", "false")  # They load git once a reply is slow.
     model.will("Done")
     command = [sys.executable, "-X", "importtime", "-m", "agent", "run", "Go"]
     stderr = subprocess.run(
@@ -164,6 +165,7 @@ def test_a_direct_run_loads_no_heavy_library(cli, model, workspace):
     loaded = {line.rpartition("|")[2].strip() for line in stderr.splitlines()}
     assert "httpx._client" in loaded
     assert not loaded & {"litellm", "docker", "git", "textual", "rich", "PIL", "numpy", "torch"}
+    assert not loaded & {"acp", "bs4", "mcp", "pydantic", "tree_sitter", "yaml"}
 
 
 def test_a_corrected_endpoint_counts_for_a_session_that_never_got_a_reply(cli, model, home):

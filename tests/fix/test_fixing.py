@@ -205,6 +205,13 @@ def test_attempts_share_a_prefix_and_the_first_verified_wins(fix, model, project
     assert time.monotonic() - began < 90
 
 
+def test_attempts_share_a_pack(fix, model, project):
+    model.will(*doing(HONEST), *doing(HONEST))
+    assert fix(attempts=2, jobs=1, smallest=True, flags={"pack": True}).status == "fixed"
+    assert model.requests[0].raw == model.requests[2].raw
+    assert "return a - b" in model.requests[0].body["messages"][1]["content"]
+
+
 def test_the_smallest_patch_wins_on_request(fix, model, project):
     model.will(*doing(HONEST, "seq 20 > notes"), *doing(HONEST), *doing(HONEST, "seq 9 > notes"))
     outcome = fix(attempts=3, jobs=1, smallest=True)

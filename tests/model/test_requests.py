@@ -61,9 +61,9 @@ def test_effort_holds_for_a_session_unless_changed_on_purpose(agent, model, home
 
 
 def test_output_cap_is_clamped_to_the_window(agent, model):
-    model.will(calling(call("read", path="."), usage=(1_000_000, 0, 20)), "Done", "Done")
-    agent.run()
-    assert 48_000 < model.requests[1].body["max_completion_tokens"] < 48_576
+    model.will(calling(call("read", path="."), usage=(140_000, 0, 20)), "Done", "Done")
+    agent.run(context_window=200_000)
+    assert 59_000 < model.requests[1].body["max_completion_tokens"] < 60_000
     agent.run(context_window=20_000)
     assert 15_000 < model.requests[2].body["max_completion_tokens"] < 19_000
 

@@ -229,3 +229,26 @@ def test_tuned_kernels_give_the_references_logprobs(up, cli, home):
 
     refused = up("tiny-k3.1", code=4, env={"SGLANG_PLUGINS": "another"})
     assert "leaves out kimi_agent" in refused.stderr and processes(home) == []
+
+
+def test_sglang_caches_a_pack_across_sessions_and_edits(up, cli, workspace):
+    files = {
+        f"m{n}.py": "".join(f"def f{n}_{i}(x):\n    return x + {i}\n" for i in range(20))
+        for n in range(6)
+    }
+    write_files(workspace, files)
+    up("tiny-k3.1")
+    options = ("--pack", "--pack-tokens", 2000)
+    (warmed,) = cli("serve", "warm", "--json", *options, timeout=600).events
+    assert warmed["prefix_tokens"] > 2000
+    write_files(workspace, {"m3.py": files["m3.py"].replace("x + 7", "x - 7")})
+    # The window leaves room for only a short reply.
+    limits = ("--max-steps", 1, "--context-window", 2900, "--json")
+    usage = cli("run", "Explain f3_7.", *UNSANDBOXED, *options, *limits, timeout=600).result[
+        "usage"
+    ]
+    print(warmed, usage)
+    assert (
+        usage["cached"] >= warmed["prefix_tokens"] - 64
+        and usage["input"] > warmed["prefix_tokens"] + 50
+    )

@@ -110,6 +110,8 @@ def warm(
     model: agent_options.Model = None,
     effort: agent_options.Effort = None,
     context_window: agent_options.ContextWindow = None,
+    pack: agent_options.Pack = None,
+    pack_tokens: agent_options.PackTokens = None,
     trust: agent_options.Trust = False,
     json: options.Json = False,
 ) -> None:
@@ -139,8 +141,8 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
     from contextlib import AsyncExitStack
 
     from agent.config.layers import load_settings
+    from agent.core.header import new_header, pack_for
     from agent.core.history import build_request
-    from agent.core.opening import new_header
     from agent.errors import UsageError
     from agent.model.connect import connect_model
     from agent.model.endpoint import is_local, is_moonshot
@@ -154,7 +156,8 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
         )
     async with AsyncExitStack() as cleanup:
         model = await connect_model(settings, home, print, cleanup)
+        pack = pack_for(settings, workspace, home, model.profile) if settings.pack else None
         request = model.as_sent(
-            build_request(new_header("warm", workspace, home, model.profile), [])
+            build_request(new_header("warm", workspace, home, model.profile, pack), [])
         )
     return settings.base_url, {"model": model.endpoint.model, **request.fields()}

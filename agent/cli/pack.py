@@ -1,0 +1,52 @@
+"""`kimi-agent pack`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent.cli import options
+from agent.cli.terminal import Terminal, send
+from agent.text import name_paths
+
+
+def pack(
+    context: typer.Context,
+    show: Annotated[bool, typer.Option("--print", help="Print the text itself.")] = False,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Freeze the files as they are now.")
+    ] = False,
+    pack_tokens: options.PackTokens = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    context_window: options.ContextWindow = None,
+    trust: options.Trust = False,
+    json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show what --pack would send, and its size and cost. Sends nothing."""
+    from agent.cli.report import json_line
+    from agent.config.layers import load_settings
+    from agent.core.header import describe_pack, pack_figures, pack_for
+    from agent.model.connect import profile_without_connecting
+    from agent.paths import Home, current_workspace
+
+    home, workspace = Home.locate(), current_workspace()
+    settings = load_settings(home, workspace, options.setting_flags(context), trust=trust).settings
+    profile = profile_without_connecting(settings)
+    made = pack_for(settings, workspace, home, profile, freeze=rebuild, rebuild=rebuild)
+    text = f"{made.text}\n{made.changes}".rstrip()
+    if json:
+        files = {path: entry.level for path, entry in sorted(made.entries.items())}
+        listed = {"files": files, "withheld": dict(sorted(made.withheld.items()))}
+        send(
+            sys.stdout,
+            json_line(pack_figures(made, profile) | listed | ({"text": text} if show else {})),
+        )
+        return
+    out = Terminal(sys.stderr if show else sys.stdout)
+    if show:
+        Terminal(sys.stdout).line(text)
+    out.line(describe_pack(made, profile))
+    for reason in sorted(set(made.withheld.values())):
+        paths = [path for path, why in made.withheld.items() if why == reason]
+        out.line(f"Left out as {reason}: {name_paths(paths, 8)}", "dim")

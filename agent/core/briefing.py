@@ -1,0 +1,50 @@
+"""What the model has been told of its surroundings, and what it has yet to be told."""
+
+from pathlib import Path
+
+from agent.config.settings import Settings
+from agent.core.header import read_instructions
+from agent.core.history import live_records
+from agent.core.loop import Log
+from agent.core.prompt import describe_changes, gather_facts, harness_note, restate
+from agent.model.profiles import Profile
+from agent.paths import Home
+from agent.sandbox.sandbox import Sandbox
+from agent.store.records import Note
+from agent.workspace.documents import Library, load_library
+
+
+class Briefing:
+    def __init__(
+        self, workspace: Path, home: Home, profile: Profile, sandbox: Sandbox, log: Log
+    ) -> None:
+        self.library = Library()
+        self.problems: list[str] = []
+        self._workspace, self._home, self._profile = workspace, home, profile
+        self._sandbox, self._log = sandbox, log
+        self._instructions = ""
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Reads the files again. True if the custom commands have changed."""
+        commands = self.library.commands
+        self._instructions, notices = read_instructions(self._workspace, self._home, self._profile)
+        self.library = load_library(self._workspace, self._home.config)
+        self.problems = [*notices, *self.library.problems]
+        return commands != self.library.commands
+
+    def what_is_new(self, settings: Settings) -> Note | None:
+        known = (self._told() or [{}])[-1]
+        facts = gather_facts(self._sandbox, settings, self._instructions, self.library.skills)
+        if facts == known:
+            return None
+        text = describe_changes(known, facts, self._instructions, self._profile.is_small)
+        return Note(text and harness_note(text), facts)
+
+    def restated(self) -> str:
+        """All of it, for a conversation that has lost the notes."""
+        told = self._told() or [{}]
+        return restate(told[0], told[-1], self._instructions, self._profile.is_small)
+
+    def _told(self) -> list[dict[str, str]]:
+        return [r.facts for r in live_records(self._log.records) if isinstance(r, Note) and r.facts]

@@ -1,0 +1,130 @@
+"""What every request of a session begins with."""
+
+import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent.config.settings import Settings
+from agent.core.prompt import base_prompt, instructions_section
+from agent.core.workbench import secret_patterns
+from agent.errors import UsageError
+from agent.model.profiles import Profile
+from agent.paths import Home
+from agent.protocol import Emit, Notice, Usage
+from agent.store.records import FORMAT_VERSION, Header
+from agent.text import count, well_formed
+from agent.tools.catalogue import declarations
+from agent.workspace.instructions import load_instructions
+
+if TYPE_CHECKING:
+    from agent.pack import Pack
+
+_UNKNOWN_WINDOW = 128_000
+_LARGEST_SHARE = 0.7
+
+
+async def first_header(
+    id: str,
+    settings: Settings,
+    workspace: Path,
+    home: Home,
+    profile: Profile,
+    emit: Emit,
+    redact: Callable[[str], str] = str,
+) -> Header:
+    """With a pack, if the settings want one, whose cost is told before anything is sent."""
+    pack = None
+    if settings.pack:
+        pack = await asyncio.to_thread(pack_for, settings, workspace, home, profile)
+        emit(Notice(describe_pack(pack, profile)))
+    return new_header(id, workspace, home, profile, pack, redact)
+
+
+def new_header(
+    id: str,
+    workspace: Path,
+    home: Home,
+    profile: Profile,
+    pack: "Pack | None" = None,
+    redact: Callable[[str], str] = str,
+) -> Header:
+    system = base_prompt(profile.is_small)
+    instructions = instructions_section(read_instructions(workspace, home, profile)[0])
+    preface, pack_id = [], None
+    if pack:  # The instructions come after it, so that editing them does not cost its cache.
+        parts = [
+            ("user", redact(pack.text)),
+            ("system", instructions),
+            ("user", redact(pack.changes)),
+        ]
+        preface = [{"role": role, "content": text} for role, text in parts if text]
+        pack_id = f"pack-{hashlib.sha256(parts[0][1].encode()).hexdigest()[:16]}"
+    elif instructions:
+        system += f"\n\n{instructions}"
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    tools, place = declarations(profile.is_small), well_formed(str(workspace))
+    return Header(FORMAT_VERSION, id, created, place, system, tools, None, preface, pack_id)
+
+
+def read_instructions(workspace: Path, home: Home, profile: Profile) -> tuple[str, list[str]]:
+    return load_instructions(workspace, home.config, 2000 if profile.is_small else 64_000)
+
+
+def pack_for(
+    settings: Settings, workspace: Path, home: Home, profile: Profile, **how: bool
+) -> "Pack":
+    from agent.pack import make_pack
+    from agent.pack.frozen import Shelf
+
+    window = profile.window or _UNKNOWN_WINDOW
+    budget = settings.pack_tokens or window // 2
+    if profile.window and budget > window * _LARGEST_SHARE:
+        raise UsageError(
+            f"A pack of {budget:,} tokens leaves too little of a window of {window:,}. Set "
+            f"`pack_tokens` to {int(window * _LARGEST_SHARE):,} or less."
+        )
+    shelf = Shelf(home.cache / "packs", f"{settings.base_url} {settings.model}", budget)
+    secrets = secret_patterns(settings, workspace)
+    return make_pack(workspace, budget, shelf, secrets, home.private_folders, **how)
+
+
+def pack_figures(pack: "Pack", profile: Profile) -> dict[str, int | float | bool | None]:
+    from agent.pack.layout import tokens_in
+
+    frozen, changes = tokens_in(pack.text), tokens_in(pack.changes)
+    levels, price = Counter(entry.level for entry in pack.entries.values()), profile.price
+    return {
+        "tokens": frozen + changes,
+        "changes_tokens": changes,
+        "whole": levels["file"],
+        "outlined": levels["outline"],
+        "named": levels["name"] + levels["counted"],
+        "reused": pack.reused,
+        "fresh_usd": price.cost(Usage(frozen + changes)) if price else None,
+        "cached_usd": price.cost(Usage(frozen + changes, frozen + changes)) if price else None,
+    }
+
+
+def describe_pack(pack: "Pack", profile: Profile) -> str:
+    figures = pack_figures(pack, profile)
+    kinds = ", ".join(
+        f"{figures[name]:,} {name}" for name in ("whole", "outlined", "named") if figures[name]
+    )
+    text = (
+        f"The pack has {count(len(pack.entries), 'file')} ({kinds}) in about {figures['tokens']:,} "
+        "tokens"
+    )
+    if pack.reused:
+        text += ", as it was frozen" + f" with {figures['changes_tokens']:,} of changes" * bool(
+            pack.changes
+        )
+    if figures["fresh_usd"] is None:
+        return f"{text}. Its cost is unknown."
+    return (
+        f"{text}: ${figures['fresh_usd']:.4f} to send, or ${figures['cached_usd']:.4f} while it is "
+        "cached."
+    )

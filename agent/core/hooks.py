@@ -1,0 +1,87 @@
+"""The user's commands round tool calls and at the end of a turn."""
+
+import asyncio
+import contextlib
+import fnmatch
+import os
+import signal
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from agent.config.settings import Hook
+from agent.protocol import Emit, Notice
+from agent.sandbox.sandbox import Refused, Sandbox
+from agent.text import shorten, well_formed
+from agent.tools.output import printed_text, readable
+
+_OUTPUT_LIMIT = 8000
+
+
+class Hooks:
+    def __init__(
+        self,
+        hooks: Sequence[Hook],
+        sandbox: Sandbox,
+        session: str,
+        before_change: Callable[[], Awaitable[None]],
+        emit: Emit,
+    ) -> None:
+        self._hooks = [hook for hook in hooks if sandbox.backend.isolated or not hook.from_project]
+        self._sandbox = sandbox
+        self._session = session
+        self._before_change = before_change
+        if len(self._hooks) < len(hooks):
+            emit(Notice("This folder's hooks run only in a sandbox, so they are left out."))
+
+    async def objections(self, event: str, **facts: Any) -> str:
+        """What the hooks that failed printed, for the model. A hook that cannot run has failed."""
+        said = []
+        for hook in self._hooks:
+            names = hook.tools if "tool" in facts else ("*",)
+            if hook.event != event or not any(
+                fnmatch.fnmatchcase(facts.get("tool", ""), n) for n in names
+            ):
+                continue
+            await self._before_change()  # It may be a formatter, and undo must cover that.
+            given = msgspec.json.encode({"event": event, "session": self._session, **facts})
+            code, text = await (self._on_host if hook.host else self._in_sandbox)(hook, given)
+            if code != 0:
+                fate = (
+                    f"timed out after {hook.timeout:g} s" if code is None else f"exited with {code}"
+                )
+                said.append(f"The hook `{shorten(hook.command, 80)}` {fate}.\n{text}".strip())
+        return well_formed("\n".join(said))
+
+    async def _in_sandbox(self, hook: Hook, given: bytes) -> tuple[int | None, str]:
+        try:
+            output = await self._sandbox.run(
+                ["bash", "-c", "--", hook.command], hook.timeout, _OUTPUT_LIMIT, given
+            )
+        except Refused as refusal:
+            return 1, str(refusal)
+        return None if output.stopped else output.exit_code, printed_text(output)
+
+    async def _on_host(self, hook: Hook, given: bytes) -> tuple[int | None, str]:
+        spec = self._sandbox.spec
+        try:
+            process = await asyncio.create_subprocess_shell(
+                hook.command,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.STDOUT,
+                cwd=spec.on_host(spec.workspace),
+                start_new_session=True,
+            )
+        except OSError as error:
+            return 1, str(error)
+        try:
+            printed, _ = await asyncio.wait_for(process.communicate(given), hook.timeout)
+            return process.returncode, readable(printed[-_OUTPUT_LIMIT:])
+        except TimeoutError:
+            return None, ""
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()

@@ -1,0 +1,57 @@
+"""The repository as the start of a prompt, the same bytes from one session to the next."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.pack.frozen import Shelf
+from agent.pack.layout import Entries, describe_changes, lay_out, render, tokens_in
+from agent.pack.sources import Sources, read_sources
+
+# A fresh token costs as much as ten cached ones, and a typical session reads each about 20 times.
+_CACHED_PRICE, _STEPS = 0.1, 20
+
+
+@dataclass(frozen=True)
+class Pack:
+    text: str
+    changes: str
+    """Since it was frozen."""
+    entries: Entries
+    reused: bool
+    withheld: dict[str, str]
+    """Each file that was left out, with the reason. Ignored ones are not listed."""
+
+
+def make_pack(
+    workspace: Path,
+    budget: int,
+    shelf: Shelf,
+    secrets: tuple[str, ...] = (),
+    private_folders: tuple[Path, ...] = (),
+    freeze: bool = True,
+    rebuild: bool = False,
+) -> Pack:
+    sources = read_sources(workspace, secrets, private_folders)
+    if not sources.texts:
+        raise UsageError(f"{workspace} has no text files to pack. Leave out --pack.")
+    entries = None if rebuild else shelf.closest(sources)
+    if entries and not _holds_withheld(entries, sources, workspace):
+        text, changes = render(entries), describe_changes(entries, sources.texts, budget)
+        if _reuse_is_cheaper(tokens_in(text), tokens_in(changes)):
+            if freeze:
+                shelf.put(entries)
+            return Pack(text, changes, entries, True, sources.withheld)
+    entries = lay_out(sources.texts, budget)
+    if freeze:
+        shelf.put(entries)
+    return Pack(render(entries), "", entries, False, sources.withheld)
+
+
+def _holds_withheld(entries: Entries, sources: Sources, workspace: Path) -> bool:
+    """A file that has become secret or ignored must not be sent again, whatever that costs."""
+    return any((workspace / path).exists() for path in entries.keys() - sources.texts.keys())
+
+
+def _reuse_is_cheaper(frozen: int, changes: int) -> bool:
+    return frozen * _CACHED_PRICE + changes * (1 + _STEPS * _CACHED_PRICE) < frozen

@@ -1,0 +1,55 @@
+"""Packs that were sent before. They are found by content, so any checkout finds them."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from agent.pack.layout import Entries, digest_of
+from agent.pack.sources import Sources
+from agent.paths import write_private
+
+FORMAT_VERSION = 1
+_MOST_KEPT = 16
+
+
+class _Frozen(msgspec.Struct):
+    version: int
+    entries: Entries
+
+
+class Shelf:
+    def __init__(self, root: Path, audience: str, budget: int) -> None:
+        """A pack serves only the `audience` (endpoint and model) that has already seen it."""
+        self._root = root
+        self._prefix = digest_of(f"{audience} {budget}")
+
+    def closest(self, sources: Sources) -> Entries | None:
+        """The one with the most text still as it was; of equals, the last used."""
+        digests = {path: digest_of(text) for path, text in sources.texts.items()}
+        best, most = None, 0
+        for path in _by_last_use(self._root, f"{self._prefix}-*.json"):
+            with contextlib.suppress(OSError, ValueError):  # It is only a cache.
+                frozen = msgspec.json.decode(path.read_bytes(), type=_Frozen)
+                same = sum(
+                    1 + len(entry.text) * (digests[name] == entry.digest)
+                    for name, entry in frozen.entries.items()
+                    if name in digests
+                )
+                if frozen.version == FORMAT_VERSION and same > most:
+                    best, most = frozen.entries, same
+        return best
+
+    def put(self, entries: Entries) -> None:
+        data = msgspec.json.encode(_Frozen(FORMAT_VERSION, entries), order="sorted")
+        write_private(self._root / f"{self._prefix}-{digest_of(data.decode())}.json", data, False)
+        for stale in _by_last_use(self._root, "*.json")[_MOST_KEPT:]:
+            stale.unlink(missing_ok=True)
+
+
+def _by_last_use(folder: Path, pattern: str) -> list[Path]:
+    times = {}
+    for path in folder.glob(pattern):
+        with contextlib.suppress(OSError):
+            times[path] = path.stat().st_mtime_ns
+    return sorted(times, key=times.__getitem__, reverse=True)

@@ -1,0 +1,1 @@
+"""Outlines and syntax errors of source files."""

@@ -1,0 +1,191 @@
+import asyncio
+import io
+import json
+
+import pytest
+from PIL import Image
+
+from agent.core import window
+from agent.core.opening import Opening, open_session
+from agent.core.rewind import Rewinder
+from agent.core.time_travel import rewind_to
+from agent.errors import UsageError
+from agent.protocol import Compacted, UsageCounted
+from agent.store.log import read_log
+from agent.store.records import CallResult
+from rigs.long_task import TASK, LongTask
+from rigs.script import Reply, call, calling, http_error
+from tests.harness import assert_each_extends_the_last, shell, write_files
+
+FULL = (28_000, 27_000, 20)
+TOO_LONG = http_error(400, "invalid_request_error", "Input token length too long")
+REFUSED = http_error(400, "invalid_request_error", "No")
+WORK = [
+    calling(
+        call("plan", steps=["Read it", "Mend it"], done=1),
+        call("write", path="a.py", content="A = 1"),
+    ),
+    calling(shell("echo made > by_shell.txt; echo LAST OUTPUT"), usage=FULL),
+]
+
+
+def run(agent, prompt=TASK, **flags):
+    return agent.run(prompt, context_window=32_768, **flags)
+
+
+def sent(request):
+    return json.dumps(request.body["messages"])
+
+
+def assert_the_essentials_survive(request):
+    essentials = (
+        TASK,
+        "[x] Read it",
+        "[ ] Mend it",
+        "a.py, by_shell.txt",
+        "LAST OUTPUT",
+        "Mode: auto",
+    )
+    assert [part for part in essentials if part not in sent(request)] == []
+    assert all(message["role"] != "tool" for message in request.body["messages"])
+
+
+def test_the_summary_is_a_cache_hit_and_the_prefix_and_essentials_survive(agent, model, workspace):
+    write_files(workspace, {"lib.py": "PACKED = 1\n", "AGENTS.md": "Be brief."})
+    model.will(*WORK, "MY SUMMARY", calling(shell("true")), "Done", "Again")
+    turn = run(agent, pack=True)
+    *_, summary, after, last = model.requests
+    assert_each_extends_the_last(model.requests[:3])
+    assert summary.body["tool_choice"] == "none" and "tool_choice" not in after.body
+    assert after.raw.startswith(summary.raw[: summary.raw.index(b"Be brief.")])
+    assert_the_essentials_survive(after)
+    assert "MY SUMMARY" in sent(after) and (turn.result.text, turn.result.steps) == ("Done", 4)
+    assert turn.result.usage.output == 5 * 20 and [e.by_model for e in turn.of(Compacted)] == [True]
+    assert [event.miss for event in turn.of(UsageCounted) if event.miss] == ["compacted"]
+    run(agent, "More", again=True)
+    assert_each_extends_the_last([after, last, model.requests[-1]])
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [REFUSED] * 2,
+        [Reply("")] * 4,
+        [Reply("TOO MUCH " * 5000)] * 2,
+        [Reply("TOO MUCH", finish="length")] * 2,
+        [calling(shell("touch ran"))] * 2,
+    ],
+    ids=["400", "nothing", "too much", "cut", "a call"],
+)
+def test_a_summariser_that_fails_gets_bounded_tries_and_the_task_survives(
+    agent, model, workspace, replies
+):
+    model.will(*WORK, *replies, "Done")
+    turn = run(agent)
+    assert turn.result.text == "Done" and [e.by_model for e in turn.of(Compacted)] == [False]
+    assert_the_essentials_survive(model.requests[-1])
+    assert "TOO MUCH" not in sent(model.requests[-1]) and not (workspace / "ran").exists()
+
+
+def test_an_empty_account_is_no_reason_to_lose_the_conversation(agent, model):
+    model.will(
+        *WORK, http_error(429, "exceeded_current_quota_error", "Empty"), "MY SUMMARY", "Done"
+    )
+    turn = run(agent)
+    assert turn.result.status == "error" and not turn.of(Compacted)
+    run(agent, "Go on, in French.", again=True)
+    assert "MY SUMMARY" in sent(model.requests[-1]) and "in French" in sent(model.requests[-1])
+
+
+def test_an_overflow_is_recovered_from_the_last_request_that_fitted(agent, model):
+    model.will(WORK[0], calling(*WORK[1].calls), TOO_LONG, "MY SUMMARY", "Done")
+    assert agent.run(TASK).result.text == "Done"
+    _, fitted, _, summary, after = model.requests
+    assert summary.body["messages"][:-1] == fitted.body["messages"]
+    assert_the_essentials_survive(after)
+
+
+def test_what_cannot_fit_ends_with_the_remedy(agent, model):
+    model.will(calling(shell("true")), TOO_LONG, "Summary", TOO_LONG)
+    result = agent.run().result
+    assert (
+        result.status == "error" and "--context-window" in result.error and len(model.requests) == 4
+    )
+
+
+def test_changed_instructions_and_loaded_tools_survive(agent, model, workspace):
+    write_files(workspace, {"AGENTS.md": "Old rule."})
+    model.will("Hello", calling(shell("true"), usage=FULL), "Summary", "Done")
+    run(agent, "Start in Godot.")
+    write_files(workspace, {"AGENTS.md": "New rule."})
+    run(agent, "x" * 50_000 + " THE END", again=True)
+    text = sent(model.requests[-1])
+    assert all(
+        part in text for part in ("New rule.", '"name": "godot"', "Start in Godot.", "THE END")
+    )
+    assert len(text) < 45_000
+
+
+def test_compacting_by_hand_and_undoing_past_it(agent, model, home, workspace):
+    model.will("First answer", "Second answer", "MY SUMMARY", "Third answer", "Fourth answer")
+
+    async def work():
+        async with open_session(Opening(workspace, agent.flags), home, lambda _: None) as session:
+            await session.run_turn("One")
+            await session.run_turn("Two")
+            await session.compact("the prices")
+            with pytest.raises(UsageError, match="nothing new"):
+                await session.compact()
+            await session.run_turn("Three")
+            for _ in range(2):
+                await rewind_to(session, Rewinder(home, workspace, session.id), None, False)
+            await session.run_turn("Four")
+
+    asyncio.run(work())
+    _, second, summary, third, fourth = model.requests
+    assert "the prices" in sent(summary) and "MY SUMMARY" in sent(third)
+    assert fourth.body["messages"][:-1] == second.body["messages"][:-1]
+
+
+def test_a_thousand_steps_in_a_small_window(agent, model, home, workspace):
+    model.improvise = task = LongTask(1000, 32_768)
+    flags = agent.flags | {"context_window": 32_768, "max_steps": 2000}
+    held = []
+
+    async def work():
+        def watch(event):
+            if isinstance(event, UsageCounted):
+                model.requests.clear()
+                held.append(sum(isinstance(r, CallResult) for r in session.log.records))
+
+        async with open_session(Opening(workspace, flags), home, watch) as session:
+            return await session.run_turn(TASK, last=True)
+
+    result = asyncio.run(work())
+    assert (result.status, result.steps, task.overflows, task.forgotten) == ("done", 1001, 0, [])
+    assert max(held) < 40 and 20 < task.summaries < 100
+    steps = [r.step for r in read_log(agent.log_path).records if isinstance(r, CallResult)]
+    assert steps == list(range(1, 1001))
+
+
+@pytest.mark.parametrize("how", ["before the limit", "after a refusal"])
+def test_old_images_go_and_the_latest_stays(agent, model, workspace, monkeypatch, how):
+    for n in range(4):
+        Image.new("RGB", (8, 8), (n, 0, 0)).save(picture := io.BytesIO(), "PNG")
+        write_files(workspace, {f"{n}.png": picture.getvalue()})
+    model.will(*(calling(call("read", path=f"{n}.png")) for n in range(4)))
+    if how == "before the limit":
+        monkeypatch.setattr(window, "MOST_IMAGE_BYTES", 450)
+    else:
+        model.will(http_error(413, "", "Request Entity Too Large"))
+    model.will(calling(shell("true")), "Done")
+    assert not agent.run().of(Compacted)
+    assert [sent(r).count("data:image") for r in model.requests[:4] + model.requests[-2:]] == [
+        0,
+        1,
+        2,
+        3,
+        1,
+        1,
+    ]
+    assert_each_extends_the_last(model.requests[-2:])

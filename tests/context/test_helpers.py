@@ -1,0 +1,131 @@
+import threading
+
+import pytest
+
+from agent.protocol import Planned, Refusal, ToolStarted, UsageCounted
+from agent.protocol import Reply as Words
+from rigs.script import Reply, call, calling, http_error
+from tests.harness import assert_each_extends_the_last, shell, tool_replies, write_files
+
+
+def task(prompt, **options):
+    return call("task", prompt=prompt, **options)
+
+
+def test_helpers_run_together_from_the_shared_prefix(agent, model):
+    together = threading.Barrier(3, timeout=20)
+
+    def answer(request):
+        last = request.body["messages"][-1]
+        if last["role"] == "tool":
+            return Reply("All done")
+        together.wait()
+        return Reply(f"Found {last['content']}")
+
+    model.will(calling(shell("echo context")), calling(task("a"), task("b"), task("c")))
+    model.improvise = answer
+    turn = agent.run()
+    _, parent, *helpers, last = model.requests
+    for request in [*helpers, last]:
+        assert_each_extends_the_last([parent, request])
+    assert tool_replies(last)[1:] == ["Found a", "Found b", "Found c"]
+    assert (turn.result.text, turn.result.steps, turn.result.usage.output) == ("All done", 6, 120)
+    assert [bool(event.aside) for event in turn.of(UsageCounted)] == [0, 0, 1, 1, 1, 0]
+
+
+def test_a_fresh_helper_knows_only_its_task_and_the_instructions(agent, model, workspace):
+    write_files(workspace, {"a.py": "PACKED = 1", "AGENTS.md": "Be brief."})
+    model.will(calling(task("Count", fresh=True)), "Seven", "Done")
+    agent.run("PRIVATE", pack=True)
+    first, helper, last = model.requests
+    assert [r.body["reasoning_effort"] for r in model.requests] == ["high", "low", "high"]
+    assert b"PRIVATE" not in helper.raw and b"PACKED" not in helper.raw
+    assert b"Be brief." in helper.raw and str(workspace).encode() in helper.raw
+    assert_each_extends_the_last([first, last])
+
+
+def test_a_helper_only_reads_and_starts_no_helper(agent, model, workspace):
+    write_files(workspace, {"a": "text", "hidden": "LEAK"})
+    tries = [
+        call("write", path="b", content=""),
+        shell("touch b"),
+        task("More"),
+        call("ask", question="?"),
+    ]
+    model.will(
+        calling(task("Look")),
+        calling(*tries, call("read", path="hidden"), call("read", path="a")),
+        "Seen",
+        "Done",
+    )
+    turn = agent.run(deny=["read(hidden)"])
+    *refused, read = tool_replies(model.requests[2])
+    assert [text.split()[0] for text in refused] == ["Denied:", "Denied:", "A", "A", "Denied"]
+    assert read == "1\ttext" and not (workspace / "b").exists()
+    assert [event.name for event in turn.of(ToolStarted)] == ["task"]
+
+
+def test_a_writing_helper_asks_as_its_parent_would_and_can_be_undone(agent, model, workspace, cli):
+    asked = []
+
+    async def approve(request):
+        asked.append(request.subject)
+        return "no" if "two" in request.subject else "once"
+
+    model.will(
+        calling(task("Make", write=True)),
+        calling(shell("touch one"), shell("touch two")),
+        "Made",
+        "Done",
+    )
+    agent.run(mode="ask", approver=approve)
+    assert asked == ["Make", "touch one", "touch two"]
+    assert tool_replies(model.requests[-1]) == ["Made\n[It ran: shell touch one]"]
+    assert [path.name for path in workspace.iterdir()] == ["one"]
+    assert cli("undo").code == 0 and not any(workspace.iterdir())
+
+
+@pytest.mark.parametrize("limit", [{"max_steps": 3}, {"max_cost": 0.0015}])
+def test_helpers_spend_the_parents_budget(agent, model, limit):
+    model.will(calling(task("Look")), *(calling(call("read", path=str(n))) for n in range(9)))
+    assert agent.run(**limit).result.status == "limit" and len(model.requests) == 3
+
+
+def test_a_failed_helper_does_not_end_the_turn(agent, model):
+    model.will(calling(task("Look")), http_error(400, "invalid_request_error", "Odd"), "Done")
+    assert (
+        agent.run().result.text == "Done"
+        and "did not finish" in tool_replies(model.requests[-1])[0]
+    )
+
+
+def test_the_plan_is_announced_and_checked(agent, model):
+    model.will(
+        calling(call("plan", steps=["a", "b\nc"], done=1), call("plan", steps=["a"], done=2)),
+        "Done",
+    )
+    assert agent.run().of(Planned) == [Planned(("a", "b c"), 1)]
+    assert "no higher" in tool_replies(model.requests[-1])[1]
+
+
+@pytest.mark.parametrize(
+    ("answer", "told"),
+    [
+        (None, "Nobody is here"),
+        (Words("Red"), "says: Red"),
+        (Refusal("Neither"), "says: Neither"),
+        ("no", "no answer"),
+    ],
+)
+def test_asking_the_user(agent, model, answer, told):
+    async def respond(request):
+        assert (request.kind, request.subject, request.options) == (
+            "question",
+            "Which?",
+            ("Red", "Blue"),
+        )
+        return answer
+
+    model.will(calling(call("ask", question="Which?", options=["Red", "Blue"])), "Done")
+    agent.run(approver=respond if answer else None)
+    assert told in tool_replies(model.requests[-1])[0]
