@@ -32,6 +32,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context
 	$(BIN)/python -m bench.experts
 	$(WITH_TORCH) bench.kernels_cpu
 

@@ -42,7 +42,7 @@ def start(model: ScriptedModel, folder: Path, *options: str) -> subprocess.Popen
 
 
 def shared(earlier: Received, later: Received) -> int:
-    return len(os.path.commonprefix([earlier.raw, later.raw]))
+    return len(os.path.commonprefix([earlier.raw, later.raw]))  # noqa: RUF071
 
 
 def packed_sessions(scratch: Path) -> list[bool]:
@@ -54,7 +54,7 @@ def packed_sessions(scratch: Path) -> list[bool]:
             lambda n: call("shell", command=f"wc -l {names[n]}"),
             lambda n: call("write", path=f"note{n}.py", content=f"N = {n}\n"),
         ]
-        model.will(*(calling(kinds[n % 4](n)) for n in range(_STEPS)), "Done.", "Done.")  # type: ignore[no-untyped-call]
+        model.will(*(calling(kinds[n % 4](n)) for n in range(_STEPS)), "Done.", "Done.")
         assert start(model, tree, "--pack").wait() == 0
         requests = list(model.requests)
         moved = Path(shutil.copytree(tree, scratch / "elsewhere"))
@@ -96,7 +96,8 @@ def packed_sessions(scratch: Path) -> list[bool]:
 
 def long_run(scratch: Path, steps: int = 1000, window: int = 32_768) -> list[bool]:
     (folder := scratch / "empty").mkdir()
-    task, sizes = LongTask(steps, window), {}
+    task = LongTask(steps, window)
+    sizes: dict[int, float] = {}
     with ScriptedModel() as model:
 
         def answer(request: Received) -> Reply | Raw:

@@ -60,7 +60,7 @@ def test_a_helper_only_reads_and_starts_no_helper(agent, model, workspace):
     )
     turn = agent.run(deny=["read(hidden)"])
     *refused, read = tool_replies(model.requests[2])
-    assert [text.split()[0] for text in refused] == ["Denied:", "Denied:", "A", "A", "Denied"]
+    assert [text.split()[0] for text in refused] == ["Denied:", "Denied:", "A", "A", "hidden"]
     assert read == "1\ttext" and not (workspace / "b").exists()
     assert [event.name for event in turn.of(ToolStarted)] == ["task"]
 

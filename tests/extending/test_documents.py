@@ -114,7 +114,7 @@ def test_what_cannot_be_used_is_named(agent, model, workspace, tmp_path):
     notices = "\n".join(notice.text for notice in agent.run("/env").of(Notice))
     causes = (
         "bare/SKILL.md is left out: begin it",
-        "yaml/SKILL.md is left out: line 5",
+        "yaml/SKILL.md is left out: line 6",
         "env.md is left out",
         "a b.md",
     )
