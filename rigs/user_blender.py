@@ -12,15 +12,16 @@ from typing import Any
 
 # With a window, Blender's timers drive the add-on. Without one they do not fire.
 _PUPPET = """\
-import bpy, json, os, select, socket, sys, traceback
+import bpy, faulthandler, json, os, select, socket, sys, traceback
+faulthandler.enable()
 if not bpy.app.binary_path:
-    bpy.ops.wm.read_userpref()
     bpy.ops.preferences.addon_enable(module="bl_ext.user_default.kimi_agent")
 addon = sys.modules["bl_ext.user_default.kimi_agent"]
-line = socket.socket(fileno=int(os.environ["PUPPET_SOCKET"])).makefile("rwb")
+ours = socket.socket(fileno=int(os.environ["PUPPET_SOCKET"]))
+line = ours.makefile("rwb")
 names = {"bpy": bpy, "addon": addon, "chat": addon.current, "objects": None}
 def serve(wait=0):
-    if select.select([line], [], [], wait)[0]:
+    if select.select([ours], [], [], wait)[0]:
         mode, code = json.loads(line.readline() or os._exit(0))
         names["objects"] = bpy.data.objects
         try:
@@ -40,12 +41,13 @@ bpy.app.timers.register(serve, persistent=True)
 
 class UserBlender:
     def __init__(self, program: Path, environment: Mapping[str, str], log: Path) -> None:
-        """`program` is a Python with bpy, or a Blender, which opens a window."""
+        """`program` is a Python with bpy, or a Blender, which opens a window on a DISPLAY given."""
         ours, theirs = socket.socketpair()
-        window = ["--window-geometry", "0", "0", "1400", "900", "--python-expr"]
+        window = ["--window-geometry", "0", "0", "1400", "900"]
+        options = [*(window if "DISPLAY" in environment else ["--background"]), "--python-expr"]
         with theirs, log.open("wb") as output:
             self.process = subprocess.Popen(
-                [program, *(["-c"] if program.name == "python" else window), _PUPPET],
+                [program, *(["-c"] if program.name == "python" else options), _PUPPET],
                 env={**os.environ, **environment, "PUPPET_SOCKET": str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],
                 cwd="/tmp",

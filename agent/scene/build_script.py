@@ -14,7 +14,13 @@ START = "start.blend"
 
 
 def build_script(records: Sequence[Record], has_start: bool) -> str:
-    steps = [f"open_file(os.path.join(HERE, {START!r}))"] if has_start else []
+    start = [f"open_file(os.path.join(HERE, {START!r}))"] if has_start else []
+    steps = "\n\n".join([*start, *steps_in(records)])
+    return _TEMPLATE.read_text(encoding="utf-8").replace("STEPS", steps, 1)
+
+
+def steps_in(records: Sequence[Record]) -> list[str]:
+    steps = []
     for call in _successful_calls(records):
         tool = tool_on_demand(call.name)
         arguments = parse_arguments(tool, call.arguments) if tool else None
@@ -22,7 +28,7 @@ def build_script(records: Sequence[Record], has_start: bool) -> str:
             steps.append(f"step({_literal(arguments.code)})")
         elif isinstance(arguments, FileArguments) and arguments.action == "open":
             steps.append(f"open_file({arguments.path!r})")
-    return _TEMPLATE.read_text(encoding="utf-8").replace("STEPS\n", "\n\n".join(steps) + "\n")
+    return steps
 
 
 def _successful_calls(records: Sequence[Record]) -> Iterator[ToolCall]:

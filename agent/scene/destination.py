@@ -62,7 +62,10 @@ class Destination:
         if os.path.realpath(path.parent) != str(path.parent):
             raise UsageError(f"{path.parent} has become a link. Choose another --out.")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            for folder in reversed(path.parents):
+                if not folder.exists():
+                    inside = folder.is_relative_to(self._workspace)
+                    make_folder_for(self._workspace, folder) if inside else folder.mkdir()
             with tempfile.TemporaryDirectory(dir=path.parent) as staging:
                 Path(staging, "file").write_bytes(data)
                 if os.geteuid() == 0 and path.is_relative_to(self._workspace):

@@ -14,7 +14,7 @@ from agent.errors import AgentError, SandboxError, UsageError
 from agent.paths import Home
 from agent.protocol import Emit, Notice, Progress, Result
 from agent.sandbox.sandbox import Refused
-from agent.scene.build_script import START, build_script
+from agent.scene.build_script import START, build_script, steps_in
 from agent.scene.destination import GODOT, Destination
 from agent.text import well_formed
 from agent.tools.base import ToolError
@@ -97,8 +97,13 @@ class SceneMaker:
             raise UsageError("A scene cannot be built without running code. Pass --mode auto.")
         blender, briefing = sandbox_blender(context), [_BRIEFING]
         with _failing_as(SandboxError):
-            await answer_of(blender, "hello")
+            is_kept = (await answer_of(blender, "hello")).is_kept
             await find_godot(context) if job.godot else None
+        if steps_in(session.log.records) and not is_kept:
+            raise UsageError(
+                "That session's scene is not in this sandbox. Give the --sandbox and --image that "
+                "it had, or begin anew --from its scene.blend."
+            )
         if job.start:
             with _failing_as(UsageError, f"Cannot open {job.start}. "):
                 opened = await answer_of(blender, "open", 600, path=os.path.realpath(job.start))
@@ -161,7 +166,7 @@ class SceneMaker:
         await exported("scene.blend")
         glb = await exported("scene.glb")
         origin = context.lineage()[:1]
-        if has_start := bool((await answer_of(blender, "hello", lineage=origin)).objects):
+        if has_start := ((await answer_of(blender, "hello", lineage=origin)).is_kept):
             await exported(START, origin)
         files["build.py"] = build_script(session.log.records, has_start).encode()
         self._files = files  # A render that fails should not cost these.

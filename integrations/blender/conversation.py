@@ -170,7 +170,8 @@ class Conversation:
                 if not file.write(base64.b64decode(piece)):
                     break
         yield from self._wait_for_the_user()
-        merged = merge.apply(merge.Change(found["delta"], path, copy.state, False), self._folder)
+        change = merge.Change(found["delta"], path if found["size"] else "", copy.state, False)
+        merged = merge.apply(change, self._folder)
         self._record(merged.reverse)
         self.transcript.tell_of(merged, "Applied")
 

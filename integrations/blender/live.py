@@ -59,6 +59,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
     def trace(frame: FrameType, *_: Any) -> Any:
         if frame.f_code.co_filename != CODE_FILE:
             return None
+        frame.f_trace_opcodes = True  # `while True: pass` never comes to another line.
         if time.monotonic() > deadline:
             raise KeyboardInterrupt(f"Stopped after {seconds:g} s. Look for an endless loop.")
         return trace

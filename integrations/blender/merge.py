@@ -19,7 +19,7 @@ _OF_THE_INTERFACE = ("screens", "workspaces", "window_managers", "libraries")
 class Change:
     delta: Delta
     path: str
-    """A .blend with the blocks that are new or changed."""
+    """A .blend with the blocks that are new or changed; empty if there are none."""
     expected: State
     """What is no longer like this has been changed by the user, and is left alone."""
     trusted: bool
@@ -34,6 +34,8 @@ class Merged:
 
 
 def set_aside(blocks: set[Any], folder: str) -> str:
+    if not blocks:  # Writing nothing crashes Blender 4.2.
+        return ""
     path = os.path.join(folder, f"{os.urandom(6).hex()}.blend")
     remap = "RELATIVE" if bpy.data.filepath else "NONE"
     bpy.data.libraries.write(path, blocks, path_remap=remap)
@@ -102,7 +104,7 @@ class _Merge:
     def _bring_in(self) -> None:
         known = _everything()
         try:
-            arrived = _append(self._change.path)
+            arrived = _append(self._change.path) if self._change.path else {}
             wanted = {
                 key: block
                 for key, block in arrived.items()
@@ -111,6 +113,9 @@ class _Merge:
             for key, block in () if self._change.trusted else wanted.items():
                 replaced = find(key) if key in self._changed else None
                 self._dropped.update(customs.clear(block, replaced))
+            for block in () if self._change.trusted else _everything() - known:
+                if isinstance(block, bpy.types.Key) and block.user not in wanted.values():
+                    block.animation_data_clear()
         except Exception:
             bpy.data.batch_remove(_everything() - known)
             raise
@@ -157,7 +162,7 @@ class _Merge:
             present, expected = (state.get(key, {}) for state in (now, self._change.expected))
             if container is None or (name in self._left_alone and value is None):
                 continue
-            if key not in self._added and present.get(name) != expected.get(name):
+            if self._added.isdisjoint((key, name)) and present.get(name) != expected.get(name):
                 if present.get(name) != value:
                     self._left_alone.add(f"{split(key)[0]}/{split(key)[1]}: {name}")
             elif not self._set(container, name, value):

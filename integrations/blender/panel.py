@@ -66,7 +66,11 @@ def _draw_approval(box: Any, asked: dict[str, Any]) -> None:
     _paragraph(heading, question if live else f"Allow {asked['tool'] or 'this host'}?", "ERROR")
     column = box.column(align=True)
     column.scale_y = 0.75
-    _paragraph(column, "\n".join(filter(None, [asked["subject"], asked["diff"]])), "NONE")
+    # Numbered, so that a wrapped line cannot pass for a new one, nor a new one for a comment's end.
+    lines = "\n".join(filter(None, [asked["subject"], asked["diff"]])).split("\n")
+    for number, line in enumerate(lines, 1):
+        for part, text in enumerate(_wrapped(line)):
+            column.label(text=f"      {text}" if part else f"{number:<3} {text}", translate=False)
     row = box.row(align=True)
     row.operator("kimi_agent.answer", text="Run once" if live else "Allow once").allow = True
     row.operator("kimi_agent.answer", text="Deny").allow = False
@@ -95,8 +99,7 @@ def _paragraph(column: Any, text: str, icon: str) -> None:
 
 def _labels(column: Any, lines: list[str], icon: str) -> None:
     for number, line in enumerate(lines):
-        blank = number and icon != "NONE"
-        column.label(text=line, icon="BLANK1" if blank else icon, translate=False)
+        column.label(text=line, icon="BLANK1" if number else icon, translate=False)
 
 
 def _wrapped(text: str) -> Iterator[str]:

@@ -73,7 +73,7 @@ class Transcript:
         back = merged.reverse.delta
         counts = {"new": back["removed"], "changed": back["changed"], "removed": back["added"]}
         said = ", ".join(f"{len(keys)} {name}" for name, keys in counts.items() if keys)
-        self.add("scene", f"{verb}: {f'data-blocks: {said}' if said else 'settings only'}")
+        self.add("scene", f"{verb}: {said or 'settings only'}")
         if merged.left_alone:
             names = sorted(f"{KINDS[kind]} {name}" for kind, name in map(split, merged.left_alone))
             self.add("note", f"Left alone, as you changed it meanwhile: {listed(names, 6)}")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -35,5 +36,7 @@ def test_installed_copy_runs(docker, cli, model, tmp_path, source):
     assert demo.code == 0 and "docker sandbox" in demo.stderr
     litellm = cli.run("Go", "--transport", "litellm")
     assert litellm.stdout == "Through LiteLLM.\n" and len(litellm.stderr.splitlines()) == 2
+    assert cli("blender", "install", "--zip", tmp_path / "addon.zip").code == 0
+    assert "kit/server.py" in zipfile.ZipFile(tmp_path / "addon.zip").namelist()
     no_extra = cli.run("Go", "--model", "local")
     assert no_extra.code == 2 and "`local` extra" in no_extra.stderr

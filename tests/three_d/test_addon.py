@@ -41,19 +41,29 @@ def install(program, folder):
 
 
 @pytest.fixture(
-    scope="module", params=[three_d.NEWEST, pytest.param(three_d.OLDEST, marks=pytest.mark.sid)]
+    scope="module",
+    params=[
+        three_d.NEWEST,
+        *(pytest.param(v, marks=pytest.mark.sid) for v in (three_d.OLDEST, "sid")),
+    ],
 )
 def installed(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blender")
+    if request.param == "sid":
+        sandbox = {"sandbox": "docker", "image": request.getfixturevalue("sid_image")}
+        program = three_d.write_sid_blender(folder / "bin")
+        return program, install(program, folder), sandbox
     python = three_d.bpy_python(request.param) or missing(f"Blender {request.param}")
-    environment = install(python, tmp_path_factory.mktemp("blender"))
-    return python, environment | {"PATH": path_with_bpy(request.param)}
+    environment = install(python, folder) | {"PATH": path_with_bpy(request.param)}
+    return python, environment, {"sandbox": "bwrap"}
 
 
 @pytest.fixture
 def user(installed, model, daemon, bwrap, tmp_path):
-    blender = UserBlender(*installed, tmp_path / "blender.log")
+    program, environment, sandbox = installed
+    blender = UserBlender(program, environment, tmp_path / "blender.log")
     try:
-        blender.prefer(base_url=model.url, sandbox="bwrap")
+        blender.prefer(base_url=model.url, **sandbox)
         yield blender
     finally:
         blender.close()
@@ -121,7 +131,7 @@ def test_new_changed_and_removed_blocks_arrive_and_undo_takes_chat_and_scene(use
     undo(user)
     assert user.get(STATE) == before and (tmp_path / "mine.blend").read_bytes() == saved
     assert "Applied" not in turn(user, model, "pass").rpartition("Undone")[2]
-    assert "primitive_cone_add" not in model.requests[-1].raw.decode()
+    assert "keyframe_insert" not in model.requests[-1].raw.decode()
 
 
 def test_blenders_own_undo_is_one_step_and_moves_the_chat(user, model):
@@ -142,7 +152,8 @@ def test_what_the_user_changed_meanwhile_is_left_alone(user, model):
         f"{CONE}\nobjects = bpy.data.objects\nobjects['Camera'].location.x = 1\n"
         "objects.remove(objects['Cube'])\nobjects['Light'].data.energy = 5\n"
         "bpy.context.scene.frame_end = 10\nbpy.context.scene.frame_start = 2",
-        meanwhile="objects['Camera'].location.x = 77\nbpy.data.meshes['Cube'].vertices[0].co.z = 9\n"
+        meanwhile="objects['Camera'].location.x = 77\n"
+        "bpy.data.meshes['Cube'].vertices[0].co.z = 9\n"
         "bpy.ops.mesh.primitive_cone_add(location=(8, 8, 8))\nbpy.context.scene.frame_end = 99",
     )
     assert "meanwhile: object Camera, object Cube, scene Scene: frame_end" in shown
@@ -164,8 +175,77 @@ def test_playing_the_animation_or_selecting_is_no_change(user, model):
     )
     code = "bpy.context.scene.frame_set(5)\nbpy.data.objects['Cube'].modifiers.new('B', 'BEVEL')"
     meanwhile = "bpy.context.scene.frame_set(9)\nobjects['Cube'].select_set(False)"
-    assert "data-blocks: 1 changed\n" in turn(user, model, code, meanwhile)
+    assert "Applied: 1 changed\n" in turn(user, model, code, meanwhile)
     assert user.get("[len(objects['Cube'].modifiers), bpy.context.scene.frame_current]") == [1, 9]
+
+
+RICH = """
+ops, data = bpy.ops.object, bpy.data
+ops.text_add(); bpy.ops.curve.primitive_bezier_circle_add()
+ops.metaball_add(); ops.add(type="LATTICE")
+ops.armature_add(); rig = bpy.context.object
+rig.pose.bones[0].keyframe_insert("location", frame=1)
+bpy.ops.mesh.primitive_monkey_add(); head = bpy.context.object
+head.modifiers.new("Rig", "ARMATURE").object = rig
+head.modifiers.new("Hair", "PARTICLE_SYSTEM")
+head.vertex_groups.new(name="Bone").add([3], 0.5, "REPLACE")
+head.shape_key_add(); head.shape_key_add(name="Smile")
+head.constraints.new("TRACK_TO").target = rig
+bpy.ops.node.new_geometry_nodes_modifier()
+skin = data.materials.new("Skin"); skin.use_nodes = True; head.data.materials.append(skin)
+skin.node_tree.nodes.new("ShaderNodeValToRGB")
+kit = data.collections.new("Kit"); kit.objects.link(head)
+ops.collection_instance_add(collection="Kit")
+"""
+TWEAKS = """
+data = bpy.data; head = data.objects["Suzanne"]
+data.curves["Text"].body = "Hello"
+data.curves["BézierCircle" if "BézierCircle" in data.curves else "BezierCircle"].bevel_depth = 0.1
+data.metaballs[0].elements[0].radius = 3
+data.lattices[0].points[0].co_deform.x = 4
+data.armatures[0].bones[0].use_deform = False
+data.particles[0].count = 7
+data.node_groups[0].nodes.new("GeometryNodeTransform")
+data.materials["Skin"].node_tree.nodes["Color Ramp"].color_ramp.elements[0].position = 0.3
+head.data.shape_keys.key_blocks["Smile"].data[0].co.x = 9
+head.constraints[0].influence = 0.5
+data.objects["Speaker"].location.x = data.objects["Linked"].location.x = 2
+bpy.context.scene.timeline_markers.new("Here")
+"""
+
+
+def test_many_kinds_of_data_make_the_round_trip(user, model, tmp_path):
+    Image.new("RGB", (8, 8), "red").save(tmp_path / "wood.png")
+    user.edit(
+        f"""
+bpy.ops.wm.save_as_mainfile(filepath="{tmp_path}/mine.blend")
+bpy.data.libraries.write("{tmp_path}/library.blend", {{bpy.data.meshes.new("Asset")}})
+with bpy.data.libraries.load("//library.blend", link=True, relative=True) as (_, wanted):
+    wanted.meshes = ["Asset"]
+bpy.context.collection.objects.link(objects.new("Linked", wanted.meshes[0]))
+bpy.ops.object.speaker_add()"""
+    )
+    turn(user, model, RICH)
+    user.edit(
+        "wood = bpy.data.materials['Skin'].node_tree.nodes.new('ShaderNodeTexImage')\n"
+        "wood.image = bpy.data.images.load('//wood.png')"
+    )
+    before = user.get(STATE)
+    shown = turn(user, model, TWEAKS)
+    after = user.get(STATE)
+    assert "Applied: 12 changed\nDropped: markers of Scene\n" in shown
+    assert after.keys() == before.keys() and sum(after[k] != before[k] for k in after) == 12
+    assert user.get(
+        "[bpy.data.images['wood.png'].filepath, objects['Linked'].data.library.filepath,"
+        " objects['Suzanne'].modifiers['Rig'].object.name, len(bpy.data.shape_keys),"
+        " objects['Kit'].instance_collection.objects[0] == objects['Suzanne']]"
+    ) == ["//wood.png", "//library.blend", "Armature", 1, True]
+    undo(user)
+    assert user.get(STATE) == before
+    assert "meanwhile: material Skin\n" in undo(user) and user.names == START | {
+        "Linked",
+        "Speaker",
+    }
 
 
 def test_nothing_that_could_run_comes_out_of_the_sandbox(user, model, tmp_path):
@@ -184,8 +264,8 @@ red.node_tree.nodes.new("ShaderNodeScript").script = bpy.context.object["note"] 
 cone, cube = bpy.context.object, bpy.data.objects["Cube"]
 cone.shape_key_add(); key = cone.shape_key_add()
 socket = red.node_tree.nodes["Principled BSDF"].inputs["Alpha"]
-for curve in (cube.driver_add("scale", 0), key.driver_add("value"), socket.driver_add("default_value")):
-    curve.driver.expression = "{proof} or 1"
+for owner, *path in [(cube, "scale", 0), (key, "value"), (socket, "default_value")]:
+    owner.driver_add(*path).driver.expression = "{proof} or 1"
 cone.modifiers.new("Cache", "MESH_CACHE").filepath = "{tmp_path}/private.mdd"
 painted = red.node_tree.nodes.new("ShaderNodeTexImage").image = bpy.data.images.new("Paint", 1, 1)
 painted.pixels = (0, 1, 0, 1)
@@ -251,7 +331,7 @@ def test_a_sandbox_blender_of_another_version(user, model, pinned_image):
         assert "Blender 4.5 is too new for 4.2" in user.shown
         user.do("bpy.ops.kimi_agent.answer(allow=True)")
     else:
-        assert "data-blocks: 3 new\n" in user.settle() and "has Blender 4.5" in user.shown
+        assert "Applied: 3 new\n" in user.settle() and "has Blender 4.5" in user.shown
     user.settle()
     assert user.names == START | {"Cone"}
 
@@ -290,11 +370,10 @@ def test_closing_blender_ends_the_turn(user, model, cli):
 
 
 @pytest.mark.sid
-def test_in_a_window_from_prompt_to_changed_scene_to_undo(model, cli, daemon, sid_image, tmp_path):
+def test_in_a_window_from_prompt_to_changed_scene_to_undo(model, daemon, sid_image, tmp_path):
     """With the mouse and keyboard. It leaves its screenshots in pytest's temporary folder."""
     program = three_d.write_sid_blender(tmp_path / "bin")
     environment = install(program, tmp_path / "blender")
-    cli("daemon", "start")  # Out here, since sid's root does not have Docker's client settings.
 
     def act(*words):
         subprocess.run(["xdotool", *map(str, words)], env={"DISPLAY": screen}, check=True)

@@ -1,8 +1,11 @@
 """The Blender tools, on each Blender that is installed."""
 
 import asyncio
+import contextlib
 import json
+import os
 import struct
+from dataclasses import replace
 
 import pytest
 
@@ -240,6 +243,23 @@ def test_frames_show_the_animation_in_real_light(tools):
     middle = sheet.width // 2
     assert share_of_red(sheet.crop((0, 0, middle, sheet.height))) > 0.03
     assert share_of_red(sheet.crop((middle, 0, *sheet.size))) == 0
+
+
+def test_without_opengl_the_sheet_is_still_made(bpy_on_path, tmp_path):
+    bench = ToolBench("none", tmp_path.resolve())
+    no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none.json")}
+    bench.sandbox.spec = replace(bench.sandbox.spec, env=no_driver)
+    with contextlib.closing(bench):
+        bench.build(STAGE)
+        assert share_of_red(picture(bench("blender_look", views=["front"]).images[0])) > 0.03
+        assert bench.context.kept["blender shading"] == "flat"
+
+
+@pytest.mark.sid
+def test_with_no_sandbox_the_blender_on_path_is_used(sid_image, bpy_on_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(three_d.write_sid_blender(tmp_path / "bin").parent), os.pathsep)
+    with contextlib.closing(ToolBench("none", tmp_path.resolve())) as bench:
+        assert bench.build("print(bpy.app.binary_path)").startswith("/usr/bin/blender\n")
 
 
 def test_a_blank_view_is_said_to_be(tools):

@@ -96,8 +96,9 @@ def test_going_on_from_a_file_and_from_a_session(cli, model, workspace, bpy_on_p
     start = workspace / "first/scene.blend"
     before = start.read_bytes()
     Image.new("RGB", (8, 8), "red").save(workspace / "photo.jpg")
-    vandal = f"try: open('{start}', 'w')\nexcept OSError: bpy.ops.mesh.primitive_cone_add()"
-    scene("--out", "second", "--from", start, "--reference", "photo.jpg", code=vandal)
+    code = f"import os\nprint(os.access('{start}', os.W_OK))\nbpy.ops.mesh.primitive_cone_add()"
+    scene("--out", "second", "--from", start, "--reference", "photo.jpg", code=code)
+    assert tool_replies(model.requests[3])[0].startswith("False\n")
     briefing, prompt = model.requests[2].body["messages"][-2:]
     assert "Cube: mesh" in briefing["content"]
     assert prompt["content"][1]["image_url"]["url"].startswith("data:image/jpeg")

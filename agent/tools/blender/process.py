@@ -58,6 +58,7 @@ class Reply(msgspec.Struct):
     version: list[int] = []
     size: int = 0
     objects: int = 0
+    is_kept: bool = False
     delta: dict[str, Any] = {}
     printed: str = ""
 

@@ -18,6 +18,14 @@ _PARTS = (
     "render.image_settings",
 )
 _POINTERS = {"camera": "objects", "world": "worlds"}
+# These are not carried over. They are compared so that the user can be told.
+_NOT_CARRIED = {
+    "node_tree": "compositing",
+    "compositing_node_group": "compositing",
+    "sequence_editor": "the sequencer",
+    "rigidbody_world": "the rigid body world",
+    "animation_data": "animation",
+}
 _OF_THE_USER = ("frame_current", "frame_float", "frame_subframe", "tag", "use_extra_user")
 
 State = dict[str, Any]
@@ -77,6 +85,11 @@ def entries_of(container: Any) -> dict[str, Any]:
         for member in held
         if not member.library
     }
+    for name, title in _NOT_CARRIED.items():
+        if part := getattr(container, name, None):
+            found[title] = fingerprint(part)
+    if markers := getattr(container, "timeline_markers", None):
+        found["markers"] = [[marker.name, marker.frame] for marker in markers]
     animated = animated_properties(container)
     for path, owner, name in settings_of(container):
         if (owner.as_pointer(), name) not in animated:

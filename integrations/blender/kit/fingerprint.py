@@ -30,8 +30,14 @@ _IGNORED = frozenset(
         *("texture_paint_images", "texture_paint_slots", "uv_layer_clone", "uv_layer_stencil"),
     ]
 )
-# Of an image, these load its file, which only one side may have.
-_NOT_OF_IMAGES = frozenset({"resolution", "file_format", "tiles", "render_slots"})
+# Likewise, but only in the types whose names begin so.
+_IGNORED_IN = {
+    # These load an image's file, which only one side may have.
+    **dict.fromkeys(("resolution", "file_format", "tiles", "render_slots"), ("Image",)),
+    "enabled": ("NodeSocket",),
+    "points": ("Curves", "PointCloud"),
+    "curves": ("Curves",),
+}
 _BULK = {
     "FLOAT": ("value", "f", 1),
     "INT": ("value", "i", 1),
@@ -104,9 +110,7 @@ def _properties(rna: Any) -> list[tuple[str, str]]:
         if prop.identifier not in _IGNORED
         and not prop.identifier.startswith(("select", "active", "bl_"))
         and (prop.type in ("POINTER", "COLLECTION") or not prop.is_readonly)
-        and not (rna.identifier == "Image" and prop.identifier in _NOT_OF_IMAGES)
-        and (rna.identifier, prop.identifier) not in (("Curves", "points"), ("Curves", "curves"))
-        and (rna.identifier, prop.identifier) != ("PointCloud", "points")
+        and not any(rna.identifier.startswith(k) for k in _IGNORED_IN.get(prop.identifier, ()))
     ]
 
 
@@ -150,14 +154,16 @@ class _Reader:
                 self._read_all(attribute.data, *_BULK[attribute.data_type])
         if isinstance(data, bpy.types.Mesh):
             self._read_all(data.polygons, "loop_start", "i", 1)
-            if any(vertex.groups for vertex in data.vertices[:: len(data.vertices) // 500 + 1]):
+            if any(vertex.groups for vertex in data.vertices):
                 self.values.append([[(g.group, g.weight) for g in v.groups] for v in data.vertices])
 
     def _follow(self, value: Any) -> None:
         if value is None or (isinstance(value, bpy.types.ID) and not _is_own_part(value)):
             self.values.append(plain(value))
-        else:
+        elif value.id_data in (None, self.parts[0].id_data) or _is_own_part(value.id_data):
             self.read(value)
+        else:  # A piece of another block, such as a pose's bone.
+            self.values.append(getattr(value, "name", None))
 
     def _read_all(self, items: Any, field: str, code: str, width: int) -> None:
         values = array(code, [0]) * (len(items) * width)

@@ -22,6 +22,11 @@ class Desk:
         """After a load or an undo, which leaves no reference to a data-block valid."""
         self._checker = checks.Checker()
 
+    def take_as_given(self) -> None:
+        """A scene's own problems are not news after the next call."""
+        self.forget()
+        self._told = {problem[:2] for problem in self._checker.check(_GLANCE_SECONDS)}
+
     def execute(self, code: str, guard: AbstractContextManager[None] | None = None) -> Json:
         watch = Watch()
         try:

@@ -5,6 +5,7 @@ import ctypes
 import glob
 import json
 import os
+import resource
 import socket
 import sys
 import time
@@ -48,7 +49,11 @@ class Server(Desk):
             return {"error": f"Blender failed: {traceback.format_exc(-2)}"}
 
     def hello(self) -> Json:
-        return {"version": bpy.app.version[:], "objects": len(bpy.context.scene.objects)}
+        return {
+            "version": bpy.app.version[:],
+            "objects": len(bpy.context.scene.objects),
+            "is_kept": self._loaded is not None,
+        }
 
     def run(self, code: str) -> Json:
         self._is_spoilt = True
@@ -60,7 +65,7 @@ class Server(Desk):
     def open(self, path: str) -> Json:
         self._is_spoilt = True
         files.open_file(os.path.abspath(path))
-        self.forget()
+        self.take_as_given()
         self._keep()
         return self.summary()
 
@@ -82,6 +87,8 @@ class Server(Desk):
         self._is_spoilt = True
         found = delta.between(before, delta.survey())
         blocks = delta.blocks_for(found)
+        if not blocks:  # Writing nothing crashes Blender 4.2.
+            return {"delta": found, "size": 0}
         new = {name for kind, name in map(delta.split, found["added"]) if kind == "images"}
         files.pack_images(image for image in bpy.data.images if image.name in new)
         bpy.data.libraries.write(path, blocks, compress=True)
@@ -92,7 +99,7 @@ class Server(Desk):
         wanted = next(filter(None, map(self._stamp, reversed(self._lineage))), None)
         if self._is_spoilt or wanted != self._loaded:
             files.load(wanted[0]) if wanted else files.clear()
-            self.forget()
+            self.forget() if wanted == self._loaded else self.take_as_given()
             self._loaded, self._is_spoilt = wanted, False
 
     def _keep(self) -> None:
@@ -143,6 +150,7 @@ def serve(folder: str) -> None:
     """On stdin, which is a socket. The model's code gets an empty one in its place."""
     line = socket.socket(fileno=os.dup(0)).makefile("rwb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would leave it in the workspace.
     server = Server(folder)
     request = b'{"op": "hello", "lineage": []}'
     while request:
