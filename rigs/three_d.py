@@ -6,8 +6,10 @@ whose versions drift and which cannot always be installed, so CI does without th
 
 import ctypes.util
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from agent.errors import SandboxError
@@ -60,10 +62,12 @@ def _install_bpy(version: str) -> None:
     missing = [p for name, p in _LIBRARIES.items() if not ctypes.util.find_library(name)]
     if missing and not install({package: package for package in [*missing, "libgl1-mesa-dri"]}):
         raise SandboxError(f"Blender needs these packages: {' '.join(missing)}")
-    if not bpy_python(version):
+    if not (python := shutil.which("python3.11") if sys.version_info[1] != 11 else sys.executable):
+        print(f"Blender {version} needs Python 3.11, so its tests are skipped.", file=sys.stderr)
+    elif not bpy_python(version):
         print(f"Installing Blender {version}. This happens once.", file=sys.stderr)
         folder = CACHE / f"bpy-{version}"
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", f"bpy=={version}"], check=True)
         (folder / "done").touch()
 
@@ -82,10 +86,9 @@ def _install_sid() -> None:
     with connect() as client:
         if not inspect_image(client, SID_IMAGE):
             client.timeout = 1200
-            with subprocess.Popen([*root, "tar", "-C", SID, "-c", "."], stdout=-1) as tar:
-                assert tar.stdout
-                pieces = iter(lambda: tar.stdout and tar.stdout.read(2**20), b"")
-                client.import_image_from_stream(pieces, *SID_IMAGE.split(":"))
+            with tempfile.NamedTemporaryFile(dir=CACHE) as archive:
+                subprocess.run([*root, "tar", "-C", SID, "-c", "."], stdout=archive, check=True)
+                client.import_image_from_file(archive.name, *SID_IMAGE.split(":"))
 
 
 def main() -> None:

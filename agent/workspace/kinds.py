@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 DEPENDENCY_FOLDERS = frozenset({"node_modules", ".venv"})
-CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
-_TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", ".godot", "bower_components"})
+CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".godot"})
+_TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", "bower_components"})
 
 
 def holds_dependencies(name: str, children: Collection[str]) -> bool:

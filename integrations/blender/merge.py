@@ -54,7 +54,7 @@ class _Merge:
             {key for key in change.delta[name] if split(key)[0] in KINDS}
             for name in ("added", "changed", "removed")
         )
-        self._entries = [e for e in change.delta["entries"] if split(e[0])[0] in CONTAINERS]
+        self._entries = change.delta["entries"]
         self._made: dict[str, Any] = {}
         self._left_alone: set[str] = set()
         self._dropped: set[str] = set()
@@ -127,8 +127,8 @@ class _Merge:
         for key, block in wanted.items():
             with contextlib.suppress(ReferenceError):  # It went with data that was dropped.
                 block.use_fake_user = False
-                _replace(find(key), block) if key in self._changed else None
                 self._made[key] = block
+        _replace({find(key): self._made[key] for key in self._changed & self._made.keys()})
 
     def _drop_copies(self, arrived: dict[str, Any], spare: set[Any], known: set[Any]) -> None:
         """What the new blocks refer to came with them. They get the file's own instead."""
@@ -160,11 +160,13 @@ class _Merge:
         for key, name, value in self._entries:
             container = self._resolve(key)
             present, expected = (state.get(key, {}) for state in (now, self._change.expected))
-            if container is None or (name in self._left_alone and value is None):
+            if name in self._left_alone and value is None:
                 continue
-            if self._added.isdisjoint((key, name)) and present.get(name) != expected.get(name):
+            if container is None:
+                self._left_alone |= {key} & self._change.expected.keys()
+            elif self._added.isdisjoint((key, name)) and present.get(name) != expected.get(name):
                 if present.get(name) != value:
-                    self._left_alone.add(f"{split(key)[0]}/{split(key)[1]}: {name}")
+                    self._left_alone.add(f"{key}: {name}")
             elif not self._set(container, name, value):
                 failed.append((container, name, value))
         for container, name, value in failed:  # A choice may be allowed only after another.
@@ -226,18 +228,22 @@ def _append(path: str) -> dict[str, Any]:
     }
 
 
-def _replace(old: Any, new: Any) -> None:
-    name, new.use_fake_user = old.name, old.use_fake_user
+def _replace(successors: dict[Any, Any]) -> None:
     layer = bpy.context.view_layer
-    shown = isinstance(old, bpy.types.Object) and layer.objects.get(name) == old
-    state = (old.select_get(), old.hide_get(), layer.objects.active == old) if shown else None
-    old.user_remap(new)
-    bpy.data.batch_remove([old])
-    new.name = name
-    if state:
-        new.select_set(state[0])
-        new.hide_set(state[1])
-        layer.objects.active = new if state[2] else layer.objects.active
+    shown = successors.keys() & set(layer.objects)
+    states = [(successors[old], old.select_get(), old.hide_get()) for old in shown]
+    active = successors.get(layer.objects.active)
+    names = {new: old.name for old, new in successors.items()}
+    for old, new in successors.items():
+        new.use_fake_user = old.use_fake_user
+        old.user_remap(new)
+    bpy.data.batch_remove(list(successors))
+    for new, name in names.items():
+        new.name = name
+    for new, selected, hidden in states:
+        new.select_set(selected)
+        new.hide_set(hidden)
+    layer.objects.active = active or layer.objects.active
 
 
 def _remove_unused(blocks: list[Any]) -> None:

@@ -71,7 +71,9 @@ class Transcript:
 
     def tell_of(self, merged: Merged, verb: str) -> None:
         back = merged.reverse.delta
-        counts = {"new": back["removed"], "changed": back["changed"], "removed": back["added"]}
+        moved = {key for key, _, _ in back["entries"] if key.startswith("objects/")}
+        changed = {*back["changed"], *moved}
+        counts = {"new": back["removed"], "changed": changed, "removed": back["added"]}
         said = ", ".join(f"{len(keys)} {name}" for name, keys in counts.items() if keys)
         self.add("scene", f"{verb}: {said or 'settings only'}")
         if merged.left_alone:

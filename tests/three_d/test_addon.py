@@ -150,18 +150,20 @@ def test_what_the_user_changed_meanwhile_is_left_alone(user, model):
         user,
         model,
         f"{CONE}\nobjects = bpy.data.objects\nobjects['Camera'].location.x = 1\n"
+        "objects['Camera'].scale.x = 2\n"
         "objects.remove(objects['Cube'])\nobjects['Light'].data.energy = 5\n"
         "bpy.context.scene.frame_end = 10\nbpy.context.scene.frame_start = 2",
         meanwhile="objects['Camera'].location.x = 77\n"
         "bpy.data.meshes['Cube'].vertices[0].co.z = 9\n"
         "bpy.ops.mesh.primitive_cone_add(location=(8, 8, 8))\nbpy.context.scene.frame_end = 99",
     )
-    assert "meanwhile: object Camera, object Cube, scene Scene: frame_end" in shown
+    assert "meanwhile: object Camera: location, object Cube, scene Scene: frame_end" in shown
     facts = (
         "[objects['Camera'].location.x, objects['Cone'].location.x, objects['Light'].data.energy,"
         " bpy.context.scene.frame_start, bpy.context.scene.frame_end]"
     )
     assert user.names == START | {"Cone", "Cone.001"} and user.get(facts) == [77, 8, 5, 2, 99]
+    assert user.get("objects['Camera'].scale.x") == 2
     user.edit("bpy.ops.object.empty_add()")
     undo(user)
     assert user.names == START | {"Cone", "Empty"} and user.get(facts) == [77, 8, 1000, 1, 99]
@@ -209,7 +211,7 @@ data.node_groups[0].nodes.new("GeometryNodeTransform")
 data.materials["Skin"].node_tree.nodes["Color Ramp"].color_ramp.elements[0].position = 0.3
 head.data.shape_keys.key_blocks["Smile"].data[0].co.x = 9
 head.constraints[0].influence = 0.5
-data.objects["Speaker"].location.x = data.objects["Linked"].location.x = 2
+data.objects["Speaker"].show_name = data.objects["Linked"].show_name = True
 bpy.context.scene.timeline_markers.new("Here")
 """
 

@@ -1,7 +1,8 @@
 """How two states of a file differ, as plain data.
 
 Most data-blocks are compared whole, and replaced whole. Scenes and collections are compared
-entry by entry, since the user and the agent often both add an object to the same one.
+entry by entry, since the user and the agent often both add an object to the same one. So
+is an object's placement, since replacing thousands of objects takes long.
 """
 
 from collections.abc import Collection, Iterator
@@ -17,6 +18,10 @@ _PARTS = (
     *("", "render", "cycles", "eevee", "unit_settings", "view_settings", "display_settings"),
     "render.image_settings",
 )
+_PLACEMENT = (
+    *("location", "rotation_euler", "rotation_quaternion", "scale", "hide_render", "hide_viewport"),
+)
+_REST = "fingerprint"
 _POINTERS = {"camera": "objects", "world": "worlds"}
 # These are not carried over. They are compared so that the user can be told.
 _NOT_CARRIED = {
@@ -29,7 +34,7 @@ _NOT_CARRIED = {
 _OF_THE_USER = ("frame_current", "frame_float", "frame_subframe", "tag", "use_extra_user")
 
 State = dict[str, Any]
-"""By key: a fingerprint, or the entries of a scene or a collection."""
+"""By key, each block's entries. One is a fingerprint of all that has no entry of its own."""
 Delta = dict[str, Any]
 """`added`, `changed` and `removed` hold keys. `entries` holds [key, entry, value]."""
 
@@ -50,26 +55,32 @@ def find(key: str) -> Any:
 
 def survey(only: Collection[str] | None = None) -> State:
     blocks = ((key_of(kind, block.name), kind, block) for kind, block in local_blocks())
-    return {
-        key: entries_of(block) if kind in CONTAINERS else fingerprint(block)
-        for key, kind, block in blocks
-        if only is None or key in only
-    }
+    return {key: _state(kind, block) for key, kind, block in blocks if only is None or key in only}
 
 
 def between(before: State, after: State) -> Delta:
-    whole = [key for key in after if split(key)[0] not in CONTAINERS]
-    entries = []
-    for key in (key for key in after if split(key)[0] in CONTAINERS):
-        old, new = before.get(key, {}), after[key]
-        names = (name for name in {**old, **new} if old.get(name) != new.get(name))
-        entries += [[key, name, new.get(name)] for name in names]
+    changed, entries = [], []
+    for key, new in after.items():
+        old = before.get(key, {})
+        if old.get(_REST) == new.get(_REST):
+            names = (name for name in {**old, **new} if old.get(name) != new.get(name))
+            entries += [[key, name, new.get(name)] for name in names]
+        elif old:
+            changed.append(key)
     return {
         "added": [key for key in after if key not in before],
-        "changed": [key for key in whole if key in before and before[key] != after[key]],
+        "changed": changed,
         "removed": [key for key in before if key not in after],
         "entries": entries,
     }
+
+
+def _state(kind: str, block: Any) -> dict[str, Any]:
+    if kind in CONTAINERS:
+        return _members(block) | _settings(block)
+    if kind == "objects":
+        return {_REST: fingerprint(block, _PLACEMENT), **_settings(block)}
+    return {_REST: fingerprint(block)}
 
 
 def blocks_for(delta: Delta) -> set[Any]:
@@ -77,7 +88,7 @@ def blocks_for(delta: Delta) -> set[Any]:
     return {find(key) for key in keys if split(key)[0] not in CONTAINERS}
 
 
-def entries_of(container: Any) -> dict[str, Any]:
+def _members(container: Any) -> dict[str, Any]:
     members = getattr(container, "collection", container)
     found: dict[str, Any] = {
         key_of(kind, member.name): True
@@ -90,7 +101,11 @@ def entries_of(container: Any) -> dict[str, Any]:
             found[title] = fingerprint(part)
     if markers := getattr(container, "timeline_markers", None):
         found["markers"] = [[marker.name, marker.frame] for marker in markers]
-    animated = animated_properties(container)
+    return found
+
+
+def _settings(container: Any) -> dict[str, Any]:
+    animated, found = animated_properties(container), {}
     for path, owner, name in settings_of(container):
         if (owner.as_pointer(), name) not in animated:
             value = getattr(owner, name)
@@ -102,6 +117,9 @@ def entries_of(container: Any) -> dict[str, Any]:
 
 def settings_of(container: Any) -> Iterator[tuple[str, Any, str]]:
     """Each one's path, what it belongs to, and its name."""
+    if isinstance(container, bpy.types.Object):
+        yield from ((name, container, name) for name in _PLACEMENT)
+        return
     is_scene = isinstance(container, bpy.types.Scene)
     for part in _PARTS if is_scene else ("",):
         if part == "cycles" and not hasattr(container, part):

@@ -66,6 +66,8 @@ def snapshot(path: str) -> None:
             image.pack()
     try:
         _save(path, compress=False)
+    except RuntimeError as error:
+        raise Declined(f"The scene cannot be kept: {_cause(error)}. Tell the user.") from None
     finally:
         for block in orphans:
             _unmark(block)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 from array import array
+from collections.abc import Collection
 from typing import Any
 
 import bpy
@@ -54,8 +55,9 @@ _BULK = {
 _TOPOLOGY = (".edge_verts", ".corner_vert")
 
 
-def fingerprint(block: Any) -> str:
+def fingerprint(block: Any, without: Collection[str] = ()) -> str:
     reader = _Reader()
+    reader.passed_over |= {(block.as_pointer(), name) for name in without}
     reader.read(block)
     if hasattr(block, "attributes"):
         reader.read_geometry(block)
@@ -120,7 +122,7 @@ class _Reader:
         self.values: list[Any] = []
         self.parts: list[Any] = []
         self._seen: dict[tuple[int, Any], int] = {}
-        self._animated: set[tuple[int, str]] = set()
+        self.passed_over: set[tuple[int, str]] = set()
 
     def read(self, struct: Any) -> None:
         address, rna = struct.as_pointer(), struct.bl_rna
@@ -131,7 +133,7 @@ class _Reader:
         self.parts.append(struct)
         self.values.append(rna.identifier)
         if isinstance(struct, bpy.types.ID):
-            self._animated |= animated_properties(struct)
+            self.passed_over |= animated_properties(struct)
         for name, kind in _properties(rna):
             value = getattr(struct, name, None)
             if kind == "POINTER":
@@ -139,7 +141,7 @@ class _Reader:
             elif kind == "COLLECTION":
                 for item in value or ():
                     self._follow(item)
-            elif (address, name) not in self._animated:
+            elif (address, name) not in self.passed_over:
                 self.values.append(plain(value))
         if isinstance(struct, bpy.types.ID | bpy.types.NodesModifier | bpy.types.PoseBone):
             with contextlib.suppress(TypeError):  # It cannot have custom properties.
