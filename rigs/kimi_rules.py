@@ -16,7 +16,12 @@ def objections(body: dict[str, Any], reasoning_sent: Collection[str]) -> Iterato
         yield "invalid reasoning_effort"
     if body.get("tool_choice", "auto") not in ("auto", "none", "required"):
         yield "invalid tool_choice"
-    functions = [tool["function"] for tool in body.get("tools", [])]
+    adding = [message for message in body["messages"] if "tools" in message]
+    if any(
+        message.keys() != {"role", "tools"} or message["role"] != "system" for message in adding
+    ):
+        yield "tools are added by a system message with no content"
+    functions = [tool["function"] for part in (body, *adding) for tool in part.get("tools", [])]
     if len({function["name"] for function in functions}) < len(functions):
         yield "duplicate tool name"
     for function in functions:

@@ -110,7 +110,8 @@ class UserBlender:
 def display(folder: Path) -> Iterator[str]:
     """An X server of our own. It keeps its picture in `folder`, for `screenshot`."""
     command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1400x900x24", "-nolisten", "tcp"]
-    with subprocess.Popen([*command, "-fbdir", folder], stdout=subprocess.PIPE) as server:
+    command += ["-nocursor", "-fbdir", str(folder)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout
             yield f":{int(server.stdout.readline())}"

@@ -107,7 +107,7 @@ class SceneMaker:
         if job.start:
             with _failing_as(UsageError, f"Cannot open {job.start}. "):
                 opened = await answer_of(blender, "open", 600, path=os.path.realpath(job.start))
-            briefing.append(f"The scene to start from is open:\n{opened.text}")
+            briefing.append(f"The scene to start from is open. As data:\n{opened.text}")
         if job.godot:
             self._destination.stage_project()
             with _failing_as(UsageError):

@@ -23,6 +23,7 @@ from agent.worker.host import Host
 _BRIEFING = """\
 The user is in Blender, and {place}. Do not save or export unless asked. Keep what is there, \
 and answer briefly. {about}
+The scene, as data:
 {summary}"""
 _ON_A_COPY = (
     "the blender tools hold a fresh copy of their scene. When you finish, what you changed is "

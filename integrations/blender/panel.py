@@ -18,7 +18,6 @@ _ICONS = {
     "scene": "CHECKMARK",
     "error": "ERROR",
 }
-_PLACES = {"sandbox": "In the sandbox", "live": "Outside the sandbox"}
 _MOST_LINES = 28
 
 
@@ -44,7 +43,7 @@ class Panel(bpy.types.Panel):
         said, column = current.transcript, layout.column(align=True)
         _paragraph(column, said.status[:160], "SORTTIME" if current.is_busy else "RADIOBUT_OFF")
         cost = "Cost unknown" if said.cost is None else f"${said.cost:.4f}"
-        _paragraph(column, " · ".join(filter(None, [cost, _PLACES.get(current.where)])), "BLANK1")
+        _paragraph(column, " · ".join(filter(None, [cost, place()])), "BLANK1")
         if current.approval:
             _draw_approval(layout.box(), current.approval)
         _draw_entries(layout)
@@ -57,13 +56,24 @@ def redraw() -> None:
                 region.tag_redraw() if region.type == "UI" else None
 
 
+def place() -> str:
+    copy = "In the sandbox" if current.transcript.is_sandboxed else "On a copy, with no sandbox"
+    return {"sandbox": copy, "live": "Outside the sandbox"}.get(current.where, "")
+
+
+def question(asked: dict[str, Any]) -> str:
+    if asked["kind"] == "live":
+        return "Run this in your open Blender, outside the sandbox? It can reach all your files."
+    outside = "" if current.transcript.is_sandboxed else ", outside the sandbox"
+    return f"Allow {asked['tool'] or 'this host'}{outside}?"
+
+
 def _draw_approval(box: Any, asked: dict[str, Any]) -> None:
     """All of the code is shown, however long: the buttons come after it."""
     live = asked["kind"] == "live"
     heading = box.column(align=True)
-    heading.alert = live
-    question = "Run this in your open Blender, outside the sandbox? It can reach all your files."
-    _paragraph(heading, question if live else f"Allow {asked['tool'] or 'this host'}?", "ERROR")
+    heading.alert = live or not current.transcript.is_sandboxed
+    _paragraph(heading, question(asked), "ERROR")
     column = box.column(align=True)
     column.scale_y = 0.75
     # Numbered, so that a wrapped line cannot pass for a new one, nor a new one for a comment's end.

@@ -29,6 +29,7 @@ class Transcript:
         self.status = "Ready"
         self.cost: float | None = 0.0
         self.turn = ""
+        self.is_sandboxed = True
         self._reply: Entry | None = None
         self._written = 0
 
@@ -38,6 +39,8 @@ class Transcript:
 
     def hear(self, event: Json) -> None:
         match event["type"]:
+            case "session":
+                self.is_sandboxed = event["sandbox"] != "none"
             case "user":
                 self.add("user", event["text"])
             case "step" | "retry":

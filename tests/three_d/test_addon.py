@@ -314,6 +314,7 @@ def test_without_a_sandbox_blender_code_needs_approval(user, model, docker):
         user.wait_for("chat.approval")
         asked = user.get("chat.approval")
         assert asked["subject"] == code and "outside the sandbox" in asked["reason"]
+        assert "outside the sandbox" in user.get("addon.panel.question(chat.approval)")
         assert user.get(STATE) == before
         user.do(f"bpy.ops.kimi_agent.answer(allow={allow})")
     assert "has no Blender" in user.settle() and user.names == START | {"Cone"}
@@ -322,6 +323,18 @@ def test_without_a_sandbox_blender_code_needs_approval(user, model, docker):
     assert "Added: Cone" in built and "Cone: mesh" in inspected
     undo(user)
     assert user.get(STATE) == before
+
+
+def test_with_no_sandbox_the_panel_says_so_and_asks(user, model):
+    user.prefer(sandbox="none", image="")
+    will_run(model, CONE)
+    user.send()
+    user.wait_for("chat.approval")
+    assert "outside the sandbox" in user.get("addon.panel.question(chat.approval)")
+    assert user.get("addon.panel.place()") == "On a copy, with no sandbox"
+    user.do("bpy.ops.kimi_agent.answer(allow=True)")
+    user.settle()
+    assert user.names == START | {"Cone"}
 
 
 def test_a_sandbox_blender_of_another_version(user, model, pinned_image):
@@ -360,6 +373,16 @@ def test_a_daemon_that_is_missing_hangs_or_dies_gives_a_clear_state(user, model,
     psutil.wait_procs(workers, 30)
     turn(user, model, CONE)
     assert user.names == START | {"Cone"}
+
+
+def test_nothing_is_sent_in_offline_mode_or_without_a_prompt_or_its_image(user, model):
+    user.send(" ")
+    user.do("bpy.context.window_manager.kimi_agent.reference = '/nowhere/a.png'")
+    user.send()
+    user.prefer(base_url=model.url.replace("127.0.0.1", "127.0.0.2"))  # Counts as elsewhere.
+    user.send()
+    said = ("prompt is empty", "Cannot read /nowhere/a.png", "offline mode")
+    assert all(each in user.shown for each in said) and not user.get("chat.is_busy")
 
 
 def test_closing_blender_ends_the_turn(user, model, cli):

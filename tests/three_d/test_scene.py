@@ -1,6 +1,7 @@
 """`kimi-agent scene`, with a scripted model and real Blender."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -8,7 +9,7 @@ from PIL import Image
 
 from rigs import rocket
 from rigs.script import call, calling
-from tests.harness import UNSANDBOXED, assert_each_extends_the_last, tool_replies
+from tests.harness import UNSANDBOXED, assert_each_extends_the_last, tool_replies, wait_until
 from tests.three_d.conftest import assert_not_blank, picture, share_of_red
 
 pytestmark = [pytest.mark.slow, pytest.mark.blender, pytest.mark.timeout(600)]
@@ -107,6 +108,29 @@ def test_going_on_from_a_file_and_from_a_session(cli, model, workspace, bpy_on_p
     subprocess.run([bpy_on_path, workspace / "second/build.py"], check=True)
     rebuilt = objects_in(bpy_on_path, workspace / "second/rebuilt-1.blend")
     assert set(rebuilt) == {"Cube", "Camera", "Cone", "Empty"}
+
+
+def test_a_limit_still_writes_what_there_is(cli, model, workspace, bpy_on_path):
+    model.will(calling(call("blender", code=SMALL)))
+    done = cli("scene", "Go", "--out", "out", "--max-steps", 1, *UNSANDBOXED, *cli.endpoint)
+    assert done.code == 3 and "the same command with --resume" in done.stderr
+    assert set(objects_in(bpy_on_path, workspace / "out/scene.blend")) == {"Cube", "Camera"}
+
+
+def test_an_interruption_ends_an_endless_loop_and_keeps_the_scene(
+    cli, model, workspace, bpy_on_path
+):
+    endless = "open('spinning', 'w').close()\nwhile True: pass"
+    model.will(calling(call("blender", code=SMALL), call("blender", code=endless)), "Done")
+    common = ["scene", "Go", "--out", "out", "--json", *UNSANDBOXED, *cli.endpoint]
+    process = cli.start(*common)
+    wait_until((workspace / "spinning").exists, 120)
+    process.send_signal(signal.SIGINT)
+    done = cli.finish(process)
+    assert (done.code, done.result["status"], done.result["steps"]) == (130, "interrupted", 1)
+    assert cli(*common, "--continue").code == 0
+    assert set(objects_in(bpy_on_path, workspace / "out/scene.blend")) == {"Cube", "Camera"}
+    assert "spinning" not in (workspace / "out/build.py").read_text()
 
 
 def test_a_corrupt_start_or_an_empty_scene_writes_nothing(cli, model, workspace, bpy_on_path):

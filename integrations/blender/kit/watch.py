@@ -6,8 +6,11 @@ import bpy
 
 from .blocks import CONTAINERS, KINDS, listed, local_blocks, numbers
 
-_PARTS = ("name", "place", "data", "materials", "modifiers", "parent", "visibility", "animation")
-_SCENE_PARTS = ("name", "camera", "world", "frames", "frame", "resolution", "engine")
+# What `_state` gives, in order.
+_PARTS = {
+    "objects": ["name", "place", "data", "materials", "modifiers", "parent", "hiding", "animation"],
+    "scenes": ["name", "camera", "world", "frames", "frame", "resolution", "engine"],
+}
 
 
 class Watch:
@@ -40,8 +43,7 @@ class Watch:
         for uid, (kind, state) in after.items():
             if uid not in before:
                 continue
-            names = _SCENE_PARTS if kind == "scenes" else _PARTS
-            names = names if kind in ("objects", "scenes") else names[:1]
+            names = _PARTS.get(kind, ["name"])
             parts = [n for n, a, b in zip(names, before[uid][1], state, strict=False) if a != b]
             if parts:
                 changed.append(f"{_name(kind, state)} ({', '.join(parts)})")
