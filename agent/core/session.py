@@ -8,18 +8,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
 from msgspec import UNSET
 
 from agent.config.settings import Settings
 from agent.core.briefing import Briefing
-from agent.core.cache_watch import an_hour_pays, describe_miss, explain_miss
 from agent.core.calls import CallRunner, showing_output
 from agent.core.coach import Coach
 from agent.core.digest import steps_in
 from agent.core.helpers import Parent, run_helper
 from agent.core.history import INTERRUPTED, last_counted_request, live_records, live_turns
 from agent.core.hooks import Hooks
+from agent.core.ledger import Ledger
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
 from agent.core.permissions import Gate
@@ -49,13 +48,10 @@ from agent.protocol import (
 from agent.sandbox.sandbox import Refused
 from agent.store.log import SessionLog
 from agent.store.records import (
-    COACHED,
     AssistantMessage,
-    Charge,
     Note,
     PlanSet,
     Reconfigured,
-    Record,
     Rewound,
     TurnEnded,
     TurnStarted,
@@ -108,6 +104,8 @@ class Session:
         self._recorders = recorders
         self._recorder: TurnRecorder | None = None
         self._emit = emit
+        self._ledger = Ledger(log, context.watched, emit)
+        self._record = self._ledger.record
         self._toolbox = toolbox = Toolbox(log, self._record)
         origin = log.header.cache_key or self.id
         context = replace(context, main=self, lineage=lambda: [origin, *live_turns(log.records)])
@@ -115,14 +113,12 @@ class Session:
         self._calls = CallRunner(
             toolbox, log, context, gate, emit, self._record, self._before_change, self._hooks
         )
-        self._budget = self.new_budget()
+        self._ledger.begin(self.new_budget())
         self._resumed = any(
             isinstance(record, AssistantMessage) for record in live_records(log.records)
         )
         self._fit_to_model()
         self._has_run = False
-        self._answer = ""
-        self._answer_was_cut = False
         self._turn: asyncio.Task[None] | None = None
 
     @property
@@ -145,8 +141,8 @@ class Session:
         budget: Budget | None = None,
     ) -> Result:
         """With `last`, background jobs end with the turn. Several turns may share a `budget`."""
-        self.error, self._answer, self._answer_was_cut = None, "", False
-        self._budget = budget or self.new_budget()
+        self.error = None
+        self._ledger.begin(budget or self.new_budget())
         if self._briefing.refresh():
             self._offer_commands()
         prompt = self._briefing.library.expanded(prompt)
@@ -178,11 +174,11 @@ class Session:
         with contextlib.suppress(AgentError):  # The disk may be what failed.
             self.log.append(TurnEnded(status, problem))
         self.log.sync()
-        self._turn, budget = None, self._budget
+        self._turn, budget = None, self._ledger.budget
         return Result(
             status,
             self.id,
-            self._answer,
+            self._ledger.answer,
             budget.steps,
             budget.usage,
             budget.cost_usd,
@@ -226,7 +222,7 @@ class Session:
         return await self._gate.question(question, options)
 
     async def delegate(self, task: TaskArguments, context: Context) -> ToolOutput:
-        own = (self.log, self.model, self._calls, self._budget, self._record, self._briefing)
+        own = (self.log, self.model, self._calls, self._ledger.budget, self._record, self._briefing)
         return await run_helper(Parent(*own), task, context)
 
     def announce(self) -> None:
@@ -288,12 +284,7 @@ class Session:
         self.model.estimator = InputEstimator()
         if counted := last_counted_request(self.log.header, self.log.records):
             self.model.estimator.observe(*counted)
-        self._choose_cache_lifetime()
-
-    def _choose_cache_lifetime(self) -> None:
-        wanted, packed = self.settings.cache_ttl, bool(self.log.header.pack)
-        pays = wanted == "auto" and an_hour_pays(self.log.records, packed, self.context.watched)
-        self.model.hour_long = pays or wanted == "1h"
+        self._ledger.use(self.model, self.settings.cache_ttl)
 
     def _window(self) -> Window:
         return Window(self.log, self.model, self._briefing, self._changed_files)
@@ -342,7 +333,7 @@ class Session:
     async def _work(self, prompt: str) -> None:
         profile = self.model.profile
         coach = Coach(self._calls.context) if profile.is_small and not profile.is_kimi else None
-        policy = TurnPolicy(self._budget, coach, self.steering, self._record_steering)
+        policy = TurnPolicy(self._ledger.budget, coach, self.steering, self._record_steering)
         if self._has_run:
             await self.sandbox.guard_new_paths()
         self._has_run = True
@@ -359,30 +350,11 @@ class Session:
             await run_loop(
                 self.log, self._record, self._emit, self._window(), self._calls, policy, advice
             )
-            if not (objections := await self._hooks.objections("turn_end", text=self._answer)):
+            if not (
+                objections := await self._hooks.objections("turn_end", text=self._ledger.answer)
+            ):
                 return
             objections = self.context.redact(objections)
             self._emit(Notice(objections))
             advice = Advice(harness_note(f"The turn cannot end yet. {objections}"))
         raise LimitReached(f"A turn_end hook still fails after {_MOST_OBJECTIONS} more tries.")
-
-    def _record(self, record: Record) -> None:
-        if isinstance(record, Charge):
-            self._charge(record)
-            return
-        if isinstance(record, AssistantMessage) and record.finish != COACHED:
-            self._budget.steps += 1
-            self._answer = (self._answer if self._answer_was_cut else "") + record.text
-            self._answer_was_cut = record.finish == "length" and not record.calls
-        self.log.append(record)
-
-    def _charge(self, charge: Charge) -> None:
-        if not charge.aside:
-            miss = explain_miss(self.log.records, charge, self.model.profile.is_kimi)
-            charge = msgspec.structs.replace(charge, miss=miss)
-        self._budget.charge(charge)
-        self._emit(charge.as_event())
-        self.log.append(charge)
-        if charge.miss and charge.miss != "compacted":  # That one has just been announced.
-            self._emit(Notice(describe_miss(charge)))
-            self._choose_cache_lifetime()
