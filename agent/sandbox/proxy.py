@@ -7,10 +7,10 @@ route to the host. That works the same on any engine.
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 from agent.network.policy import Policy
 from agent.sandbox.channel import Channel, ChannelLost
+from agent.sandbox.connection import Connection
 
 _MAX_CONNECTIONS = 128
 _MAX_REPORTS = 50
@@ -48,10 +48,8 @@ class Proxy:
     async def _relay(self, channel: Channel, number: int | None) -> None:
         from agent.network.relay import serve
 
-        try:
-            await serve(_Connection(channel, number), self.policy, self._report)
-        finally:
-            channel.post("tunnel", action="close", connection=number)
+        with contextlib.closing(Connection(channel, number)) as connection:
+            await serve(connection, self.policy, self._report)
 
     def _report(self, problem: str) -> None:
         if len(self._recent) < 5:
@@ -59,28 +57,3 @@ class Proxy:
         if problem not in self._reported and len(self._reported) < _MAX_REPORTS:
             self._reported.add(problem)
             self._on_problem(problem)
-
-
-class _Connection:
-    def __init__(self, channel: Channel, number: int | None) -> None:
-        self._channel = channel
-        self._number = number
-
-    async def read(self) -> bytes:
-        return await self._do("read")
-
-    async def write(self, data: bytes) -> None:
-        await self._do("write", data)
-
-    async def write_eof(self) -> None:
-        await self._do("write_eof")
-
-    async def _do(self, action: str, body: bytes = b"") -> bytes:
-        header: dict[str, Any] = {"error": "The sandbox has stopped."}
-        with contextlib.suppress(ChannelLost):
-            header, body = await self._channel.request(
-                "tunnel", body, action=action, connection=self._number
-            )
-        if "error" in header:
-            raise ConnectionError(header["error"])
-        return body

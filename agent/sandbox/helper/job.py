@@ -33,8 +33,9 @@ class Job:
         env: dict[str, str],
         stdin: bytes | int,
         capture: Capture,
+        stdout: int | None = None,
     ) -> None:
-        """`stdin` is its content, or a descriptor, which is closed here."""
+        """`stdin` is its content, or a descriptor. That and `stdout` are closed here."""
         self.number = number
         self.exit_code: int | None = None
         self.stopped = False
@@ -45,7 +46,7 @@ class Job:
         self._wanted = True
         self.output_fd, output = os.pipe()
         self._stages_fd, stages = os.pipe()
-        descriptors = [(output, 1), (output, 2), (stages, _STAGES_FD)]
+        descriptors = [(stdout or output, 1), (output, 2), (stages, _STAGES_FD)]
         env = {**env, descendants.JOB_VARIABLE: str(number)}
         try:
             descriptors.append((stdin if isinstance(stdin, int) else _open_input(stdin), 0))

@@ -10,6 +10,7 @@ import os
 import selectors
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -48,6 +49,7 @@ class Server:
         self._scratch = scratch
         self._decoder = frames.Decoder()
         self._selector = selectors.DefaultSelector()
+        self._tunnel = Tunnel(self._selector, _reply)
         self._jobs: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
         self._lines: dict[int, Line] = {}
@@ -97,7 +99,8 @@ class Server:
             os.environ["HOME"] = os.path.join(self._scratch, "home")
             os.mkdir(os.environ["HOME"])
         if request["proxy"]:
-            self._op_tunnel = self._open_tunnel()
+            address = f"http://127.0.0.1:{self._tunnel.listen()}"
+            os.environ.update(dict.fromkeys(_PROXY_VARIABLES, address))
         if certificates:
             with open(os.path.join(self._scratch, "certificates.pem"), "wb") as bundle:
                 bundle.write(certificates)
@@ -111,10 +114,8 @@ class Server:
         programs = [name for name in request["programs"] if shutil.which(name)]
         _reply(request["id"], {"programs": programs, "python": sys.executable})
 
-    def _open_tunnel(self) -> Callable[[dict[str, Any], bytes], None]:
-        tunnel = Tunnel(self._selector, _reply)
-        os.environ.update(dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{tunnel.port}"))
-        return tunnel.handle
+    def _op_tunnel(self, request: dict[str, Any], body: bytes) -> None:
+        self._tunnel.handle(request, body)
 
     def _op_resolve(self, request: dict[str, Any], _: bytes) -> None:
         real = self._files.locate(request["path"])
@@ -138,11 +139,30 @@ class Server:
         os.chdir(self._workspace)
         capture = Capture(request["limit"], self._spills)
         job = Job(request["job"], request["argv"], self._env, stdin, capture)
-        self._jobs[job.number] = self._running[job.pid] = job
-        self._watch(job.output_fd, lambda: self._pump(job))
+        self._track(job)
         self._waits.append(_Wait(request, job))
 
     _op_start = _op_run
+
+    def _op_attach(self, request: dict[str, Any], _: bytes) -> None:
+        """Start a job whose stdin and stdout are connections of the tunnel."""
+        os.chdir(os.path.join(self._workspace, request["path"]))
+        try:
+            env = {**self._env, "PWD": os.getcwd(), **request["env"]}
+            program, *arguments = request["argv"]
+            argv = [shutil.which(program, path=env["PATH"]) or program, *arguments]
+            # A pair each: asyncio takes an output that can be read for one that has closed.
+            (feed, stdin), (drain, stdout) = socket.socketpair(), socket.socketpair()
+            capture = Capture(request["limit"], self._spills)
+            self._track(Job(request["job"], argv, env, stdin.detach(), capture, stdout.detach()))
+        finally:
+            os.chdir(self._workspace)
+        adopt = self._tunnel.adopt
+        _reply(request["id"], {"stdin": adopt(feed), "stdout": adopt(drain)})
+
+    def _track(self, job: Job) -> None:
+        self._jobs[job.number] = self._running[job.pid] = job
+        self._watch(job.output_fd, lambda: self._pump(job))
 
     def _op_ask(self, request: dict[str, Any], question: bytes) -> None:
         number = request["job"]

@@ -1,4 +1,4 @@
-"""The proxy's port inside the sandbox. The host drives each connection by request and reply.
+"""Connections that the host drives by request and reply: the proxy's, and a program's streams.
 
 Nothing is read until the host asks, and a write is answered only when done, so neither side
 buffers without bound.
@@ -20,12 +20,21 @@ class Tunnel:
     def __init__(self, selector: selectors.BaseSelector, reply: Reply) -> None:
         self._selector = selector
         self._reply = reply
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self._listener.setblocking(False)
-        self.port: int = self._listener.getsockname()[1]
         self._connections: dict[int, socket.socket] = {}
         self._accepted = 0
         self._waiting: dict[socket.socket, dict[int, Callable[[], bool]]] = {}
+
+    def listen(self) -> int:
+        """Open the proxy's port."""
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self._listener.setblocking(False)
+        return int(self._listener.getsockname()[1])
+
+    def adopt(self, connection: socket.socket) -> int:
+        connection.setblocking(False)
+        self._accepted += 1
+        self._connections[self._accepted] = connection
+        return self._accepted
 
     def handle(self, request: dict[str, Any], body: bytes) -> None:
         action, request_id = request["action"], request["id"]
@@ -51,11 +60,8 @@ class Tunnel:
 
     def _accept(self) -> tuple[dict[str, Any], bytes]:
         connection, _ = self._listener.accept()
-        connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._accepted += 1
-        self._connections[self._accepted] = connection
-        return {"connection": self._accepted}, b""
+        return {"connection": self.adopt(connection)}, b""
 
     def _when(
         self,
