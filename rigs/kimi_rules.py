@@ -16,7 +16,10 @@ def objections(body: dict[str, Any], reasoning_sent: Collection[str]) -> Iterato
         yield "invalid reasoning_effort"
     if body.get("tool_choice", "auto") not in ("auto", "none", "required"):
         yield "invalid tool_choice"
-    functions = [tool["function"] for tool in body.get("tools", [])]
+    adding = [message for message in body["messages"] if "tools" in message]
+    if any(m["role"] != "system" or m.get("content") or not m["tools"] for m in adding):
+        yield "tools are added by a system message with some tools and no content"
+    functions = [tool["function"] for part in (body, *adding) for tool in part.get("tools", [])]
     if len({function["name"] for function in functions}) < len(functions):
         yield "duplicate tool name"
     for function in functions:
@@ -27,11 +30,14 @@ def objections(body: dict[str, Any], reasoning_sent: Collection[str]) -> Iterato
 
 
 def _schema_objections(schema: dict[str, Any]) -> Iterator[str]:
-    if "type" not in schema:
+    if not isinstance(schema.get("type"), str):
         yield "a schema has no type"
     yield from (f"unsupported keyword {key}" for key in (*_AVOIDED, "pattern") if key in schema)
-    for child in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
-        yield from _schema_objections(child)
+    children = [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]
+    if isinstance(extra := schema.get("additionalProperties"), dict):
+        children.append(extra)
+    for child in children:
+        yield from _schema_objections(child if isinstance(child, dict) else {})
 
 
 def _message_objections(
