@@ -14,8 +14,9 @@ def trust(
         bool, typer.Option("--revoke", help="Forget the trust, and the approved hosts.")
     ] = False,
 ) -> None:
-    """Obey this folder's settings, Dockerfile and dev container, until they change."""
+    """Obey this folder's settings, MCP servers, Dockerfile and dev container, until they change."""
     from agent.config.layers import project_request
+    from agent.mcp.config import project_servers
     from agent.paths import Home, current_workspace
     from agent.project.memory import load_decisions, save_decisions
 
@@ -28,7 +29,10 @@ def trust(
         return
     request = project_request(home, workspace)
     if request.digest is None:
-        out.line("This folder has no settings, Dockerfile or dev container, so it needs no trust.")
+        out.line(
+            "This folder has no settings, MCP servers, Dockerfile or dev container, "
+            "so it needs no trust."
+        )
         return
     decisions.trusted = request.digest
     save_decisions(home, workspace, decisions)
@@ -37,4 +41,11 @@ def trust(
         out.line(f"  {name} = {json.dumps(entry.value, ensure_ascii=False)}")
     for name, _ in request.source.files:
         out.line(f"  {name}")
+    for file in request.mcp_files:
+        out.line(f"  {file[0]}")
+        found = project_servers(workspace, [file])
+        for server in found.servers.values():
+            out.line(f"    {server.name}: {server.entry.target}")
+        for problem in found.problems:
+            out.line(f"    {problem}", "yellow")
     out.line("`kimi-agent trust --revoke` takes that back.", "dim")

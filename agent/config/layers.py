@@ -12,6 +12,7 @@ from agent.config.settings import LISTS, NAMES, Settings, check_value
 from agent.errors import UsageError
 from agent.paths import Home
 from agent.project.image_source import ImageBuild, ImageSource, describing_file, read_image_source
+from agent.project.mcp_files import read_mcp_files
 from agent.project.memory import load_decisions, trust_digest
 
 _LIMITS = ("max_steps", "max_cost", "timeout", "memory_mb", "max_processes")
@@ -24,6 +25,8 @@ class Loaded:
     """Where each value that is not a default came from."""
     notices: list[str]
     image: str | ImageBuild | None
+    mcp_files: tuple[tuple[str, bytes], ...] = ()
+    """The project's, by name, with the very bytes that were trusted."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class ProjectRequest:
 
     entries: dict[str, Entry]
     source: ImageSource
+    mcp_files: tuple[tuple[str, bytes], ...]
     digest: str | None
     """None if it asks for nothing."""
 
@@ -41,8 +45,9 @@ def _read_request(
 ) -> ProjectRequest:
     entries, content = read_project_file(workspace)
     source = read_image_source(workspace, _build(own | entries | explicit).dockerfile)
-    files = [*source.files, *([(str(PROJECT_FILE), content)] if content else [])]
-    return ProjectRequest(entries, source, trust_digest(files) if files else None)
+    mcp_files = read_mcp_files(workspace)
+    files = [*source.files, *mcp_files, *([(str(PROJECT_FILE), content)] if content else [])]
+    return ProjectRequest(entries, source, mcp_files, trust_digest(files) if files else None)
 
 
 def own_settings(home: Home) -> Settings:
@@ -94,9 +99,8 @@ def load_settings(
             "Read them, then run `kimi-agent trust`, or pass --trust."
         )
     origins = {name: entry.origin for name, entry in entries.items()}
-    return Loaded(
-        settings, origins, notices, settings.image if named else source.image or settings.image
-    )
+    image = settings.image if named else source.image or settings.image
+    return Loaded(settings, origins, notices, image, request.mcp_files if request else ())
 
 
 def _trusted_request(
@@ -107,7 +111,8 @@ def _trusted_request(
     digest: str | None,
 ) -> ProjectRequest | None:
     if flag and "image" in explicit:  # A broken dev container need not stand in the way.
-        return ProjectRequest(read_project_file(workspace)[0], ImageSource(), None)
+        entries = read_project_file(workspace)[0]
+        return ProjectRequest(entries, ImageSource(), read_mcp_files(workspace), None)
     if flag:
         return _read_request(workspace, own, explicit)
     # Files that cannot be read are not the ones that were trusted.
@@ -124,6 +129,7 @@ def _without_trust(
     asked, current = read_project_file(workspace)[0], _build(own)
     safe = {n: e for n, e in asked.items() if _cannot_widen(n, e.value, getattr(current, n))}
     ignored = [name for name in asked if name not in safe]
+    ignored += [name for name, _ in read_mcp_files(workspace)]
     described = describing_file(workspace, _build(own | explicit).dockerfile)
     return safe, ignored + ([described] if described and "image" not in explicit else [])
 

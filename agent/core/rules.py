@@ -36,7 +36,7 @@ class Rule(NamedTuple):
         return cls(text, tool, anchored(pattern, workspace) if pattern and is_path else pattern)
 
     def matches(self, tool: str, subject: str) -> bool:
-        if self.tool != _SAME_TOOL.get(tool, tool):
+        if not self._names(tool):
             return False
         if self.pattern is None:
             return True
@@ -46,6 +46,13 @@ class Rule(NamedTuple):
             return IgnoreRules().extended(self.pattern.encode()).ignores(subject)
         # `pytest *` covers a bare `pytest` too.
         return fnmatch.fnmatchcase(subject, self.pattern) or f"{subject} *" == self.pattern
+
+    def _names(self, tool: str) -> bool:
+        if self.tool.startswith("mcp") and tool.startswith("mcp__"):
+            from agent.mcp.names import covers
+
+            return covers(self.tool, tool)
+        return self.tool == _SAME_TOOL.get(tool, tool)
 
 
 class Rules:

@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from agent.core.history import live_records
 from agent.core.loop import Log
@@ -14,13 +15,23 @@ from agent.tools.catalogue import TOOLS
 from agent.tools.schema import declare
 from agent.tools.toolsets import TOOLSETS, Toolset, tool_on_demand, toolset_with
 
+if TYPE_CHECKING:
+    from agent.mcp.server import Server
+
 _MOST_NAMES = 2000
 
 
 class Toolbox(Mapping[str, AnyTool]):
     """A call of a tool that is not loaded yet loads it: AGENTS.md may have named it."""
 
-    def __init__(self, log: Log, record: Callable[[Record], None]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        record: Callable[[Record], None],
+        servers: Mapping[str, "Server"] | None = None,
+    ) -> None:
+        self.servers = servers or {}
+        """MCP servers. Several toolboxes may share them; each loads tools into its own log."""
         self._log = log
         self._record = record
         names = [tool["function"]["name"] for tool in log.header.tools]
@@ -31,13 +42,17 @@ class Toolbox(Mapping[str, AnyTool]):
         for toolset in TOOLSETS:
             if toolset.name in chosen or toolset.is_needed(prompt, names):
                 self.load(toolset)
+        if self.servers:
+            self._load_tools(self[f"mcp__{name}"] for name in sorted(self.servers))
 
     def load(self, toolset: Toolset) -> None:
-        declared = self._added()
-        if new := [tool for tool in toolset.load() if tool.name not in declared]:
-            self._record(ToolsAdded([declare(tool) for tool in new]))
+        self._load_tools(toolset.load())
 
     def __getitem__(self, name: str) -> AnyTool:
+        if name.startswith("mcp__"):
+            from agent.mcp.tools import find_tool
+
+            return find_tool(name, self.servers, self._add)
         if toolset := toolset_with(name):
             self.load(toolset)
         return tool_on_demand(name) or self._fixed[name]
@@ -47,6 +62,16 @@ class Toolbox(Mapping[str, AnyTool]):
 
     def __len__(self) -> int:
         return len(self._fixed) + len(self._added())
+
+    def _load_tools(self, tools: Iterable[AnyTool]) -> None:
+        declared = self._added()
+        self._add([declare(tool) for tool in tools if tool.name not in declared])
+
+    def _add(self, declarations: list[dict[str, Any]]) -> None:
+        """Kimi refuses a name that is declared twice."""
+        declared = self._added() if declarations else []
+        if new := [tool for tool in declarations if tool["function"]["name"] not in declared]:
+            self._record(ToolsAdded(new))
 
     def _added(self) -> list[str]:
         """Read anew each time, since undo takes away what its turn loaded."""

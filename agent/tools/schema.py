@@ -1,13 +1,13 @@
 """A tool's arguments as Kimi wants them described, and as a model sends them."""
 
 import json
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import inspect
 
 from agent.text import shorten, well_formed
-from agent.tools.base import A, AnyTool, Tool, ToolError
+from agent.tools.base import A, AnyTool, Arguments, Tool, ToolError
 
 _JSON_TYPES = {
     inspect.StrType: "string",
@@ -15,6 +15,12 @@ _JSON_TYPES = {
     inspect.FloatType: "number",
     inspect.BoolType: "boolean",
 }
+
+
+class Verbatim(Arguments):
+    """For a tool that has a schema of its own, and checks its arguments itself."""
+
+    values: dict[str, Any]
 
 
 def declare(tool: AnyTool, required_only: bool = False) -> dict[str, Any]:
@@ -38,6 +44,10 @@ def parse_arguments(tool: Tool[A], text: str) -> A:
             f"Not run: the arguments are not valid JSON ({error}). They began {shorten(text, 120)}"
             f"\nSend the call again as {_signature(tool)}."
         ) from None
+    if tool.arguments is Verbatim:
+        if not isinstance(given, dict):
+            raise ToolError(f"Not run: the arguments of {tool.name} must be a JSON object.")
+        return cast(A, Verbatim(given))
     if isinstance(given, dict):
         given = {name: value for name, value in given.items() if value is not None}
     try:
@@ -62,6 +72,8 @@ def _describe(info: inspect.Type) -> dict[str, Any]:
 
 
 def _signature(tool: AnyTool) -> str:
+    if tool.arguments is Verbatim:
+        return f"{tool.name}, with a JSON object"
     parts = [
         f"{field.name}{'' if field.required else '?'}: {_describe(field.type)['type']}"
         for field in _fields(tool)

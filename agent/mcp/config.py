@@ -1,0 +1,104 @@
+"""Which servers there are, and whose they are."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent.errors import UsageError
+from agent.mcp.entry import Entry, parse_entry
+from agent.mcp.jsonc import Document
+from agent.mcp.names import server_name
+from agent.project.mcp_files import MAX_BYTES
+from agent.text import shorten
+
+_SHAPE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    name: str
+    entry: Entry
+    origin: str
+    own: bool
+    """The user's, and not the project's."""
+
+    @property
+    def confined(self) -> bool:
+        """It runs in the sandbox, or is reached under the sandbox's allow-list."""
+        return self.entry.sandbox or not self.own
+
+    @property
+    def in_sandbox(self) -> bool:
+        return self.confined and not self.entry.url
+
+    @property
+    def whereabouts(self) -> str:
+        if self.entry.url:
+            return "under the allow-list" if self.confined else "reached directly"
+        return "in the sandbox" if self.confined else "on this machine"
+
+
+@dataclass
+class Found:
+    """A broken file or entry is a problem to show. It keeps no other server from working."""
+
+    servers: dict[str, ServerConfig] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    def add_file(self, path: Path, data: bytes, own: bool) -> None:
+        try:
+            document = Document(str(path), data)
+        except UsageError as error:
+            self.problems.append(f"{error} Until then its MCP servers are left out.")
+            return
+        top = document.value
+        # `servers` is VS Code's word.
+        table = top.get("mcpServers", top.get("servers")) if isinstance(top, dict) else None
+        if isinstance(table, dict):
+            self.add([(name, e, document.place_of(name)) for name, e in table.items()], own)
+        elif top != {}:
+            self.problems.append(f"{path} lists no MCP servers. Write it as {_SHAPE}.")
+
+    def add(self, entries: Iterable[tuple[str, Any, str]], own: bool) -> None:
+        """Each takes the place of an earlier source's server of that name, even if it is off."""
+        seen = set()
+        for given, fields, origin in entries:
+            name = server_name(given)
+            try:
+                if name in seen:
+                    raise ValueError(f"like another, it would be called {name}. Rename one.")
+                seen.add(name)
+                self.servers.pop(name, None)
+                if entry := parse_entry(fields):
+                    self.servers[name] = ServerConfig(name, entry, origin, own)
+            except ValueError as error:
+                self.problems.append(
+                    f'{origin}: the MCP server "{shorten(given, 60)}" is left out: {error}'
+                )
+
+
+def project_servers(workspace: Path, files: Iterable[tuple[str, bytes]]) -> Found:
+    found = Found()
+    for name, data in files:
+        found.add_file(workspace / name, data, own=False)
+    return found
+
+
+def all_servers(
+    config_folder: Path,
+    workspace: Path,
+    trusted_files: Iterable[tuple[str, bytes]],
+    given: Mapping[str, Any],
+) -> Found:
+    """The user's come last, so that a project cannot take a name that their rules allow."""
+    found, path = project_servers(workspace, trusted_files), config_folder / "mcp.json"
+    try:
+        with path.open("rb") as file:
+            found.add_file(path, file.read(MAX_BYTES + 1), own=True)
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        found.problems.append(f"Cannot read {path}: {error.strerror}. Correct or remove it.")
+    found.add([(name, entry, "the editor's settings") for name, entry in given.items()], own=True)
+    return found

@@ -1,0 +1,67 @@
+"""A server's answer as a tool's output."""
+
+import base64
+import json
+
+from mcp import types
+
+from agent.text import count, shorten, well_formed
+from agent.tools.base import Context, ToolError, ToolOutput
+from agent.tools.images import image_format, prepare_image
+from agent.tools.output import readable
+
+_MOST_IMAGES = 8
+
+
+def as_output(result: types.CallToolResult, context: Context) -> ToolOutput:
+    texts: list[str] = []
+    images: list[str] = []
+    for block in result.content:
+        part = block.resource if isinstance(block, types.EmbeddedResource) else block
+        if isinstance(part, types.TextContent):
+            texts.append(part.text)
+        elif isinstance(part, types.TextResourceContents):
+            texts.append(f"[{part.uri}]\n{part.text}")
+        elif isinstance(part, types.ResourceLink):
+            texts.append(f"[{part.name}: {part.uri}] {part.description or ''}".rstrip())
+        else:
+            encoded = part.blob if isinstance(part, types.BlobResourceContents) else part.data
+            shown = _binary(encoded, part.mime_type or "binary", len(images), context)
+            texts.append(f"[{shown.text}]")
+            images += shown.images
+    # By convention the text repeats the structured content, so that is sent only in its absence.
+    has_text = any(isinstance(block, types.TextContent) for block in result.content)
+    if result.structured_content is not None and not has_text:
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    text = bounded("\n".join(texts), context)
+    return ToolOutput(text if text.strip() else "(no output)", result.is_error, tuple(images))
+
+
+def bounded(text: str, context: Context) -> str:
+    """Redacted first, or the cut might leave half a secret."""
+    text, half = context.redact(text), context.output_limit // 2
+    if len(text) > context.output_limit:
+        gap = f"[… {count(len(text) - 2 * half, 'character')} omitted; ask for less …]"
+        text = f"{text[:half]}\n{gap}\n{text[-half:]}"
+    return readable(well_formed(text).encode())
+
+
+def _binary(encoded: str, media_type: str, shown: int, context: Context) -> ToolOutput:
+    label = shorten(media_type, 60)
+    try:
+        data = base64.b64decode(encoded.rpartition("base64,")[2])
+    except ValueError:
+        return ToolOutput(f"{label} content, not shown: it is not valid base64")
+    kind = image_format(data)
+    if kind is None:
+        why = "it is no image of a known format"
+    elif not context.sees_images:
+        why = "this model cannot see images"
+    elif shown >= _MOST_IMAGES:
+        why = f"a result holds {_MOST_IMAGES} images at most"
+    else:
+        try:
+            return prepare_image(f"image {shown + 1}", data, kind)
+        except ToolError:
+            why = "it is damaged or too large"
+    return ToolOutput(f"{count(len(data), 'byte')} of {label}, not shown: {why}")

@@ -1,0 +1,126 @@
+"""A session's server: started when first needed, and again whenever it has gone."""
+
+import asyncio
+import contextlib
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from agent.mcp.config import ServerConfig
+from agent.mcp.entry import Entry, expand
+from agent.mcp.link import Unavailable
+from agent.mcp.names import tool_names
+from agent.network.policy import Blocked
+from agent.sandbox.sandbox import Sandbox
+from agent.text import printable
+from agent.tools.base import ToolError
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from agent.mcp.client import Connection
+
+
+class Server:
+    def __init__(self, config: ServerConfig, sandbox: Sandbox, tell: Callable[[str], None]) -> None:
+        """Raises Unavailable if it could never start. `tell` reaches the user."""
+        self.config = config
+        self.instructions = ""
+        self._sandbox = sandbox
+        self._tell = tell
+        self._entry = self._settle_entry()
+        if config.in_sandbox and not sandbox.backend.isolated:
+            raise self._left_out(
+                "it may run only in a sandbox. Choose one with --sandbox, or, to run it on this "
+                "machine, put it in your own mcp.json."
+            )
+        self._lock = asyncio.Lock()
+        self._connection: Connection | None = None
+        self._tools: dict[str, types.Tool] = {}
+        self._has_run = self._restarted = False
+        self._told = ""
+
+    def take_restart(self) -> bool:
+        """Whether it has lost its state since this was last asked."""
+        restarted, self._restarted = self._restarted, False
+        return restarted
+
+    async def tools(self, afresh: bool = True) -> dict[str, "types.Tool"]:
+        """By the names that the model uses."""
+        with self._reporting("is not available"):
+            connection = await self._connect()
+            if afresh or not self._tools:
+                try:
+                    listed = await connection.list_tools()
+                except ToolError as error:
+                    raise Unavailable(str(error)) from None
+                names = tool_names(self.config.name, {tool.name for tool in listed})
+                self._tools = {names[tool.name]: tool for tool in listed}
+        return self._tools
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
+        """`name` is the server's own. Only a call that certainly did nothing is sent again."""
+        from agent.mcp.client import Forgotten
+
+        with self._reporting("failed during a call, which may have had its effect"):
+            try:
+                return await (await self._connect()).call(name, arguments)
+            except Forgotten:
+                return await (await self._connect()).call(name, arguments)
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+    async def _connect(self) -> "Connection":
+        async with self._lock:
+            if self._connection and self._connection.usable:
+                await self._connection.link.admit()
+                return self._connection
+            await self.close()
+            # The SDK takes a second to load, and the session must stay responsive.
+            client = await asyncio.to_thread(importlib.import_module, "agent.mcp.client")
+            connection: Connection = client.Connection(
+                self._entry, self._sandbox, self.config.confined
+            )
+            await connection.link.admit()
+            self._connection, self._tools = connection, {}
+            try:
+                await connection.open()
+            except BaseException:
+                await self.close()
+                raise
+            self._restarted, self._has_run = self._has_run, True
+            self.instructions, self._told = connection.instructions, ""
+            return connection
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (Unavailable, Blocked) as error:
+            config = self.config
+            message = printable(f"The MCP server {config.name} ({config.origin}) {what}. {error}")
+            if message != self._told:
+                self._told = message
+                self._tell(message)
+            raise Unavailable(message) from None
+
+    def _settle_entry(self) -> Entry:
+        """A project's JSON gets only the variables that its commands get anyway."""
+        config, spec = self.config, self._sandbox.spec
+        variables = {**(os.environ if config.own else spec.env)}
+        try:
+            return expand(config.entry, variables | {"workspaceFolder": str(spec.workspace)})
+        except KeyError as error:
+            name = error.args[0]
+            remedy = "Set it." if config.own else f"Set it, and pass --env {name}."
+            raise self._left_out(f"it needs the variable {name}. {remedy}") from None
+        except ValueError as error:
+            raise self._left_out(str(error)) from None
+
+    def _left_out(self, why: str) -> Unavailable:
+        config = self.config
+        return Unavailable(f'{config.origin}: the MCP server "{config.name}" is left out: {why}')

@@ -1,0 +1,131 @@
+"""What the model calls: mcp__SERVER, which loads that server's tools, and those tools.
+
+Both are made from their names alone, so they work the same after a resume or an undo.
+"""
+
+import asyncio
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec import Meta
+
+from agent.mcp.names import server_of
+from agent.mcp.schemas import repair
+from agent.mcp.server import Server
+from agent.text import shorten
+from agent.tools.base import AnyTool, Arguments, Context, Effect, Tool, ToolError, ToolOutput
+from agent.tools.schema import Verbatim
+
+if TYPE_CHECKING:
+    from mcp import types
+
+Declare = Callable[[list[dict[str, Any]]], None]
+
+# Up to this many characters, another step to choose among them would cost more than it saves.
+_LOADED_WHOLE = 10_000
+_RESTARTED = "[The server was started again, so what it held in memory is gone.]\n"
+
+
+class LoadArguments(Arguments):
+    tools: Annotated[list[str], Meta(description="Names to load. Omit at first.")] = []  # noqa: RUF012
+
+
+def find_tool(name: str, servers: Mapping[str, Server], declare: Declare) -> AnyTool:
+    """`declare` adds tools to the conversation."""
+    server = servers.get(server_of(name))
+    if server is None:
+        return Tool(name, "", Verbatim, Effect.READS, partial(_absent, name, servers), _summary)
+    if name == f"mcp__{server.config.name}":
+        purpose = shorten(server.config.entry.description, 300)
+        return Tool(
+            name,
+            f"Load the tools of the MCP server {server.config.name}. {purpose}".strip(),
+            LoadArguments,
+            Effect.INSPECTS if server.config.in_sandbox else Effect.READS,
+            partial(_load, server, declare),
+            lambda arguments: ", ".join(arguments.tools) or "load its tools",
+        )
+    # Only the sandbox can make a call harmless in plan mode. `readOnlyHint` is a mere claim.
+    effect = Effect.EXECUTES if server.config.in_sandbox else Effect.WRITES
+    return Tool(name, "", Verbatim, effect, partial(_call, server, declare, name), _summary)
+
+
+def first_line(tool: "types.Tool") -> str:
+    return shorten((tool.description or tool.title or "").strip().partition("\n")[0], 120)
+
+
+def _summary(arguments: Verbatim) -> str:
+    """Whole, since this is what the user approves."""
+    return json.dumps(arguments.values, ensure_ascii=False)
+
+
+def _declaration(name: str, tool: "types.Tool") -> dict[str, Any]:
+    description = shorten((tool.description or tool.title or tool.name).strip(), 4000)
+    function = {"name": name, "description": description, "parameters": repair(tool.input_schema)}
+    return {"type": "function", "function": function}
+
+
+async def _load(
+    server: Server, declare: Declare, arguments: LoadArguments, context: Context
+) -> ToolOutput:
+    tools = await server.tools()
+    from agent.mcp.results import bounded
+
+    names = {tool.name: name for name, tool in tools.items()} | {name: name for name in tools}
+    names = {name.split("__", 2)[2]: name for name in tools} | names
+    if unknown := [name for name in arguments.tools if name not in names]:
+        raise _unknown(unknown[0], server, tools)
+    chosen = dict.fromkeys(names[name] for name in arguments.tools) or tools
+    declarations = [_declaration(name, tools[name]) for name in chosen]
+    size = len(json.dumps(declarations, ensure_ascii=False))
+    if arguments.tools and size > context.output_limit * 2:
+        raise ToolError(f"Not loaded: that is {size:,} characters of tools. Choose fewer.")
+    if not tools:
+        lines = ["This server has no tools."]
+    elif arguments.tools or size <= min(_LOADED_WHOLE, context.output_limit):
+        declare(declarations)
+        lines = [f"Loaded: {', '.join(chosen)}."]
+    else:
+        room = context.output_limit * 3 // 4 // len(tools)  # So that every name is shown.
+        lines = [f"It has {len(tools)} tools. Call this again with those you need as `tools`."]
+        for name, tool in tools.items():
+            short = name.split("__", 2)[2]
+            lines.append(f"{short}: {first_line(tool)}"[: max(room, len(short))])
+    if server.instructions and not arguments.tools:
+        lines.append(f"The server says: {shorten(server.instructions, 4000)}")
+    return ToolOutput(bounded("\n".join(lines), context))
+
+
+async def _call(
+    server: Server, declare: Declare, name: str, arguments: Verbatim, context: Context
+) -> ToolOutput:
+    tools = await server.tools(afresh=False)
+    from agent.mcp.results import as_output
+
+    if name not in tools and name not in (tools := await server.tools()):
+        raise _unknown(name, server, tools)
+    declare([_declaration(name, tools[name])])  # AGENTS.md may have named it before any loading.
+    result = await server.call(tools[name].name, arguments.values)
+    output = await asyncio.to_thread(as_output, result, context)
+    notes = context.sandbox.take_problems() if server.config.in_sandbox else []
+    text = "\n".join([output.text, *(f"[{note}]" for note in notes)])
+    return replace(output, text=_RESTARTED + text if server.take_restart() else text)
+
+
+async def _absent(name: str, servers: Mapping[str, Server], *_: object) -> ToolOutput:
+    raise ToolError(
+        f"This session has no MCP server {shorten(server_of(name), 80)!r}. "
+        f"It has: {', '.join(servers) or 'none'}. The user can see why with `kimi-agent mcp`."
+    )
+
+
+def _unknown(name: str, server: Server, tools: Mapping[str, object]) -> ToolError:
+    loader = f"mcp__{server.config.name}"
+    short = [tool.removeprefix(f"{loader}__") for tool in tools]
+    near = difflib.get_close_matches(name.removeprefix(f"{loader}__")[:200], short, 3)
+    advice = f"Did you mean {' or '.join(f'{loader}__{n}' for n in near)}? " if near else ""
+    return ToolError(f"There is no tool {shorten(name, 80)!r}. {advice}{loader} lists them.")

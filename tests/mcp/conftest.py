@@ -1,0 +1,75 @@
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from agent.core.opening import Opening, open_session
+from agent.protocol import Notice, ToolFinished
+from rigs.script import calling
+from tests.harness import write_files
+
+PLAIN = Path(__file__).with_name("plain_server.py")
+ON_HOST = {"command": sys.executable, "args": [str(PLAIN)]}
+
+
+def own_servers(home, **servers):
+    write_files(home.config, {"mcp.json": json.dumps({"mcpServers": servers})})
+
+
+def project_servers(workspace, name=".mcp.json", **servers):
+    write_files(workspace, {name: json.dumps({"mcpServers": servers})})
+
+
+def project_plain(workspace, **entry):
+    write_files(workspace, {"server.py": PLAIN.read_text()})
+    project_servers(workspace, plain={"command": "python3", "args": ["server.py"], **entry})
+
+
+def added_tools(request):
+    added = (tool["function"] for m in request.body["messages"] for tool in m.get("tools", ()))
+    return {function["name"]: function for function in added}
+
+
+class OpenSession:
+    """A session that stays open between turns."""
+
+    def __init__(self, model, home, opening, approver):
+        self.model, self.events, self.run = model, [], (runner := asyncio.Runner()).run
+        self._runner = runner
+        self._context = open_session(opening, home, self.events.append, approver)
+        self.session = self.run(self._context.__aenter__())
+
+    def turn(self, *calls):
+        """A step for each call. Gives their results."""
+        start = len(self.events)
+        self.model.will(*map(calling, calls), "Done.")
+        result = self.run(self.session.run_turn("Do it."))
+        assert result.status == "done", result.error
+        return [event for event in self.events[start:] if isinstance(event, ToolFinished)]
+
+    @property
+    def notices(self):
+        return "\n".join(event.text for event in self.events if isinstance(event, Notice))
+
+    def close(self):
+        if self._context:
+            self.run(self._context.__aexit__(None, None, None))
+            self._runner.close()
+            self._context = None
+
+
+@pytest.fixture
+def start(model, workspace, home):
+    opened = []
+
+    def opener(*, trust=True, again=False, given=None, approver=None, **flags):
+        flags = {"base_url": model.url, "sandbox": "none", "mode": "auto"} | flags
+        opening = Opening(workspace, flags, trust, continue_latest=again, mcp_servers=given or {})
+        opened.append(OpenSession(model, home, opening, approver))
+        return opened[-1]
+
+    yield opener
+    for session in opened:
+        session.close()

@@ -1,0 +1,91 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from agent.mcp.config import project_servers
+from tests.harness import write_files
+from tests.mcp.conftest import ON_HOST, added_tools, own_servers, project_plain
+
+TEXT = """\
+{ // "mine"
+  "mcpServers": {
+    /* it has "quotes", and
+       lines */
+    "my.db": {"command": "é", "args": ["a//b", "/*c*/", ",]",], "autoApprove": []},
+    "off": {"type": "sse", "disabled": true},
+  },
+}
+"""
+
+
+def read(data):
+    return project_servers(Path("/p"), [(".mcp.json", data)])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_json_as_editors_save_it(encoding, newline):
+    found = read(TEXT.replace("\n", newline).encode(encoding))
+    ((name, server),) = found.servers.items()
+    assert (name, server.origin, found.problems) == ("my_db", "/p/.mcp.json, line 5", [])
+    assert (server.entry.command, server.entry.args) == ("é", ("a//b", "/*c*/", ",]"))
+
+
+@pytest.mark.parametrize(
+    ("entry", "problem"),
+    [
+        (
+            '{"command": "C:\\Users"}',
+            "line 3, column 22: this is not valid JSON (Invalid \\escape)",
+        ),
+        ('{"command": "x" "args": []}', "line 3, column 23: this is not valid JSON (Expecting ','"),
+        ('{"url": "a",\n"url": "b"}', 'line 4: "url" is given twice'),
+        ('{"command": "x", "args": "-y"}', "Expected `array`, got `str` - at `args`"),
+        ('{"command": "x", "arg": []}', 'no key "arg". Did you mean "args"?'),
+        ('{"command": "x", "url": "y"}', 'line 3: the MCP server "bad" is left out: it needs'),
+        ('{"type": "sse", "url": "y"}', '"type": "sse" is not supported'),
+        ('"npx"', "it must be an object"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(entry, problem):
+    found = read(f'{{"mcpServers": {{\n"good": {{"command": "x"}},\n"bad":{entry}}}}}'.encode())
+    (told,) = found.problems
+    assert told.startswith("/p/.mcp.json") and problem in told
+    assert list(found.servers) == (["good"] if '"bad"' in told else [])
+
+
+@pytest.mark.parametrize("data", [b"[]", b'{"git": {"command": "x"}}', b"\0\1\2\0\0\3" * 9])
+def test_another_kind_of_file_is_not_taken_for_an_empty_one(data):
+    assert len(read(data).problems) == 1
+
+
+def test_a_broken_file_does_not_stop_a_session(start, home, model):
+    write_files(home.config, {"mcp.json": '{\n"mcpServers": {]}'})
+    session = start(given={"plain": ON_HOST, "bad": {"url": "ftp://x"}})
+    session.turn()
+    assert "mcp.json, line 2, column 16" in session.notices
+    assert 'its "url" must be like' in session.notices
+    assert list(added_tools(model.requests[0])) == ["mcp__plain"]
+
+
+def test_the_command_shows_each_servers_state(cli, home, workspace, bwrap):
+    assert "There are no MCP servers" in cli("mcp").stdout
+    noisy = "import sys; sys.exit('\\x1b[2Jno key\\u202e')"
+    own_servers(home, mine=ON_HOST, dead={**ON_HOST, "args": ["-c", noisy]})
+    project_plain(workspace)
+    every = cli("mcp", "--trust", "--sandbox", "bwrap")
+    assert every.code == 1 and every.stderr == ""
+    assert "plain: ready, 8 tools\n  python3 server.py (in the sandbox)" in every.stdout
+    assert "dead: failed" in every.stdout and "\n  no key\\u202e\n" in every.stdout
+    one = cli("mcp", "mine")
+    assert one.code == 0 and "mcp__mine__echo  Does echo.\n" in one.stdout
+    assert "not trusted" in one.stderr
+    assert "The servers are: mine, dead" in cli("mcp", "plain").stderr
+
+
+def test_names_that_would_be_confused_are_refused():
+    entries = {name: {"command": "x"} for name in ("a.b", "a__b", "数据", "文件")}
+    found = read(json.dumps({"servers": entries}).encode())
+    assert len(found.servers) == 3 and "it would be called a_b" in found.problems[0]
