@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 
 from mcp import types
 
@@ -61,7 +62,19 @@ def _binary(encoded: str, media_type: str, shown: int, context: Context) -> Tool
         why = f"a result holds {_MOST_IMAGES} images at most"
     else:
         try:
-            return prepare_image(f"image {shown + 1}", data, kind)
+            sound = _without_damaged_extras(data) if kind == "PNG" else data
+            return prepare_image(f"image {shown + 1}", sound, kind)
         except ToolError:
             why = "it is damaged or too large"
     return ToolOutput(f"{count(len(data), 'byte')} of {label}, not shown: {why}")
+
+
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Browsers skip an optional chunk with a wrong checksum, as MCP's reference server sends."""
+    kept, start = bytearray(png[:8]), 8
+    while start < len(png):
+        chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+        start += len(chunk)
+    return bytes(kept)

@@ -1,5 +1,6 @@
 """An MCP server of the 2025 protocol that needs only Python, so that any sandbox can run it."""
 
+import base64
 import json
 import os
 import socket
@@ -35,8 +36,10 @@ def spawn(command):
 
 
 def picture():
+    png = base64.b64decode(PIXEL)
+    flawed = png[:33] + b"\0\0\0\3tEXta\0bWRNG" + png[33:]
     return [
-        {"type": "image", "data": PIXEL, "mimeType": "image/png"},
+        {"type": "image", "data": base64.b64encode(flawed).decode(), "mimeType": "image/png"},
         {"type": "image", "data": "bm8=", "mimeType": "image/png"},
         {"type": "audio", "data": "bm8=", "mimeType": "audio/wav"},
         {"type": "resource", "resource": {"uri": "note://1", "text": "a note"}},

@@ -11,6 +11,7 @@ from starlette.responses import Response
 from rigs.script import call
 from tests.harness import wait_until
 from tests.mcp.conftest import added_tools, own_servers, project_servers
+from tests.safety.servers import make_certificate, serving
 
 ADD = call("mcp__web__add", numbers={"a": 2, "b": 3})
 
@@ -30,7 +31,7 @@ class Web:
         self.seen = []
 
     @contextlib.contextmanager
-    def serving(self, key=None, sessions=False):
+    def serving(self, key=None, sessions=False, certificate=None):
         server = MCPServer("web", log_level="CRITICAL")
 
         @server.tool()
@@ -51,7 +52,9 @@ class Web:
                     chosen = Response(status_code=400)
             await chosen(scope, receive, send)
 
-        running = uvicorn.Server(uvicorn.Config(app, port=self.port, log_config=None))
+        running = uvicorn.Server(
+            uvicorn.Config(app, port=self.port, log_config=None, ssl_certfile=certificate)
+        )
         thread = threading.Thread(target=running.run, daemon=True)
         thread.start()
         wait_until(lambda: running.started)
@@ -95,6 +98,27 @@ def test_a_projects_server_is_under_the_allow_list(start, workspace, web):
         assert "a local or private address" in private.text and not web.seen
         assert start(allow_hosts=["localhost", f"127.0.0.1:{web.port}"]).turn(ADD)[0].text == "5"
     assert {headers[b"host"] for headers in web.seen} == {b"localhost:%d" % web.port}
+
+
+def test_https_is_verified(start, workspace, web, tmp_path, monkeypatch):
+    certificate = make_certificate(tmp_path / "both.pem")
+    project_servers(workspace, web={"url": f"https://localhost:{web.port}/mcp"})
+    with web.serving(certificate=certificate):
+        session = start(allow_hosts=["localhost", "127.0.0.1"])
+        assert "certificate" in session.turn(ADD)[0].text and not web.seen
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert session.turn(ADD)[0].text == "5"
+        session.close()
+
+
+def test_the_machines_proxy_is_used(start, tmp_path, monkeypatch):
+    with serving(tmp_path) as proxy:
+        monkeypatch.setenv("http_proxy", f"http://me:pw@{proxy.host}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        (result,) = start(given={"web": {"url": "http://mcp.invalid/mcp"}}).turn(ADD)
+    line, headers = proxy.seen[0]
+    assert line.startswith("POST http://mcp.invalid/mcp") and "Proxy-Authorization" in headers
+    assert "Unexpected content type" in result.text
 
 
 def test_an_approved_host_lasts_one_turn(start, workspace, web):
