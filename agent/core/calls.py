@@ -65,7 +65,8 @@ class CallRunner:
         """Behind the same gate and hooks."""
         context = replace(self.context, main=None, watched=False)
         shared = (self._before_change, self._hooks, may_change)
-        return CallRunner(Toolbox(log, record), log, context, self._gate, emit, record, *shared)
+        tools = Toolbox(log, record, self._tools.servers)
+        return CallRunner(tools, log, context, self._gate, emit, record, *shared)
 
     async def run(self, message: AssistantMessage) -> list[CallResult]:
         """Neighbouring read-only calls run together; any other runs alone, in its place."""

@@ -16,6 +16,7 @@ from agent.config.layers import Loaded, load_settings
 from agent.config.settings import Settings
 from agent.core.briefing import Briefing
 from agent.core.header import first_header
+from agent.core.mcp_servers import Servers, prepare_servers
 from agent.core.permissions import Gate
 from agent.core.recorder import TurnRecorder
 from agent.core.rewind import checkpoint_store
@@ -93,7 +94,15 @@ async def open_session(
                 )
             )
         yield assemble_session(
-            settings, workspace, home, (sandbox, gate), model, log, emit, watched=bool(approver)
+            settings,
+            workspace,
+            home,
+            (sandbox, gate),
+            model,
+            log,
+            emit,
+            watched=bool(approver),
+            servers=prepare_servers(loaded, opening.mcp_servers, home, sandbox, emit, cleanup),
         )
 
 
@@ -108,6 +117,7 @@ def assemble_session(
     *,
     watched: bool = False,
     redact: Callable[[str], str] = str,
+    servers: Servers | None = None,
 ) -> Session:
     (sandbox, gate), profile = workbench, model.profile
     if settings.max_cost and not profile.price:
@@ -125,7 +135,7 @@ def assemble_session(
     checkpoints = checkpoint_store(home, workspace, settings)
     store = SessionStore(home.sessions, workspace)
     recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
-    session = Session(settings, log, model, context, gate, briefing, recorders, emit)
+    session = Session(settings, log, model, context, gate, briefing, recorders, emit, servers)
     session.announce()
     return session
 

@@ -21,6 +21,7 @@ from agent.core.hooks import Hooks
 from agent.core.ledger import Ledger
 from agent.core.limits import Budget, LimitReached
 from agent.core.loop import Advice, run_loop
+from agent.core.mcp_servers import Servers
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
 from agent.core.prompt import harness_note
@@ -86,6 +87,7 @@ class Session:
         briefing: Briefing,
         recorders: Callable[[str, str, str, Emit], TurnRecorder] | None,
         emit: Emit,
+        servers: Servers | None = None,
     ) -> None:
         self.id = log.header.id
         self.sandbox = context.sandbox
@@ -106,7 +108,7 @@ class Session:
         self._emit = emit
         self._ledger = Ledger(log, context.watched, emit)
         self._record = self._ledger.record
-        self._toolbox = toolbox = Toolbox(log, self._record)
+        self._toolbox = toolbox = Toolbox(log, self._record, servers)
         origin = log.header.cache_key or self.id
         context = replace(context, main=self, lineage=lambda: [origin, *live_turns(log.records)])
         self._hooks = Hooks(settings.hooks, self.sandbox, self.id, self._before_change, emit)
