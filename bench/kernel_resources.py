@@ -1,7 +1,7 @@
 """What each Triton kernel takes on Hopper and Blackwell, at K3.1's shapes. Needs no GPU.
 
 python -m rigs.with_torch bench.kernel_resources [--all-configs]. Exits 1 if a loop spills, or a
-default does not fit in shared memory.
+default does not fit in shared or tensor memory.
 """
 
 import argparse
@@ -17,7 +17,6 @@ from serving.kernels.inputs import Snapshots
 from serving.tune import cases
 
 CAPABILITIES = (90, 100, 103)
-SHARED_MEMORY = 227 * 1024
 # Sizes that select the same kernels as the largest real ones.
 SHAPES: list[tuple[type[cases.Case], int, tuple[int, ...]]] = [
     (cases.KdaPrefill, 12, (8192, 1)),
@@ -61,7 +60,7 @@ def main() -> int:
                 f"({kernel.spills_in_loops}) | {matrix} |",
                 flush=True,
             )
-            failed |= bool(kernel.spills_in_loops) or kernel.shared_bytes > SHARED_MEMORY
+            failed |= bool(kernel.spills_in_loops) or not kernel.fits
     return failed and not options.all_configs
 
 

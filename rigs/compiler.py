@@ -19,6 +19,7 @@ from triton.runtime import jit
 
 _TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
 _MATRIX = {"wgmma": r"[HQ]GMMA", "tcgen05": r"UTC[HQ]MMA", "mma": r"[HQ]MMA"}
+_SHARED_BYTES, _TENSOR_COLUMNS = 227 * 1024, 512
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,17 @@ class Compiled:
     warps: int
     registers: int
     shared_bytes: int
+    tensor_columns: int
+    """Of Blackwell's tensor memory. Like shared memory, too much fails only at the launch."""
     spills: int
     """Instructions that load or store a spilled register."""
     spills_in_loops: int
     matrix: dict[str, int]
     assembly: str
+
+    @property
+    def fits(self) -> bool:
+        return self.shared_bytes <= _SHARED_BYTES and self.tensor_columns <= _TENSOR_COLUMNS
 
 
 def compile_launches(launch: Callable[[], object], capability: int) -> list[Compiled]:
@@ -67,6 +74,7 @@ def _inspect(kernel: Any) -> Compiled:
         kernel.metadata.num_warps,
         int(re.findall(r"REG:(\d+)", usage)[0]),
         kernel.metadata.shared,
+        kernel.metadata.tmem_size or 0,
         len(spills),
         sum(any(place in loop for loop in loops) for place in spills),
         {name: count for name, count in counts.items() if count},

@@ -42,7 +42,8 @@ def kda(
         return torch.empty_like(v), states[0]
     starts, floor = k.new_tensor([0, tokens], dtype=torch.int32), float(log_decay.amin())
     run = kernels_for(k).kda_prefill
-    return run(q, k, v, log_decay, beta, states, starts[:1], starts, floor=floor), states[0]
+    with torch.cuda.device_of(k):  # Triton launches on the current GPU, wherever the tensors are.
+        return run(q, k, v, log_decay, beta, states, starts[:1], starts, floor=floor), states[0]
 
 
 @torch.no_grad()
@@ -62,11 +63,14 @@ def index_topk(q: Tensor, k: Tensor, weights: Tensor, top_k: int) -> Tensor:
         q, k = q.float(), k.float()
     lengths = torch.arange(len(k) - len(q), len(k), dtype=torch.int32, device=k.device) + 1
     starts = lengths.new_tensor([0, len(q)])
-    return kernels_for(k).top_keys(q, weights, IndexKeys(k), lengths, starts, top_k)
+    with torch.cuda.device_of(k):
+        return kernels_for(k).top_keys(q, weights, IndexKeys(k), lengths, starts, top_k)
 
 
 def _check_shapes(tensors: dict[str, Tensor | None], **patterns: str) -> None:
     """A kernel given a wrong shape would read past a tensor's end."""
+    if len(devices := {str(x.device) for x in tensors.values() if x is not None}) > 1:
+        raise ValueError(f"The tensors are on {' and '.join(sorted(devices))}. Move them to one.")
     sizes: dict[str, int] = {}
     for name, pattern in patterns.items():
         if (tensor := tensors[name]) is None:

@@ -191,3 +191,9 @@ def test_offsets_past_2_to_the_31(kernels):
 def test_a_wrong_shape_is_named():
     with pytest.raises(ValueError, match=r"state must be \[H=2, V=16, K=32\], not \[2, 32, 16\]"):
         kda(*activated(3), torch.zeros(2, 32, 16))
+
+
+def test_tensors_on_two_devices_are_refused():
+    x = torch.zeros(2, 1, 16)
+    with pytest.raises(ValueError, match="on cpu and meta"):
+        kda(x, x, x, x, torch.zeros(2, 1, device="meta"))

@@ -17,6 +17,7 @@ from serving.kernels.inputs import PAGE, IndexKeys
 
 _QUERIES_AT_ONCE = 2048
 _MOST_SPLITS = MERGE_TILE.value // PAGE
+_GROUP_BYTES = 2**16  # A group's queries stay in shared memory, beside the keys.
 
 
 def top_keys(
@@ -47,7 +48,9 @@ def top_keys(
         q = pad(q.view(torch.uint8), (0, 0, 0, spare)).view(q.dtype)
         weights = pad(weights, (0, spare))
     q, weights = q.contiguous(), weights.contiguous()
-    group = 1 if len(q) <= sequences else group
+    tile_d = max(32, tile_size(q.shape[2]))
+    room = _GROUP_BYTES // (q.shape[1] * tile_d * q.element_size())
+    group = 1 if len(q) <= sequences else max(1, min(group, room))
     pages = triton.cdiv(min(longest or keys.capacity, keys.capacity), PAGE)
     rows = min(len(q), _QUERIES_AT_ONCE)
     wanted = triton.next_power_of_2(triton.cdiv(2 * processors(q) * group, rows))
@@ -72,7 +75,7 @@ def top_keys(
                 **_key_strides(keys),
                 HEADS=q.shape[1],
                 D=q.shape[2],
-                TILE_D=max(32, tile_size(q.shape[2])),
+                TILE_D=tile_d,
                 GROUP=group,
                 SPLITS=splits,
                 num_stages=stages if q.element_size() < 4 else 1,

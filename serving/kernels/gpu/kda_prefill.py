@@ -11,6 +11,7 @@ from serving.kernels.inputs import GATE_FLOOR, SNAPSHOT_TOKENS, Gate, Snapshots
 
 _SHORTEST_SEGMENT = 256
 _CHAIN_ROWS = 16
+_WIDEST_MAP = 128  # Chaining holds a whole K x K map in shared memory.
 
 
 def kda_prefill(
@@ -69,6 +70,7 @@ def kda_prefill(
 
     blocks, entering = tile_v // rows, None
     span = segment_tokens or _segment_tokens(tokens, processors(k) // (heads * blocks))
+    span = span if tile_k <= _WIDEST_MAP else tokens
     span = max(1, triton.cdiv(min(span, tokens), SNAPSHOT_TOKENS)) * SNAPSHOT_TOKENS
     segments = piece_count(tokens, sequences, span)
     stages = stages if work == torch.bfloat16 else 1  # Shared memory has no room for more fp32.
