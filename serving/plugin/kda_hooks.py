@@ -31,6 +31,8 @@ def prefill(
         kwargs.get("lower_bound") is not None
         and kwargs.get("beta_is_raw")
         and not kwargs.get("is_spec_decode")
+        # A prefill graph, which pads every batch to 128 sequences. Tuning times nothing like it.
+        and kwargs.get("chunk_indices") is None
         and ssm_states.dtype == torch.float32
     )
     sequences = len(query_start_loc) - 1

@@ -13,10 +13,12 @@ from serving.kernels.inputs import (
     LATENT_ROW_BYTES,
     PAGE,
     SHARED,
+    SNAPSHOT_TOKENS,
     Gate,
     IndexKeys,
     KdaLayer,
     LatentCache,
+    Snapshots,
 )
 from serving.kernels.reference import dsa, fp8, kda
 
@@ -60,6 +62,10 @@ class Case(ABC):
     def error(self, out: Tensor) -> float:
         """Of one run after `reset`, relative to the reference."""
 
+    def variant_error(self, **config: int) -> float:
+        """Of a call that a server also makes, and that compiles to other code. It is not timed."""
+        return 0.0
+
     def reset(self) -> None:  # noqa: B027
         """Undoes what runs have changed."""
 
@@ -101,6 +107,9 @@ class KdaPrefill(_Kda):
         self.make_states(sequences)
         self.inputs = (*_normal(4, tokens, self.heads, WIDTH), _normal(tokens, self.heads))
         self.starts = (torch.arange(sequences + 1) * tokens // sequences).int()
+        # In the last segment, where a server saves a state for the prefix cache.
+        self.pause = (tokens // sequences - 1) // SNAPSHOT_TOKENS * SNAPSHOT_TOKENS
+        self.paused = torch.zeros_like(self.states[1:])
         self.least_bytes = tokens * self.heads * (5 * WIDTH + 1) * 2
         self.bf16_operations = tokens * self.heads * 6 * WIDTH**2
 
@@ -118,10 +127,18 @@ class KdaPrefill(_Kda):
         inputs = (q, k, v.float(), kda.log_decay_gate(decay, *self.gate), beta.float().sigmoid())
         outs = []
         for slot, (start, end) in enumerate(pairwise(self.starts.tolist()), 1):
-            q, k, v, decay, beta = (x[start:end] for x in inputs)
-            out, self.states[slot] = kda.recurrence(q, k, v, decay, beta, self.states[slot])
-            outs.append(out)
+            for part in (slice(start, start + self.pause), slice(start + self.pause, end)):
+                self.paused[slot - 1] = self.states[slot]
+                q, k, v, decay, beta = (x[part] for x in inputs)
+                out, self.states[slot] = kda.recurrence(q, k, v, decay, beta, self.states[slot])
+                outs.append(out)
         return torch.cat(outs)
+
+    def variant_error(self, **config: Any) -> float:
+        chunks = torch.full_like(self.slots, self.pause // SNAPSHOT_TOKENS)
+        saving = Snapshots(torch.zeros_like(self.paused), chunks)
+        error = self.error(self.run(snapshots=saving, **config))
+        return max(error, _distance((saving.states, self.paused)))
 
     def error(self, out: Tensor) -> float:
         states = self.states.clone()

@@ -21,11 +21,17 @@ class Trial:
     config: Config = field(default_factory=dict)
 
 
-def attempt(case: Case, prepare: Callable[[Case], Callable[[], Tensor]]) -> Trial:
+def attempt(
+    case: Case,
+    prepare: Callable[[Case], Callable[[], Tensor]],
+    variant_error: Callable[[], float] = lambda: 0.0,
+) -> Trial:
     try:
         run = prepare(case)
         case.reset()
-        if not (error := case.error(run())) <= TOLERANCE:
+        error = case.error(run())
+        case.reset()
+        if not (error := max(error, variant_error())) <= TOLERANCE:
             return Trial(None, error, f"wrong by {error:.2g}")
         return Trial(time_of(run, case), error)
     except Exception as error:  # Such as too little shared memory, or a library that is missing.
@@ -38,7 +44,7 @@ def best_config(case: Case, deadline: float = float("inf")) -> Trial:
     for config in case.configs() if case.device == "cuda" else [{}]:
         if trials and time.monotonic() > deadline:
             break
-        trial = attempt(case, partial(_configured, config))
+        trial = attempt(case, partial(_configured, config), partial(case.variant_error, **config))
         trials.append(replace(trial, config=config))
         if (trial.error or 0) > TOLERANCE:
             return trials[-1]

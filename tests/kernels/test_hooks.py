@@ -85,6 +85,16 @@ def test_kda_prefill(kernels):
         assert_near(*pair, 2e-2)
 
 
+def test_a_prefill_graph_keeps_sglangs_kernel():
+    x, states = torch.zeros(1, 8, HEADS, 128), torch.zeros(1, HEADS, 128, 128)
+    out = kda_hooks.prefill(
+        lambda *_, **__: "theirs", None, x, x, x, x, x[..., 0], ssm_states=states,
+        cache_indices=ints(0), query_start_loc=ints(0, 8), lower_bound=-5.0, beta_is_raw=True,
+        chunk_indices=ints(0, 0)[None],
+    )  # fmt: skip
+    assert out == "theirs"
+
+
 def test_kda_decode_takes_the_norm_and_lets_sglang_track_the_state(kernels):
     channels = HEADS * 128
     gate = Gate(torch.randn(1, 1, HEADS, 1), torch.randn(channels))

@@ -56,6 +56,17 @@ def test_only_a_right_result_is_timed(kind):
     assert wrong.seconds is None and wrong.problem.startswith("wrong by")
 
 
+def test_a_wrong_saved_state_fails_prefill(monkeypatch):
+    case = small(cases.KdaPrefill)
+    run = case.run
+
+    def saving_too_early(snapshots=None):
+        return run(snapshots=snapshots and snapshots._replace(chunks=snapshots.chunks - 1))
+
+    monkeypatch.setattr(case, "run", saving_too_early)
+    assert best_config(case).problem.startswith("wrong by")
+
+
 def test_a_wrong_state_or_a_nan_fails_too():
     case = small(cases.KdaDecode)
     out = case.run()
@@ -115,6 +126,12 @@ def test_every_kernel_compiles_with_no_spill_in_a_loop(capability, instruction):
         len(rows) == 10 and "| 0 (0) |" in rows["decode"] and "| 0 (0) |" in rows["prepare_chunks"]
     )
     assert all(instruction in rows[name] for name in ("scan_segments", "score_slab"))
+
+
+@pytest.mark.timeout(900)
+def test_wide_inputs_fit_in_shared_memory():
+    done = run_module("tests.kernels.wide_inputs")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.timeout(900)

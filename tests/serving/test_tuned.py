@@ -76,6 +76,14 @@ def test_when_a_plan_uses_the_kernels(options, kernels, reason):
     assert found == kernels and reason in why
 
 
+def test_the_decode_indexer_is_used_only_up_to_the_context_that_was_timed():
+    timed = tuning()
+    timed.results.append(result("index_decode", (1, 2**18), 0.5, heads=None))
+    assert "index_decode" in kernels_of(make_plan(wish(tuning=timed, context=2**18)))[0]
+    found, why = kernels_of(make_plan(wish(tuning=timed, context=2**19)))
+    assert found == ["kda_prefill", "index_prefill"] and "--heads 6 --context 524288" in why
+
+
 def test_tuning_again_keeps_other_head_counts_only_if_they_still_hold():
     newer = Tuning(1, "NVIDIA H200", current_build(), [result("kda_decode", (8,), 0.1)])
     assert [r.heads for r in tuning().updated(newer).results] == [12, 12, None, 6]
