@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import yaml
-
 from serving.launch.entry import KEY_VARIABLE, is_loopback
 from serving.plan.arguments import placing
 from serving.render.deployment import HUB, LOAD_SECONDS, NAME, PLACEMENT, SECRETS, Deployment
+from serving.render.yaml_text import yaml_text
 
 
 def compose_file(deployment: Deployment) -> str:
@@ -17,11 +16,12 @@ def compose_file(deployment: Deployment) -> str:
     services = {"sglang": _server(deployment)}
     if deployment.replicas > 1:
         usage.append(
-            "# Then once: REPLICA_0=FIRST-NODE REPLICA_1=... docker compose up --detach router"
+            "# Then once, when all are healthy:\n"
+            "#   REPLICA_0=FIRST-NODE REPLICA_1=... docker compose up --detach router"
         )
         services["router"] = _router(deployment)
     document = {"name": NAME, "services": services}
-    return "\n".join([*usage, yaml.safe_dump(document, sort_keys=False, width=1000)])
+    return "\n".join([*usage, yaml_text(document)])
 
 
 def _server(deployment: Deployment) -> dict[str, Any]:
@@ -32,10 +32,7 @@ def _server(deployment: Deployment) -> dict[str, Any]:
     secrets = {name: f"${{{name}:-}}" for name in SECRETS}
     if not is_loopback(host):
         secrets[KEY_VARIABLE] = f"${{{KEY_VARIABLE}:?any address but loopback needs a key}}"
-    volumes = [_bind("${HF_HOME:-~/.cache/huggingface}", HUB, read_only=False)]
-    volumes += (
-        [_bind(_literal(folder), _literal(folder))] if (folder := deployment.weights_folder) else []
-    )
+    volumes = _model_files(deployment)
     volumes += [_bind("./placement.json", PLACEMENT)] if plan.wish.placement else []
     devices = ["/dev/kfd", "/dev/dri"] if deployment.is_amd else []
     devices += ["/dev/infiniband"] if plan.nodes > 1 else []
@@ -83,9 +80,17 @@ def _router(deployment: Deployment) -> dict[str, Any]:
         "image": _literal(deployment.router_image),
         "profiles": ["router"],
         "entrypoint": [*map(_literal, deployment.router_command(deployment.host)), *urls],
+        "environment": {"HF_TOKEN": "${HF_TOKEN:-}"},
         "network_mode": "host",
+        "volumes": _model_files(deployment),
         "restart": "unless-stopped",
     }
+
+
+def _model_files(deployment: Deployment) -> list[dict[str, Any]]:
+    hub = _bind("${HF_HOME:-~/.cache/huggingface}", HUB, read_only=False)
+    folder = deployment.weights_folder
+    return [hub, _bind(_literal(folder), _literal(folder))] if folder else [hub]
 
 
 def _bind(source: str, target: str, read_only: bool = True) -> dict[str, Any]:

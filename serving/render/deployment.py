@@ -15,6 +15,7 @@ PLACEMENT = "/etc/kimi/placement.json"
 HUB = "/root/.cache/huggingface"
 SECRETS = {KEY_VARIABLE: "api-key", ADMIN_KEY_VARIABLE: "admin-key", "HF_TOKEN": "hf-token"}
 LOAD_SECONDS = 7200
+UNTIL_HEALTHY = 'until curl --fail --silent --max-time 30 "$url/health"; do sleep 10; done'
 _EVENTS = json.dumps({"publisher": "zmq", "endpoint": "tcp://*:5557"})
 
 
@@ -58,17 +59,15 @@ class Deployment:
         return "0.0.0.0" if self.replicas > 1 else self.host
 
     def router_command(self, host: str) -> list[str]:
-        """The workers' URLs go at the end."""
+        """The workers' URLs go at the end. It asks each about itself only once, as it starts."""
+        folder = self.weights_folder
+        # Or else it would look for a repository that is named as the served model.
+        tokenizer = f"{folder}/tiktoken.model" if folder else self.plan.wish.weights
         return [
-            *(
-                "sgl-router",
-                "--model-id",
-                SERVED_NAME,
-                "--chat-routing",
-                "reorg",
-                "--policy",
-                "cache_aware",
-            ),
+            *("sgl-router", "--model-id", SERVED_NAME, "--tokenizer-path", tokenizer),
+            # Its own rendering, which takes no revision, then only picks the replica.
+            "--disable-input-ids-forwarding",
+            *("--chat-routing", "reorg", "--policy", "cache_aware"),
             *("--host", host, "--port", str(ROUTER_PORT), "--request-timeout-secs", "3600"),
             *("--stale-request-timeout-secs", "3600", "--worker-urls"),
         ]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import yaml
-
 from serving.launch.entry import KEY_VARIABLE
 from serving.plan.arguments import placing
 from serving.render.deployment import (
@@ -13,8 +11,10 @@ from serving.render.deployment import (
     PLACEMENT,
     ROUTER_PORT,
     SECRETS,
+    UNTIL_HEALTHY,
     Deployment,
 )
+from serving.render.yaml_text import yaml_text
 
 Manifest = dict[str, Any]
 _USAGE = f"""\
@@ -26,7 +26,7 @@ _PLACEMENT_USAGE = f"#   kubectl create configmap {NAME}-placement --from-file=p
 
 def kubernetes_file(deployment: Deployment) -> str:
     usage = _USAGE + _PLACEMENT_USAGE * bool(deployment.plan.wish.placement)
-    return usage + yaml.safe_dump_all(manifests(deployment), sort_keys=False, width=1000)
+    return usage + yaml_text(*manifests(deployment))
 
 
 def manifests(deployment: Deployment) -> list[Manifest]:
@@ -60,20 +60,9 @@ def _pod(deployment: Deployment, role: str) -> Manifest:
     env: list[Manifest] = [
         {"name": name, "value": value} for name, value in deployment.environment.items()
     ]
-    env += [
-        {
-            "name": name,
-            "valueFrom": {
-                "secretKeyRef": {"name": NAME, "key": key, "optional": name != KEY_VARIABLE}
-            },
-        }
-        for name, key in SECRETS.items()
-    ]
+    env += map(_secret, SECRETS)
     volumes: dict[str, tuple[str, Manifest]] = {
-        "weights": (
-            deployment.weights_folder or HUB,
-            {"persistentVolumeClaim": {"claimName": f"{NAME}-weights"}},
-        ),
+        "weights": (deployment.weights_folder or HUB, _weights_claim()),
         "shm": ("/dev/shm", {"emptyDir": {"medium": "Memory"}}),
     }
     if plan.wish.placement:
@@ -105,6 +94,15 @@ def _pod(deployment: Deployment, role: str) -> Manifest:
     return {"metadata": {"labels": _labels(role)}, "spec": spec}
 
 
+def _secret(variable: str) -> Manifest:
+    source = {"name": NAME, "key": SECRETS[variable], "optional": variable != KEY_VARIABLE}
+    return {"name": variable, "valueFrom": {"secretKeyRef": source}}
+
+
+def _weights_claim() -> Manifest:
+    return {"persistentVolumeClaim": {"claimName": f"{NAME}-weights"}}
+
+
 def _probes() -> Manifest:
     def probe(path: str, failures: int) -> Manifest:
         target = {"path": path, "port": "http"}
@@ -128,11 +126,20 @@ def _router(deployment: Deployment) -> Manifest:
     container = {
         "name": "router",
         "image": deployment.router_image,
-        "command": [*deployment.router_command("0.0.0.0"), *urls],
+        "command": [*(w.replace("$(", "$$(") for w in deployment.router_command("0.0.0.0")), *urls],
+        "env": [_secret("HF_TOKEN")],
+        "volumeMounts": [{"name": "weights", "mountPath": deployment.weights_folder or HUB}],
         "ports": [{"name": "http", "containerPort": ROUTER_PORT}],
         "readinessProbe": {"tcpSocket": {"port": "http"}},
     }
-    pod = {"metadata": {"labels": _labels("router")}, "spec": {"containers": [container]}}
+    wait = ["sh", "-c", f"for url; do {UNTIL_HEALTHY}; done", "sh", *urls]
+    parts = {
+        "automountServiceAccountToken": False,
+        "initContainers": [{"name": "wait", "image": deployment.image, "command": wait}],
+        "containers": [container],
+        "volumes": [{"name": "weights", **_weights_claim()}],
+    }
+    pod = {"metadata": {"labels": _labels("router")}, "spec": parts}
     spec = {"replicas": 1, "selector": {"matchLabels": _labels("router")}, "template": pod}
     return _manifest("apps/v1", "Deployment", f"{NAME}-router", spec)
 

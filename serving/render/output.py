@@ -73,6 +73,13 @@ def check_files(deployment: Deployment, formats: Sequence[str], out: Path) -> It
             "unchecked",
             "LeaderWorkerSet's own fields: use kubectl apply --dry-run=server",
         )
+    if deployment.replicas > 1:
+        yield Verdict(
+            "sgl-router",
+            "unchecked",
+            "it follows the replicas' caches only if you add --worker-api-key KEY, which is left "
+            "out because process lists would show it",
+        )
     yield Verdict("Dockerfile", "unchecked", "building it pulls SGLang's image: use docker build")
 
 

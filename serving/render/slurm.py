@@ -4,7 +4,7 @@ import shlex
 
 from serving.launch.entry import KEY_VARIABLE, is_loopback
 from serving.plan.arguments import DIST_PORT
-from serving.render.deployment import ENTRY, NAME, PLACEMENT, Deployment
+from serving.render.deployment import ENTRY, NAME, PLACEMENT, UNTIL_HEALTHY, Deployment
 
 
 def slurm_script(deployment: Deployment) -> str:
@@ -20,11 +20,17 @@ def slurm_script(deployment: Deployment) -> str:
     exports = [
         f"export {name}={shlex.quote(value)}" for name, value in deployment.environment.items()
     ]
-    router = f'{shlex.join(deployment.router_command(deployment.host))} "${{urls[@]}}" &'
+    router = [
+        "(",
+        f'    for url in "${{urls[@]}}"; do {UNTIL_HEALTHY}; done',
+        f'    exec {shlex.join(deployment.router_command(deployment.host))} "${{urls[@]}}"',
+        ") &",
+    ]
     lines = [
         "#!/usr/bin/env bash",
         "# Install SGLang and, with --no-deps, the wheel beside this file. Then:",
         "#   SGLANG_PYTHON=ITS/bin/python sbatch serve.sbatch",
+        "# shellcheck disable=SC2016  # A $ in a quoted path is meant to stay one.",
         f"#SBATCH --job-name={NAME}",
         f"#SBATCH --nodes={plan.nodes * deployment.replicas}",
         f"#SBATCH --gpus-per-node={deployment.gpus_per_node}",
@@ -49,7 +55,7 @@ def slurm_script(deployment: Deployment) -> str:
         f'            "$SGLANG_PYTHON" {shlex.join(ENTRY[1:])}{flags}{among} &',
         "    done",
         "done",
-        *([router] if deployment.replicas > 1 else []),
+        *(router if deployment.replicas > 1 else []),
         'echo "Serving on ${urls[*]}"',
         "# When any part ends, so does the job: the other GPUs would only idle.",
         "wait -n",

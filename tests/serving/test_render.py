@@ -75,6 +75,38 @@ def test_the_slurm_script_starts_each_node_with_exact_arguments(render, workspac
     assert not (workspace / "spliced").exists()
 
 
+def test_the_router_has_a_tokenizer_and_waits_for_the_replicas(render, workspace):
+    said, files = render("--gpu", "b300", "--count", 8, "--replicas", 2, "--weights", "/w", *PINNED)
+    assert "--worker-api-key" in said
+    router = yaml.safe_load(files["compose.yaml"])["services"]["router"]
+    assert "/w/tiktoken.model" in router["entrypoint"] and router["volumes"][-1]["target"] == "/w"
+    pod = list(yaml.safe_load_all(files["kubernetes.yaml"]))[-1]["spec"]["template"]["spec"]
+    assert pod["containers"][0]["volumeMounts"][0]["mountPath"] == "/w"
+    assert pod["initContainers"][0]["command"][-1] == "http://kimi-1.kimi:30000"
+
+    write_files(workspace, {"sgl-router": '#!/bin/sh\necho "router $4" >> calls'})
+    (workspace / "sgl-router").chmod(0o755)
+    script = (
+        "scontrol() { echo a; echo b; }; srun() { exec sleep 60; }; "
+        'curl() { echo "${*: -1}" >> calls; }; . deploy/serve.sbatch'
+    )
+    env = {"SGLANG_PYTHON": "py", "SLURM_JOB_NODELIST": "x", "KIMI_SERVE_KEY": "k"}
+    env["PATH"] = f"{workspace}:{os.environ['PATH']}"
+    subprocess.run(["bash", "-c", script], cwd=workspace, env=env, check=True)
+    assert (workspace / "calls").read_text().splitlines() == [
+        "http://a:30000/health",
+        "http://b:30000/health",
+        "router /w/tiktoken.model",
+    ]
+
+
+def test_words_that_other_parsers_take_for_numbers_are_quoted(render):
+    commit = "0123456789" * 4
+    _, files = render("--gpu", "h200", "--count", 16, "--revision", commit, "--", "--rate", "1e-5")
+    for name in ("compose.yaml", "kubernetes.yaml"):
+        assert f"'{commit}'".encode() in files[name] and b"'1e-5'" in files[name]
+
+
 def test_the_wheel_installs_alone_and_its_entry_refuses_an_open_port(render, workspace, tmp_path):
     _, files = render("--gpu", "b300", "--count", 8, "--format", "compose", *PINNED)
     (wheel,) = (name for name in files if name.endswith(".whl"))
