@@ -52,6 +52,8 @@ def on_gpus(
     plan: Plan, where: Where, rank: int, head: str | None, folder: Folder
 ) -> tuple[Launch, list[str]]:
     wish = plan.wish
+    if rank and plan.nodes == 1:
+        raise ServingError("This plan has one node. Leave out --node-rank, or raise --count.")
     if rank >= plan.nodes or (plan.nodes > 1 and not head):
         raise ServingError(
             f"This plan has {plan.nodes} nodes. Run it on each, with --node-rank from 0 to "

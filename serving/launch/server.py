@@ -71,7 +71,7 @@ def exclusively(folder: Folder) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ServingError(
-                "Another `serve up` is under way. Wait for it, or run `serve down`."
+                "Another `serve up` or `serve tune` is under way. Wait for it, or end it."
             ) from None
         if (running := folder.read()) and processes.members(running.log):
             raise ServingError(
@@ -99,7 +99,13 @@ def start(
     if earlier:
         processes.stop(earlier)  # Its container may have outlived the client.
     folder.write(running)
-    process = _spawn(launch, running, folder)
+    try:
+        process = _spawn(launch, running, folder)
+    except OSError as error:
+        remedy = "Install Docker, or leave out --image." if launch.image else "Correct --python."
+        raise ServingError(
+            f"Cannot start SGLang: {error.filename}: {error.strerror}. {remedy}"
+        ) from None
     try:
         _wait_until_healthy(process, running, folder, progress, timeout)
         if SELECTION_VARIABLE in launch.environment:

@@ -25,6 +25,10 @@ _NOT_BY_HAND = {
     **dict.fromkeys(("--api-key", "--admin-api-key", "--config"), "keys go in KIMI_SERVE_KEY"),
     **dict.fromkeys(("--host", "--port", "--nnodes", "--node-rank"), "give it before the --"),
     "--context-length": "use --context",
+    "--model-path": "use --weights",
+    "--revision": "give it before the --",
+    "--served-model-name": "kimi-agent and the router go by the name that it has",
+    "--dist-init-addr": "use --head",
 }
 _ATTENTION = ("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend")
 
@@ -85,6 +89,8 @@ def host_bytes_per_node(plan: Plan) -> int:
 
 
 def check_extra(extra: Sequence[str], pp: int) -> None:
+    if extra and not extra[0].startswith("-"):
+        raise ServingError(f"{extra[0]!r} belongs to no option. SGLang's own flags go after --.")
     words = [
         part for word in extra for part in (word.split("=", 1) if word[:2] == "--" else [word])
     ]

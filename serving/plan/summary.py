@@ -70,9 +70,9 @@ def reason(plan: Plan) -> str:
         "all."
     )
     if smallest := smallest_that_fits(wish):
-        text += (
-            f" The smallest set-up that fits is {smallest.wish.count} x {wish.gpu.name.upper()}."
-        )
+        lead = "With no parallel size fixed, the" if wish.sizes else "The"
+        gpus = f"{smallest.wish.count} x {wish.gpu.name.upper()}"
+        text += f" {lead} smallest set-up that fits is {gpus}."
     shorter = (wish.context >> n for n in range(1, 11) if wish.context >> n >= 1024)
     if context := next((c for c in shorter if make_plan(replace(wish, context=c)).fits), None):
         text += f" With --context {context}, this one does."

@@ -90,10 +90,12 @@ def read_tuning(path: Path) -> Tuning:
         if msgspec.json.decode(text, type=_Versioned).version > FORMAT_VERSION:
             raise ServingError(f"{path} was written by a newer kimi-agent. Upgrade kimi-agent.")
         return msgspec.json.decode(text, type=Tuning)
-    except (OSError, ValueError, RecursionError) as error:
+    except OSError as error:
+        raise ServingError(f"Cannot read {path}: {error.strerror}. Correct the path.") from None
+    except (ValueError, RecursionError) as error:
         raise ServingError(
-            f"Cannot read {path}: {error}. Remove it and run `kimi-agent serve tune`, or pass "
-            "--no-kernels."
+            f"{path} holds no results of `serve tune`: {error}. Name another file, or move it away "
+            "and tune again. `plan`, `render` and `up` ignore it with --no-kernels."
         ) from None
 
 

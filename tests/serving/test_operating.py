@@ -50,6 +50,24 @@ def test_up_lists_every_problem_and_starts_nothing(cli, workspace, home):
     assert cli("serve", "up", "--gpu", "h200", "--count", 8).code == 1
 
 
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("up --gpu b300 --count 8 --no-preflight --python ./absent", "Correct --python"),
+        ("up --gpu b300 --count 8 --node-rank 1", "has one node"),
+        ("plan --gpu b300 --count 8 --hourly-cost nan", "not a number"),
+        ("plan --gpu b300 --count 8 --tuned absent", "Correct the path"),
+        ("tune --out .", "Correct the path"),
+        ("experts --seconds nan", "not a number"),
+        ("check --depth 1000M", "1 to 1M"),
+    ],
+)
+def test_bad_input_gets_a_remedy(cli, command, said):
+    local = ["--weights", "w", "--no-speculation"] if command.startswith("up") else []
+    finished = cli("serve", *command.split(), *local)
+    assert finished.code == 2 and said in finished.stderr
+
+
 def test_gpus_of_the_wrong_kind_or_in_use_are_named():
     found = preflight.parse_nvidia(
         "NVIDIA H200, 143771, 1\nNVIDIA H100, 81559, 0\nNVIDIA H200, 143771, 90000\n"

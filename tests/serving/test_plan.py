@@ -68,6 +68,9 @@ def test_without_dcp_state_gets_far_less_than_sglangs_default():
         ({"extra": ("--decode-attention-backend=flashmla",)}, "only `dsa`"),
         ({"extra": ("--tp", "7")}, "use --tp"),
         ({"extra": ("--api-key", "x")}, "KIMI_SERVE_KEY"),
+        ({"extra": ("--model", "other")}, "use --weights"),
+        ({"extra": ("--revision=main",)}, "before the --"),
+        ({"extra": ("1M",)}, "belongs to no option"),
         ({"sizes": {"dcp": 3}}, "must divide"),
         ({"sizes": {"tp": 8, "pp": 3}}, "must come to"),
         ({"count": 12}, "whole nodes"),
@@ -95,3 +98,9 @@ def test_the_command_reads_a_config_and_explains_a_shortfall(cli, workspace):
     assert "KDA state" in cli(*options, "--config", ".").stdout
     (workspace / "config.json").write_text("{}")
     assert "is no config.json" in cli(*options, "--config", ".").stderr
+
+
+def test_the_command_says_what_a_fixed_size_or_an_open_address_means(cli):
+    options = ["serve", "plan", "--gpu", "h200", "--count", 16]
+    assert "no parallel size fixed" in cli(*options, "--dp", 16, "--json").events[0]["reason"]
+    assert "with no key" in cli(*options, "--host", "0.0.0.0").stdout

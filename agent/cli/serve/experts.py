@@ -21,7 +21,13 @@ def experts(
     ),
     seconds: Annotated[
         float,
-        typer.Option(metavar="N", min=0, max=10**6, help="To record for; Ctrl-C ends it early."),
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=10**6,
+            callback=options.not_nan,
+            help="To record for; Ctrl-C ends it early.",
+        ),
     ] = 300,
     recording: Annotated[
         Path | None, typer.Option("--from", metavar="FILE", help="A recording made before.")

@@ -31,7 +31,8 @@ def up(
         str | None, typer.Option(metavar="ADDRESS", help="The first node, when there are several.")
     ] = None,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", min=1, help="To wait for it.")
+        float,
+        typer.Option(metavar="SECONDS", min=1, callback=options.not_nan, help="To wait for it."),
     ] = 7200,
     preflight: Annotated[
         bool, typer.Option(help="Stop at problems that are found beforehand.")

@@ -1,5 +1,6 @@
 """The options of `plan`, which `render` and `up` take too."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -88,6 +89,13 @@ def tokens(text: str, option: str) -> int:
             f"{option} takes a number of tokens, such as 131072, 128k or 1M, not {text!r}."
         )
     return int(found[1]) * {"": 1, "k": 2**10, "m": 2**20}[found[2]]
+
+
+def not_nan(value: float | None) -> float | None:
+    """It passes every check of a range."""
+    if value is not None and math.isnan(value):
+        raise typer.BadParameter("nan is not a number.")
+    return value
 
 
 def plan_from(context: typer.Context, pinned: bool = False) -> "Plan":

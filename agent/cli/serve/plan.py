@@ -46,7 +46,11 @@ def plan(
     hourly_cost: Annotated[
         float | None,
         typer.Option(
-            metavar="USD", min=0, max=1e9, help="Of all the GPUs, for the break-even point."
+            metavar="USD",
+            min=0,
+            max=1e9,
+            callback=options.not_nan,
+            help="Of all the GPUs, for the break-even point.",
         ),
     ] = None,
     json: options.Json = False,
@@ -56,11 +60,12 @@ def plan(
     from serving.plan.summary import summarise
 
     summary = summarise(options.plan_from(context), hourly_cost, host, port)
-    send(sys.stdout, json_line(summary)) if json else _show(summary)
+    send(sys.stdout, json_line(summary)) if json else _show(summary, host)
     raise typer.Exit(0 if summary["fits"] else 1)
 
 
-def _show(summary: dict[str, Any]) -> None:
+def _show(summary: dict[str, Any], host: str) -> None:
+    from serving.launch.entry import is_loopback
     from serving.plan.upstream import MEANINGS
 
     out = Terminal(sys.stdout)
@@ -95,6 +100,10 @@ def _show(summary: dict[str, Any]) -> None:
         else:
             lines[-1] += f" {shlex.quote(word)}"
     out.line(" \\\n".join(lines))
+    if not is_loopback(host):
+        out.line(
+            f"\nThat listens on {host} with no key. `serve up` and `render` add one.", "yellow"
+        )
 
 
 def _show_memory(out: Terminal, memory: dict[str, int]) -> None:

@@ -8,6 +8,7 @@ import typer
 from agent.cli import options as agent_options
 from agent.cli.serve import options
 from agent.cli.terminal import Terminal, send
+from agent.errors import UsageError
 
 
 def check(
@@ -37,6 +38,8 @@ def check(
     from serving.check import Checker
 
     tokens, out, findings = options.tokens(depth, "--depth"), Terminal(sys.stdout), []
+    if not 1 <= tokens <= 2**20:
+        raise UsageError(f"--depth takes 1 to 1M tokens, not {tokens:,}.")
     checker = Checker(options.connect(url), model, max_output)
     for finding in checker.run(tokens):
         findings.append(finding)
@@ -141,7 +144,6 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
     from agent.config.layers import load_settings
     from agent.core.history import build_request
     from agent.core.opening import new_header
-    from agent.errors import UsageError
     from agent.model.connect import connect_model
     from agent.model.endpoint import is_local, is_moonshot
     from agent.paths import Home, current_workspace
