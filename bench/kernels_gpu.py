@@ -8,6 +8,7 @@ it runs tiny sizes in Triton's interpreter instead, where times mean nothing.
 
 import argparse
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -20,7 +21,7 @@ PEAKS = {
     "B200": (8e12, 2250e12),
     "B300": (8e12, 2250e12),
 }
-# Seconds. After the first, only defaults are tried. After the second, fla-core is left out.
+# Seconds. After the first, only defaults are tried. At the second, fla-core is given up.
 SEARCH_UNTIL, BASELINE_UNTIL = 240, 330
 TIMES_FLA, BANDWIDTH_SHARE = 3, 0.8
 SHAPES = [
@@ -120,15 +121,19 @@ def main() -> int:
         f"{'ours':>10}{'fla-core':>10}{'floor':>9}  config"
     )
     torch.set_grad_enabled(False)
+    signal.signal(signal.SIGALRM, _give_up)
     for kind, heads, sizes in shapes:
         case = kind(heads, sizes, device)
         ours, theirs = best_config(case, began + SEARCH_UNTIL), None
         note = ours.problem or str(ours.config or "default")
-        if case.name.startswith("kda") and time.monotonic() < began + BASELINE_UNTIL:
+        left = int(began + BASELINE_UNTIL - time.monotonic())
+        if case.name.startswith("kda") and left > 0:
             try:
+                signal.alarm(left)
                 theirs = time_fla(case)
             except Exception as error:
                 note += f"; fla-core failed: {error!r:.200}"
+            signal.alarm(0)
         floor = max(case.least_bytes / bandwidth, case.bf16_operations / operations)
         times = "".join(f"{t * 1e6:>10.1f}" if t else f"{'-':>10}" for t in (ours.seconds, theirs))
         shown = f"{case.name:<14}{heads:>5} {'x'.join(map(str, sizes)):<14}{ours.error or 0:>8.4f}"
@@ -141,6 +146,10 @@ def main() -> int:
             misses += _goal("KDA decode, share of bandwidth", floor / ours.seconds, BANDWIDTH_SHARE)
     print(f"Took {time.monotonic() - began:.0f} s.", *(f"MISS {miss}" for miss in misses), sep="\n")
     return bool(misses)
+
+
+def _give_up(*_: object) -> None:
+    raise TimeoutError("it was still tuning itself")
 
 
 def _goal(label: str, value: float, goal: float) -> list[str]:

@@ -29,8 +29,10 @@ class Folder:
         self.path = path
         self.log = path.resolve() / "server.log"
         self.dumps = path / "recordings"
-        self.tuning = path / "tuned.json"
         self._file = path / "server.json"
+
+    def tuning(self, dev: bool) -> Path:
+        return self.path / ("tuned-dev.json" if dev else "tuned.json")
 
     def read(self) -> Running | None:
         try:

@@ -122,7 +122,7 @@ def test_the_machines_proxy_is_used(start, tmp_path, monkeypatch):
 
 
 def test_an_approved_host_lasts_one_turn(start, workspace, web):
-    answers = ["no", "yes"]
+    answers = ["no", "once"]
 
     async def approver(request):
         assert (request.kind, request.subject) == ("host", f"127.0.0.1:{web.port}")

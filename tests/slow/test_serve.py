@@ -197,7 +197,8 @@ def test_tiny_k31_reuses_a_warmed_prefix_and_serves_with_a_placement(
     assert placed["moves"] > 0 and placed["balance_after"] >= placed["balance_before"]
 
     cli("serve", "down")
-    up("tiny-k3.1", "--tp", 2, "--ep", 2, "--placement", "placement.json")
+    up("tiny-k3.1", "--tp", 2, "--ep", 2, "--placement", "placement.json", "--record-experts")
+    assert "another --out" in cli("serve", "experts").stderr
     assert logprobs(up.url, question) == (0, pytest.approx(cold, abs=1e-4))
 
 

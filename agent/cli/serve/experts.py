@@ -58,7 +58,7 @@ def experts(
     check_name(out)
     spare = 0
     if recording is None:
-        recording, its_ep, its_placement, spare = _record(url, seconds, dumps)
+        recording, its_ep, its_placement, spare = _record(url, seconds, dumps, out)
         ep, current = ep or its_ep, current or its_placement
     if ep is None:
         raise UsageError("With --from, say over how many GPUs the experts lie: --ep N.")
@@ -108,7 +108,7 @@ def experts(
 
 
 def _record(
-    url: str | None, seconds: float, dumps: Path | None
+    url: str | None, seconds: float, dumps: Path | None, out: Path
 ) -> tuple[Path, int, Path | None, int]:
     """The recording, and the server's EP size, placement and spare slots."""
     from serving.client import Client
@@ -128,6 +128,10 @@ def _record(
         raise UsageError(
             "Say where this server writes its recordings, as seen from here: --dumps DIR."
         )
+    location = info.get("init_expert_location") or "trivial"
+    placement = None if location == "trivial" else Path(location)
+    if placement and placement.resolve() == out.resolve():
+        raise UsageError(f"{out} says how the running server's experts lie. Choose another --out.")
     options.end_like_ctrl_c()
     Terminal(sys.stderr).line(
         f"Recording for {seconds:g} s. Send it typical work meanwhile.", "dim"
@@ -135,8 +139,6 @@ def _record(
     admin = Client(client.root, ours.admin_key if ours else os.environ.get(ADMIN_KEY_VARIABLE))
     recording = record(admin, seconds, dumps or folder.dumps)
     Terminal(sys.stderr).line(f"Recorded {recording}.", "dim")
-    location = info.get("init_expert_location") or "trivial"
-    placement = None if location == "trivial" else Path(location)
     return (
         recording,
         int(info["ep_size"]),

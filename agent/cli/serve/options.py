@@ -157,7 +157,7 @@ def plan_from(context: typer.Context, pinned: bool = False) -> "Plan":
 def tuning_from(context: typer.Context) -> "Tuning | None":
     from serving.tune.results import read_tuning
 
-    named, usual = context.params["tuned"], state_folder().tuning
+    named, usual = context.params["tuned"], state_folder().tuning(bool(context.params.get("dev")))
     wanted = context.params["kernels"] and (named or usual.exists())
     return read_tuning(Path(named or usual)) if wanted else None
 

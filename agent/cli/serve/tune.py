@@ -48,7 +48,7 @@ def tune(
     context, folder = options.tokens(length, "--context"), options.state_folder()
     if not 2**14 <= context <= 2**20:
         raise UsageError(f"Tuning takes a --context from 16k to 1M, not {context:,}.")
-    out, terminal = out or folder.tuning, Terminal(sys.stderr if json else sys.stdout)
+    out, terminal = out or folder.tuning(dev), Terminal(sys.stderr if json else sys.stdout)
     counts = list(dict.fromkeys(heads or ([HEADS] if dev else [6, 12])))
     options.end_like_ctrl_c()
     with server.exclusively(folder):  # A running server would disturb the timings.
