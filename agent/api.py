@@ -1,0 +1,208 @@
+"""Running a session from a program. `__all__` is a promise: see docs/python.md."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from agent.config.settings import check_name, check_value
+from agent.core import opening as _opening
+from agent.core import session as _core
+from agent.errors import AgentError, ModelError, SandboxError, UsageError
+from agent.paths import Home
+from agent.protocol import ApprovalRequest, Event, Refusal, Reply, Response, Result, Usage
+from agent.text import shorten
+from agent.tools.images import attachment
+
+__all__ = [
+    "AgentError",
+    "ApprovalRequest",
+    "ModelError",
+    "Refusal",
+    "Reply",
+    "Result",
+    "SandboxError",
+    "Session",
+    "Usage",
+    "UsageError",
+    "open_session",
+    "run",
+]
+
+_T = TypeVar("_T")
+_OnEvent = Callable[[dict[str, Any]], object]
+_Approve = Callable[[ApprovalRequest], Response | bool | Awaitable[Response | bool]]
+
+
+class Session:
+    """Made by `open_session`. It runs one turn at a time."""
+
+    def __init__(self, on_event: _OnEvent | None, approve: _Approve | None) -> None:
+        self._on_event = on_event
+        self._approve = approve
+        self._core: _core.Session
+        self._closed = False
+        self._work: asyncio.Task[Any] | None = None
+        self._fault: Exception | None = None
+        """From a callback. Raised inside the turn, it would pass for a tool's failure."""
+
+    @property
+    def id(self) -> str:
+        """For `resume`, here or on the command line."""
+        return self._core.id
+
+    async def send(self, prompt: str, *, images: Sequence[bytes] = ()) -> Result:
+        """Run one turn. Whatever ends it is in the result's `status` and `error`."""
+        return await self._send(*_checked(prompt, images), last=False)
+
+    def interrupt(self) -> None:
+        """End the running turn, if there is one. Call it in the event loop's thread."""
+        if self._work:
+            self._work.cancel()
+
+    async def _send(self, prompt: str, images: tuple[str, ...], last: bool) -> Result:
+        result = await self._alone(lambda: self._core.run_turn(prompt, last, images))
+        result = result or Result("interrupted", self.id, error="Interrupted.")
+        self._emit(result)
+        self._raise_fault()
+        return result
+
+    async def _alone(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T | None:
+        """None if it was interrupted. The caller's own cancellation is passed on."""
+        if self._closed:
+            raise UsageError(f"The session is closed. Open it again with resume={self.id!r}.")
+        if self._work and not self._work.done():
+            raise UsageError("A turn is running. Await it, or open a second session.")
+        self._work = task = asyncio.create_task(work())
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            await self._stop()
+            raise
+        return None if task.cancelled() else task.result()
+
+    async def _stop(self) -> None:
+        if self._work and self._work.cancel():
+            await asyncio.wait([self._work])
+
+    def _emit(self, event: Event) -> None:
+        if self._on_event and not self._fault:
+            try:
+                self._on_event(msgspec.json.decode(msgspec.json.encode(event)))
+            except Exception as error:
+                self._fail(error)
+
+    async def _ask(self, request: ApprovalRequest) -> Response:
+        assert self._approve
+        try:
+            answer = self._approve(request)
+            return _response(request, await answer if inspect.isawaitable(answer) else answer)
+        except Exception as error:
+            self._fail(error)
+            return "no"
+
+    def _fail(self, error: Exception) -> None:
+        self._fault = self._fault or error
+        self.interrupt()
+
+    def _raise_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+
+@contextlib.asynccontextmanager
+async def open_session(
+    workspace: str | os.PathLike[str] = ".",
+    *,
+    resume: str | None = None,
+    trust: bool = False,
+    on_event: _OnEvent | None = None,
+    approve: _Approve | None = None,
+    **settings: Any,
+) -> AsyncIterator[Session]:
+    """A new session in that folder, or a stored one. Leaving it removes its sandbox."""
+    if not os.path.isdir(workspace):
+        raise UsageError(f"The workspace {str(workspace)!r} is no folder. Name one that exists.")
+    if inspect.iscoroutinefunction(on_event):
+        raise UsageError("`on_event` cannot be async. Pass a function, such as Queue.put_nowait.")
+    opening = _opening.Opening(Path(workspace).resolve(), _flags(settings), trust, resume)
+    session = Session(on_event, approve)
+    approver = session._ask if approve else None
+    async with _opening.open_session(opening, Home.locate(), session._emit, approver) as core:
+        session._core = core
+        try:
+            session._raise_fault()
+            yield session
+        finally:
+            session._closed = True
+            await session._stop()
+
+
+def run(
+    prompt: str,
+    workspace: str | os.PathLike[str] = ".",
+    *,
+    images: Sequence[bytes] = (),
+    resume: str | None = None,
+    trust: bool = False,
+    on_event: _OnEvent | None = None,
+    approve: _Approve | None = None,
+    **settings: Any,
+) -> Result:
+    """Run one turn, and wait for it."""
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise UsageError("`run` would block this event loop. Use `async with open_session(…)`.")
+    message = _checked(prompt, images)
+
+    async def one_turn() -> Result:
+        async with open_session(
+            workspace, resume=resume, trust=trust, on_event=on_event, approve=approve, **settings
+        ) as session:
+            return await session._send(*message, last=True)
+
+    return asyncio.run(one_turn())
+
+
+def _checked(prompt: str, images: Sequence[bytes]) -> tuple[str, tuple[str, ...]]:
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise UsageError("The prompt is empty, or is not a str. Say what to do.")
+    if not all(isinstance(image, bytes) for image in images):
+        raise UsageError("`images` takes a list of files' contents, as from Path.read_bytes().")
+    return prompt, tuple(attachment(f"Image {n}", data) for n, data in enumerate(images, 1))
+
+
+def _flags(settings: Mapping[str, Any]) -> dict[str, Any]:
+    named = {check_name(name, __name__): value for name, value in settings.items()}
+    return {
+        name: check_value(name, _without_paths(value), __name__)
+        for name, value in named.items()
+        if value is not None
+    }
+
+
+def _without_paths(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_paths(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _response(request: ApprovalRequest, answer: object) -> Response:
+    """Strictly, since the gate takes all but a no for a yes."""
+    question = request.kind == "question"
+    if isinstance(answer, Refusal) or (question and isinstance(answer, Reply)):
+        return answer
+    if answer is False or answer == "no":
+        return "no"
+    if answer is True or answer in ("once", "always"):  # Which answers no question.
+        return "no" if question else "always" if answer == "always" else "once"
+    raise UsageError(
+        f"`approve` returned {shorten(repr(answer), 80)}. Return True, False, 'always' or "
+        "Refusal(reason); or Reply(text), if the request's kind is 'question'."
+    )
