@@ -1,0 +1,38 @@
+"""The slash commands that are not prompts. The session expands custom ones itself."""
+
+from agent.core.rewind import Rewinder
+from agent.core.session import Session
+from agent.core.time_travel import redo_turn, rewind_to
+from agent.errors import UsageError
+from agent.paths import Home
+from agent.text import name_paths
+
+BUILT_IN = {
+    "undo": ("Take back the last turn and its changes to files", ""),
+    "redo": ("Put back the turn that was undone", ""),
+}
+"""Each with its description, and a hint for its argument."""
+
+
+def built_in_command(prompt: str) -> tuple[str, str] | None:
+    """Its name and its argument."""
+    first, *rest = prompt.split(maxsplit=1) or [""]
+    return (
+        (first[1:], "".join(rest).strip()) if first[:1] == "/" and first[1:] in BUILT_IN else None
+    )
+
+
+async def run_command(name: str, argument: str, session: Session, home: Home) -> str:
+    """What to tell the user."""
+    if argument not in ("", "--force"):
+        raise UsageError(f"/{name} takes only --force, which overwrites your own later edits.")
+    if not session.log.records:
+        raise UsageError(f"There is nothing to {name} yet. Send a message first.")
+    rewinder, force = Rewinder(home, session.sandbox.spec.workspace, session.id), bool(argument)
+    if name == "undo":
+        outcome = await rewind_to(session, rewinder, None, force)
+    else:
+        outcome = await redo_turn(session, rewinder, force)
+    verb, files = "Undid" if name == "undo" else "Put back", outcome["files"]
+    changed = name_paths(files) or "no file changed"
+    return " ".join([f"{verb} the turn: {changed}.", *outcome["notes"]])

@@ -1,0 +1,119 @@
+"""Approvals and the model's questions, as requests for permission."""
+
+import asyncio
+from collections.abc import Callable
+
+from acp import RequestError, schema
+
+from agent.acp.blocks import one_line
+from agent.acp.cards import Card, Content, verbatim
+from agent.acp.view import View
+from agent.protocol import ApprovalRequest, Reply, Response
+
+_Choices = dict[str, tuple[schema.PermissionOptionKind, str, Response | None]]
+"""By id: the kind, the label, and the answer, where None stops the turn."""
+
+
+class Permissions:
+    def __init__(self, view: View, interrupt: Callable[[], None]) -> None:
+        self._view = view
+        self._outbox = view.outbox
+        self._interrupt = interrupt
+        self._waiting: set[asyncio.Task[Response]] = set()
+
+    async def ask(self, request: ApprovalRequest) -> Response:
+        task = asyncio.create_task(self._ask(request))
+        self._waiting.add(task)
+        task.add_done_callback(self._waiting.discard)
+        return await task
+
+    async def withdraw_all(self) -> None:
+        """A command's request for a host outlives the command."""
+        for task in self._waiting:
+            task.cancel()
+        if self._waiting:
+            await asyncio.wait(self._waiting)
+
+    async def _ask(self, request: ApprovalRequest) -> Response:
+        card = running = next((c for c in self._view.running.values() if _is(c, request)), None)
+        if card is None:  # For a host, or for a helper's call.
+            tool = request.tool or ("reach" if request.kind == "host" else request.kind)
+            card = Card(tool, request.arguments, request.subject, self._view.folder)
+            self._outbox.send(card.start())
+        answer: Response = "no"
+        try:
+            answer = await self._choose(card, request)
+            return answer
+        finally:
+            if running is None:
+                self._outbox.send(card.update("failed" if answer == "no" else "completed"))
+            elif answer != "no" or request.kind == "question":
+                self._outbox.send(card.update("in_progress"))
+
+    async def _choose(self, card: Card, request: ApprovalRequest) -> Response:
+        choices = _choices(request)
+        options = [
+            schema.PermissionOption(option_id=id, kind=kind, name=name)
+            for id, (kind, name, _) in choices.items()
+        ]
+        call = schema.ToolCallUpdate(
+            **card.description(), status="pending", content=_details(card, request)
+        )
+        await self._outbox.flush()
+        try:
+            reply = await self._outbox.editor.request_permission(
+                self._outbox.session, call, options
+            )
+        except (RequestError, ConnectionError, ValueError) as error:
+            self._view.notice(f"The editor could not ask you, so the answer is no: {error}")
+            return "no"
+        if isinstance(reply.outcome, schema.AllowedOutcome):
+            if reply.outcome.option_id not in choices:
+                return "no"
+            if answer := choices[reply.outcome.option_id][2]:
+                return answer
+        self._interrupt()
+        return "no"
+
+
+def _is(card: Card, request: ApprovalRequest) -> bool:
+    if request.kind == "question":
+        return card.tool == "ask"
+    return card.tool == request.tool and request.arguments in ("", card.arguments)
+
+
+def _details(card: Card, request: ApprovalRequest) -> list[Content]:
+    """All that is to be approved, since a title may be cut."""
+    if request.diff:
+        content = card.changes(request.diff)
+    elif request.kind == "host":
+        content = [verbatim(f"Let the sandbox reach {request.subject}?")]
+    elif request.tool.startswith("mcp__"):
+        content = [verbatim(request.arguments, "json")]
+    else:
+        content = [verbatim("git " * (request.tool == "git") + request.subject)]
+    if request.reason:
+        content.append(verbatim(f"This needs approval because {request.reason}."))
+    return content
+
+
+def _choices(request: ApprovalRequest) -> _Choices:
+    if request.kind == "question":
+        return {
+            **{
+                f"option-{number}": ("allow_once", one_line(option), Reply(option))
+                for number, option in enumerate(request.options, 1)
+            },
+            "no": ("reject_once", "Go on without an answer", "no"),
+            "stop": ("reject_once", "Stop, so that I can type an answer", None),
+        }
+    if request.kind == "host":
+        once, always = "Allow for this turn", "Always allow in this project"
+    else:
+        subject = "command" if request.tool in ("shell", "git") else "call"
+        once, always = "Allow", f"Always allow this {'file' if request.diff else subject}"
+    return {
+        "once": ("allow_once", once, "once"),
+        "always": ("allow_always", always, "always"),
+        "no": ("reject_once", "Reject", "no"),
+    }

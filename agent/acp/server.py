@@ -1,0 +1,262 @@
+"""What an editor can ask for."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import acp
+from acp import RequestError, schema
+
+from agent import __version__
+from agent.acp import authentication, choices
+from agent.acp.conversation import Conversation
+from agent.acp.outbox import Outbox
+from agent.acp.prompt import Block
+from agent.acp.stdio import claim_stdio
+from agent.acp.view import View
+from agent.core.opening import Opening
+from agent.core.replay import replay
+from agent.errors import AgentError, UsageError
+from agent.model.endpoint import MissingKey
+from agent.paths import Home
+from agent.store import catalogue
+from agent.store.log import SessionLog
+from agent.store.records import Record
+from agent.store.sessions import SessionStore, new_id
+from agent.text import printable, shorten, well_formed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_McpServers = Sequence[object] | None
+
+_AUTH_REQUIRED, _INVALID_PARAMS, _INTERNAL_ERROR = -32000, -32602, -32603
+_PAGE = 100
+_CAPABILITIES = schema.AgentCapabilities(
+    load_session=True,
+    prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+    mcp_capabilities=schema.McpCapabilities(http=True),
+    session_capabilities=schema.SessionCapabilities(
+        list=schema.SessionListCapabilities(),
+        resume=schema.SessionResumeCapabilities(),
+        close=schema.SessionCloseCapabilities(),
+        delete=schema.SessionDeleteCapabilities(),
+    ),
+    auth=schema.AgentAuthCapabilities(status=schema.AuthStatusCapabilities()),
+)
+
+
+async def serve(home: Home, flags: Mapping[str, Any], trust: bool) -> None:
+    """Until stdin closes, or the task is cancelled."""
+    reader, writer = await claim_stdio()
+    server = Server(home, flags, trust)
+    try:
+        # The SDK answers for the optional methods that are left out.
+        await acp.run_agent(cast(acp.Agent, server), writer, reader, use_unstable_protocol=True)
+    finally:
+        closing = asyncio.create_task(server.close())
+        while not closing.done():  # Editors follow the end of stdin with a signal.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([closing])
+        closing.result()
+
+
+def _explained(
+    method: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Editors show an error's message, and some of them nothing else."""
+
+    @functools.wraps(method)
+    async def explaining(*arguments: P.args, **named: P.kwargs) -> T:
+        try:
+            return await method(*arguments, **named)
+        except MissingKey as error:
+            raise RequestError(_AUTH_REQUIRED, str(error)) from None
+        except AgentError as error:
+            code = _INVALID_PARAMS if isinstance(error, UsageError) else _INTERNAL_ERROR
+            raise RequestError(code, well_formed(str(error))) from None
+
+    return explaining
+
+
+class Server:
+    def __init__(self, home: Home, flags: Mapping[str, Any], trust: bool) -> None:
+        self._home = home
+        self._flags = flags
+        self._trust = trust
+        self._conversations: dict[str, Conversation] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._shows_notices = False
+        self._editor: acp.Client
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._close, list(self._conversations)), *self._closing)
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        can = client_capabilities or schema.ClientCapabilities()
+        self._shows_notices = bool(can.session and can.session.notices is not None)
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_capabilities=_CAPABILITIES,
+            auth_methods=[authentication.method(bool(can.auth and can.auth.terminal))],
+            agent_info=schema.Implementation(name="kimi-agent", version=__version__),
+        )
+
+    @_explained
+    async def authenticate(self, **_: Any) -> None:
+        authentication.state(self._home, self._flags)
+
+    @_explained
+    async def auth_status(self, **_: Any) -> schema.AuthStatusResponse:
+        try:
+            return schema.AuthStatusResponse(state=authentication.state(self._home, self._flags))
+        except MissingKey:
+            return schema.AuthStatusResponse(state="unauthenticated")
+
+    @_explained
+    async def new_session(
+        self, cwd: str, mcp_servers: _McpServers = None, **_: Any
+    ) -> schema.NewSessionResponse:
+        conversation = self._begin(new_id(), cwd, mcp_servers, [])
+        conversation.warm_up()
+        return schema.NewSessionResponse(session_id=conversation.id, **_menus(conversation))
+
+    @_explained
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: _McpServers = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        conversation = await self._reopen(session_id, cwd, mcp_servers, visibly=True)
+        return schema.LoadSessionResponse(**_menus(conversation))
+
+    @_explained
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: _McpServers = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        conversation = await self._reopen(session_id, cwd, mcp_servers, visibly=False)
+        return schema.ResumeSessionResponse(**_menus(conversation))
+
+    @_explained
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+            raise UsageError("That cursor is not from session/list. List again without one.")
+        workspace, start = _workspace(cwd) if cwd else None, int(cursor or 0)
+        found = await asyncio.to_thread(catalogue.summaries, self._home.sessions, workspace)
+        found = [summary for summary in found if summary.state != "damaged"]
+        sessions = [
+            schema.SessionInfo(
+                session_id=summary.session,
+                cwd=cwd or summary.workspace,
+                title=printable(summary.title) or None,
+                updated_at=summary.updated,
+            )
+            for summary in found[start : start + _PAGE]
+        ]
+        rest = str(start + _PAGE) if found[start + _PAGE :] else None
+        return schema.ListSessionsResponse(sessions=sessions, next_cursor=rest)
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        await self._close(session_id)
+
+    @_explained
+    async def delete_session(self, session_id: str, **_: Any) -> None:
+        await self._close(session_id)
+        for path in self._home.sessions.glob("*/*.jsonl"):
+            if path.stem == session_id:
+                await asyncio.to_thread(catalogue.delete, path)
+
+    @_explained
+    async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
+        return await self._find(session_id).prompt(prompt)
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if conversation := self._conversations.get(session_id):
+            conversation.cancel()
+
+    @_explained
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        await self._find(session_id).configure("mode", mode_id)
+
+    @_explained
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        conversation = self._find(session_id)
+        await conversation.configure(config_id, value)
+        return schema.SetSessionConfigOptionResponse(config_options=conversation.options)
+
+    def _begin(
+        self, id: str, cwd: str, mcp_servers: _McpServers, records: Sequence[Record]
+    ) -> Conversation:
+        view = View(Outbox(self._editor, id), Path(cwd), self._shows_notices)
+        servers = _mcp_settings(mcp_servers or [], view.note)
+        opening = Opening(_workspace(cwd), self._flags, self._trust, mcp_servers=servers)
+        self._conversations[id] = Conversation(opening, self._home, records, view)
+        return self._conversations[id]
+
+    async def _reopen(
+        self, id: str, cwd: str, mcp_servers: _McpServers, visibly: bool
+    ) -> Conversation:
+        path = SessionStore(self._home.sessions, _workspace(cwd)).choose(id, latest=False)
+        assert path
+        if path.stem != id:
+            raise UsageError(f"Name the session by its whole id, {path.stem}.")
+        await self._close(id)
+        log = await asyncio.to_thread(SessionLog.open, path)  # It says if another process has it.
+        log.close()
+        await self._close(id)  # Another request may have opened it meanwhile.
+        conversation = self._begin(id, cwd, mcp_servers, log.records)
+        conversation.view.show_history(replay(log.records), visibly)
+        await conversation.view.outbox.flush()
+        if self._conversations.get(id) is conversation:
+            conversation.warm_up()
+        return conversation
+
+    async def _close(self, id: str) -> None:
+        if conversation := self._conversations.pop(id, None):
+            task = asyncio.create_task(conversation.close())
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+            await asyncio.shield(task)
+
+    def _find(self, id: str) -> Conversation:
+        if id not in self._conversations:
+            raise UsageError(f"Session {shorten(id, 60)!r} is not open. Load it, or start one.")
+        return self._conversations[id]
+
+
+def _menus(conversation: Conversation) -> dict[str, Any]:
+    return {"modes": choices.modes(conversation.settings), "config_options": conversation.options}
+
+
+def _workspace(cwd: str) -> Path:
+    if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
+        raise UsageError(
+            f"{shorten(cwd, 200)!r} is not the absolute path of a folder. Open a project's folder."
+        )
+    return Path(cwd).resolve()
+
+
+def _mcp_settings(servers: Sequence[object], warn: Callable[[str], None]) -> dict[str, Any]:
+    """In the shape of `mcpServers`."""
+    settings: dict[str, Any] = {}
+    for server in servers:
+        if isinstance(server, schema.McpServerStdio):
+            env = {variable.name: variable.value for variable in server.env}
+            settings[server.name] = {"command": server.command, "args": server.args, "env": env}
+        elif isinstance(server, schema.HttpMcpServer):
+            headers = {header.name: header.value for header in server.headers}
+            settings[server.name] = {"url": server.url, "headers": headers}
+        else:
+            name = getattr(server, "name", "")
+            warn(f"The MCP server {name} is left out. Give it a command, or a streamable HTTP URL.")
+    return settings

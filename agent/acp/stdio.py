@@ -1,0 +1,32 @@
+"""Taking stdin and stdout for the protocol alone."""
+
+import asyncio
+import os
+import stat
+
+from agent.errors import UsageError
+
+
+def check_started_by_editor() -> None:
+    for descriptor in (0, 1):
+        try:
+            mode = os.fstat(descriptor).st_mode
+        except OSError:
+            mode = 0
+        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+            raise UsageError(
+                "`kimi-agent acp` talks to an editor through pipes on stdin and stdout. Add it to "
+                "your editor's agents (see docs/editors.md), or run `kimi-agent` for the UI."
+            )
+
+
+async def claim_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Afterwards, whatever a library or a child process prints goes to stderr."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb", 0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit=2**24)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
+    transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, outgoing)
+    return reader, asyncio.StreamWriter(transport, protocol, None, loop)

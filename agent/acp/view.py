@@ -1,0 +1,216 @@
+"""A session's events, as updates for the editor."""
+
+import uuid
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from acp import schema
+
+from agent import protocol as events
+from agent.acp.blocks import escaped, image_block, one_line, text_block
+from agent.acp.cards import Card, verbatim
+from agent.acp.commands import BUILT_IN
+from agent.acp.outbox import Outbox
+from agent.protocol import Event
+from agent.text import name_paths, printable
+
+
+class View:
+    def __init__(self, outbox: Outbox, folder: Path, shows_notices: bool) -> None:
+        self.outbox = outbox
+        self.folder = folder
+        self.running: dict[int, Card] = {}
+        self._send = outbox.send
+        self._shows_notices = shows_notices
+        self._in_turn = False
+        self._held_notes: list[str] = []
+        self._message = _new_id()
+        self._streamed = False
+        self._titled = False
+        self._set_up: Card | None = None
+        self._progress: deque[str] = deque(maxlen=20)
+        self._window: int | None = None
+        self._tokens = 0
+        self._cost: float | None = None
+
+    def show(self, event: Event) -> None:
+        match event:
+            case events.SessionStarted():
+                self._progress.clear()
+                self._end_set_up("completed")
+                self._window = event.context_window
+                self._show_usage()
+            case events.CommandsOffered():
+                self.offer_commands(event.commands)
+            case events.Progress():
+                self._progress.append(event.text)
+                self._show_set_up()
+            case events.Notice():
+                self.notice(event.text)
+            case events.Prompted() if not self._titled and event.text.strip():
+                self._titled = True
+                title = one_line(" ".join(event.text[:1000].split()), 100)
+                self._send(schema.SessionInfoUpdate(title=title))
+            case events.StepStarted():
+                self._message, self._streamed = _new_id(), False
+            case events.ReasoningDelta():
+                content, id = text_block(event.text), f"{self._message}-thought"
+                self._send(schema.AgentThoughtChunk(content=content, message_id=id))
+            case events.TextDelta():
+                self._say(event.text)
+            case events.MessageFinished() if event.text and not self._streamed:
+                self._say(event.text)
+            case events.Retrying():
+                self._show_retry(event)
+            case events.ToolStarted():
+                card = Card(event.name, event.arguments, event.summary, self.folder)
+                self.running[event.index] = card
+                self._send(card.start())
+            case events.ToolPrinted() if event.index in self.running:
+                self._send(self.running[event.index].update(None, [verbatim(event.text)]))
+            case events.ToolFinished() if event.index in self.running:
+                self._send(self.running.pop(event.index).finish(event))
+            case events.Planned():
+                self._show_plan(event)
+            case events.UsageCounted():
+                self._count(event)
+                self._show_usage()
+            case events.Compacted():
+                self._tokens = event.tokens_after
+                self._show_usage()
+                sizes = f"{event.tokens_before:,} tokens to {event.tokens_after:,}"
+                self.note(f"The conversation was compacted from about {sizes}.")
+            case events.FilesChanged():
+                self._warn_of(event)
+
+    def show_history(self, history: Iterable[Event], visibly: bool) -> None:
+        """Undone turns are left out, though they were paid for."""
+        turn, undone = "", set[str]()
+        kept: list[tuple[str, Event]] = []
+        for event in history:
+            if isinstance(event, events.TurnBegan):
+                turn, self._titled = event.turn, True
+            elif isinstance(event, events.TurnMoved):
+                undone.add(event.turn) if event.removed else undone.discard(event.turn)
+            elif isinstance(event, events.UsageCounted):
+                self._count(event)
+            elif isinstance(event, events.Compacted):
+                self._tokens = event.tokens_after
+            if visibly and not isinstance(event, events.UsageCounted):
+                kept.append((turn, event))
+            turn = "" if isinstance(event, events.Result) else turn
+        tokens, self._in_turn = self._tokens, True
+        for event in (event for turn, event in kept if turn not in undone):
+            if isinstance(event, events.Prompted):
+                self._show_prompt(event)
+            elif isinstance(event, events.Result) and event.error:
+                self.note(event.error)
+            else:
+                self.show(event)
+        self._tokens, self._in_turn = tokens, False
+
+    def begin_turn(self) -> None:
+        self._in_turn = True
+        while self._held_notes:
+            self.note(self._held_notes.pop(0))
+        self._show_set_up()
+
+    def end_turn(self) -> None:
+        """Whatever still runs was stopped by a failure, and would spin for ever."""
+        self._in_turn = False
+        self._end_set_up("failed")
+        while self.running:
+            self._send(self.running.popitem()[1].update("failed"))
+
+    def offer_commands(self, custom: dict[str, str]) -> None:
+        described = {name: (text, "arguments") for name, text in custom.items()} | BUILT_IN
+        commands = [
+            schema.AvailableCommand(
+                name=name,
+                description=one_line(text),
+                input=schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
+                if hint
+                else None,
+            )
+            for name, (text, hint) in described.items()
+        ]
+        self._send(schema.AvailableCommandsUpdate(available_commands=commands))
+
+    def notice(self, text: str) -> None:
+        if self._shows_notices:
+            self._send(schema.SessionUpdateNotice(severity="warning", title=printable(text)))
+        else:
+            self.note(text)
+
+    def note(self, text: str) -> None:
+        """In the conversation. Editors may drop what comes between turns, so that waits."""
+        if self._in_turn:
+            content = text_block(f"\n\n> kimi-agent: {escaped(text)}\n\n")
+            self._send(schema.AgentMessageChunk(content=content, message_id=_new_id()))
+        elif text not in self._held_notes:
+            self._held_notes.append(text)
+
+    def _say(self, text: str) -> None:
+        self._streamed = True
+        self._send(schema.AgentMessageChunk(content=text_block(text), message_id=self._message))
+
+    def _show_prompt(self, event: events.Prompted) -> None:
+        id = _new_id()
+        self._send(schema.UserMessageChunk(content=text_block(event.text), message_id=id))
+        for url in event.images:
+            self._send(schema.UserMessageChunk(content=image_block(url), message_id=id))
+
+    def _show_retry(self, event: events.Retrying) -> None:
+        text = f"Retrying in {event.delay_seconds:g} s: {event.reason}."
+        if self._streamed:  # The protocol cannot take text back.
+            self.note(f"The reply above was cut off, and does not count. {text}")
+        else:
+            self.notice(text)
+        self._message, self._streamed = _new_id(), False
+
+    def _show_plan(self, plan: events.Planned) -> None:
+        entries = [
+            schema.PlanEntry(content=one_line(step, 500), priority="medium", status="pending")
+            for step in plan.steps
+        ]
+        for index, entry in enumerate(entries[: plan.done + 1]):
+            entry.status = "completed" if index < plan.done else "in_progress"
+        self._send(schema.AgentPlanUpdate(entries=entries))
+
+    def _count(self, event: events.UsageCounted) -> None:
+        if event.aside is not True:
+            self._tokens = event.usage.input + event.usage.output
+        if event.cost_usd is not None:
+            self._cost = round((self._cost or 0) + event.cost_usd, 12)
+
+    def _show_usage(self) -> None:
+        if self._window and self._tokens:
+            cost = None if self._cost is None else schema.Cost(amount=self._cost, currency="USD")
+            self._send(schema.UsageUpdate(used=self._tokens, size=self._window, cost=cost))
+
+    def _warn_of(self, changes: events.FilesChanged) -> None:
+        if changes.unsaved:
+            self.notice(f"Undo cannot take back {name_paths(changes.unsaved)}.")
+        if changes.flagged:
+            flagged = name_paths(changes.flagged, 50)
+            self.note(f"Your machine may run these, so read them first: {flagged}.")
+
+    def _show_set_up(self) -> None:
+        if not (self._in_turn and self._progress):
+            return
+        if self._set_up is None:
+            self._set_up = Card("preparing", "", "", self.folder)
+            self._send(self._set_up.start())
+        self._send(self._set_up.update(None, [verbatim("\n".join(self._progress))]))
+
+    def _end_set_up(self, status: Literal["completed", "failed"]) -> None:
+        if self._set_up:
+            self._send(self._set_up.update(status))
+            self._progress.clear()
+        self._set_up = None
+
+
+def _new_id() -> str:
+    return str(uuid.uuid4())

@@ -1,0 +1,37 @@
+import contextlib
+import os
+
+import acp
+import pytest
+
+from tests.acp.editor import Editor
+from tests.harness import UNSANDBOXED
+
+
+@pytest.fixture
+async def start(cli, workspace, tmp_path):
+    """Starts `kimi-agent acp` as editors do: outside the project."""
+    editors = []
+    with open(tmp_path / "stderr", "w+") as errors:
+        async with contextlib.AsyncExitStack() as cleanup:
+
+            async def starter(*options, can=None, endpoint=cli.endpoint):
+                editors.append(editor := Editor(workspace))
+                editor.agent, editor.process = await cleanup.enter_async_context(
+                    acp.spawn_agent_process(
+                        editor,
+                        *(*cli.program, "acp", *endpoint, *UNSANDBOXED, *options),
+                        env=os.environ,
+                        cwd=tmp_path,
+                        transport_kwargs={"stderr": errors, "shutdown_timeout": 30},
+                        observers=[editor.observe],
+                    )
+                )
+                editor.hello = await editor.agent.initialize(acp.PROTOCOL_VERSION, can)
+                return editor
+
+            yield starter
+            for editor in editors:
+                await editor.check_the_sdk_took_every_update()
+    assert (tmp_path / "stderr").read_text() == ""
+    assert [editor.process.returncode for editor in editors] == [0] * len(editors)
