@@ -44,10 +44,10 @@ class Card:
 
     def __post_init__(self) -> None:
         try:
-            self._given = msgspec.json.decode(well_formed(self.arguments), type=dict[str, Any])
+            self.given = msgspec.json.decode(well_formed(self.arguments), type=dict[str, Any])
         except (msgspec.MsgspecError, RecursionError):
-            self._given = {}
-        path = self._given.get("path") if self.tool in ("read", "write", "edit") else None
+            self.given = {}
+        path = self.given.get("path") if self.tool in ("read", "write", "edit") else None
         self._path = (
             well_formed(os.path.normpath(self.folder / path)) if isinstance(path, str) else None
         )
@@ -62,8 +62,8 @@ class Card:
             "title": self._title(kind),
             "name": one_line(self.tool),
             "kind": kind,
-            "locations": self._locations(self._given.get("offset")),
-            "raw_input": self._given or None,
+            "locations": self._locations(self.given.get("offset")),
+            "raw_input": self.given or None,
         }
 
     def update(

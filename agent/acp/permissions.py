@@ -92,6 +92,8 @@ def _details(card: Card, request: ApprovalRequest) -> list[Content]:
         content = [verbatim(request.arguments, "json")]
     else:
         content = [verbatim("git " * (request.tool == "git") + request.subject)]
+    if card.given.get("background"):
+        content.append(verbatim("It will go on in the background."))
     if request.reason:
         content.append(verbatim(f"This needs approval because {request.reason}."))
     return content

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -89,6 +90,8 @@ class Server:
         self._trust = trust
         self._conversations: dict[str, Conversation] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """Requests run side by side, and one may load a session that another is closing."""
         self._shows_notices = False
         self._editor: acp.Client
 
@@ -165,14 +168,16 @@ class Server:
         return schema.ListSessionsResponse(sessions=sessions, next_cursor=rest)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
-        await self._close(session_id)
+        async with self._locks[session_id]:
+            await self._close(session_id)
 
     @_explained
     async def delete_session(self, session_id: str, **_: Any) -> None:
-        await self._close(session_id)
-        for path in self._home.sessions.glob("*/*.jsonl"):
-            if path.stem == session_id:
-                await asyncio.to_thread(catalogue.delete, path)
+        async with self._locks[session_id]:
+            await self._close(session_id)
+            for path in self._home.sessions.glob("*/*.jsonl"):
+                if path.stem == session_id:
+                    await asyncio.to_thread(catalogue.delete, path)
 
     @_explained
     async def prompt(self, session_id: str, prompt: list[Block], **_: Any) -> schema.PromptResponse:
@@ -210,16 +215,15 @@ class Server:
         assert path
         if path.stem != id:
             raise UsageError(f"Name the session by its whole id, {path.stem}.")
-        await self._close(id)
-        log = await asyncio.to_thread(SessionLog.open, path)  # It says if another process has it.
-        log.close()
-        await self._close(id)  # Another request may have opened it meanwhile.
-        conversation = self._begin(id, cwd, mcp_servers, log.records)
-        conversation.view.show_history(replay(log.records), visibly)
-        await conversation.view.outbox.flush()
-        if self._conversations.get(id) is conversation:
+        async with self._locks[id]:
+            await self._close(id)
+            log = await asyncio.to_thread(SessionLog.open, path)  # Says if another process has it.
+            log.close()
+            conversation = self._begin(id, cwd, mcp_servers, log.records)
+            conversation.view.show_history(replay(log.records), visibly)
+            await conversation.view.outbox.flush()
             conversation.warm_up()
-        return conversation
+            return conversation
 
     async def _close(self, id: str) -> None:
         if conversation := self._conversations.pop(id, None):

@@ -7,17 +7,26 @@ import stat
 from agent.errors import UsageError
 
 
+class _Reader(asyncio.StreamReader):
+    def feed_eof(self) -> None:
+        """A moment late, or the SDK would not answer a request that a script piped in."""
+        asyncio.get_running_loop().call_later(0.05, super().feed_eof)
+
+
 def check_started_by_editor() -> None:
-    for descriptor in (0, 1):
-        try:
-            mode = os.fstat(descriptor).st_mode
-        except OSError:
-            mode = 0
-        if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
-            raise UsageError(
-                "`kimi-agent acp` talks to an editor through pipes on stdin and stdout. Add it to "
-                "your editor's agents (see docs/editors.md), or run `kimi-agent` for the UI."
-            )
+    if not (_is_pipe(0) and _is_pipe(1)):
+        raise UsageError(
+            "`kimi-agent acp` talks to an editor through pipes on stdin and stdout. Add it to "
+            "your editor's agents (see docs/editors.md), or run `kimi-agent` for the UI."
+        )
+
+
+def _is_pipe(descriptor: int) -> bool:
+    try:
+        mode = os.fstat(descriptor).st_mode
+    except OSError:
+        return False
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
 async def claim_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -26,7 +35,7 @@ async def claim_stdio() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit=2**24)
+    loop, reader = asyncio.get_running_loop(), _Reader(limit=2**24)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), incoming)
     transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, outgoing)
     return reader, asyncio.StreamWriter(transport, protocol, None, loop)

@@ -160,8 +160,8 @@ agent.cli.main.main()
     prompt = [{"type": "text", "text": "Half a pair: \ud83d"}]
     answer = exchange(line(4, "session/prompt", sessionId=session["sessionId"], prompt=prompt))
     assert answer["result"]["stopReason"] == "end_turn"
-    finished = cli.finish(process)
-    assert (finished.code, finished.stdout) == (0, "")
+    finished = cli.finish(process, line(5, "initialize", protocolVersion=1))
+    assert (finished.code, finished.events[-1]["id"]) == (0, 5)
     assert finished.stderr == "from a library\nfrom a child\n"
 
 
