@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import inspect
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -34,7 +34,6 @@ __all__ = [
     "run",
 ]
 
-_T = TypeVar("_T")
 _OnEvent = Callable[[dict[str, Any]], object]
 _Approve = Callable[[ApprovalRequest], Response | bool | Awaitable[Response | bool]]
 
@@ -47,7 +46,7 @@ class Session:
         self._approve = approve
         self._core: _core.Session
         self._closed = False
-        self._work: asyncio.Task[Any] | None = None
+        self._turn: asyncio.Task[Result] | None = None
         self._fault: Exception | None = None
         """From a callback. Raised inside the turn, it would pass for a tool's failure."""
 
@@ -62,33 +61,30 @@ class Session:
 
     def interrupt(self) -> None:
         """End the running turn, if there is one. Call it in the event loop's thread."""
-        if self._work:
-            self._work.cancel()
+        if self._turn:
+            self._turn.cancel()
 
     async def _send(self, prompt: str, images: tuple[str, ...], last: bool) -> Result:
-        result = await self._alone(lambda: self._core.run_turn(prompt, last, images))
-        result = result or Result("interrupted", self.id, error="Interrupted.")
+        if self._closed:
+            raise UsageError(f"The session is closed. Open it again with resume={self.id!r}.")
+        if self._turn and not self._turn.done():
+            raise UsageError("A turn is running. Await it, or open a second session.")
+        # A task of its own, since `run_turn` would swallow the caller's cancellation.
+        self._turn = turn = asyncio.create_task(self._core.run_turn(prompt, last, images))
+        try:
+            await asyncio.wait([turn])
+        except asyncio.CancelledError:
+            await self._stop()
+            raise
+        never_began = Result("interrupted", self.id, error="Interrupted.")
+        result = never_began if turn.cancelled() else turn.result()
         self._emit(result)
         self._raise_fault()
         return result
 
-    async def _alone(self, work: Callable[[], Coroutine[Any, Any, _T]]) -> _T | None:
-        """None if it was interrupted. The caller's own cancellation is passed on."""
-        if self._closed:
-            raise UsageError(f"The session is closed. Open it again with resume={self.id!r}.")
-        if self._work and not self._work.done():
-            raise UsageError("A turn is running. Await it, or open a second session.")
-        self._work = task = asyncio.create_task(work())
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError:
-            await self._stop()
-            raise
-        return None if task.cancelled() else task.result()
-
     async def _stop(self) -> None:
-        if self._work and self._work.cancel():
-            await asyncio.wait([self._work])
+        if self._turn and self._turn.cancel():
+            await asyncio.wait([self._turn])
 
     def _emit(self, event: Event) -> None:
         if self._on_event and not self._fault:
@@ -194,14 +190,13 @@ def _without_paths(value: Any) -> Any:
 
 
 def _response(request: ApprovalRequest, answer: object) -> Response:
-    """Strictly, since the gate takes all but a no for a yes."""
-    question = request.kind == "question"
-    if isinstance(answer, Refusal) or (question and isinstance(answer, Reply)):
+    """Strictly, so that a forgotten `return` is neither a yes nor a silent no."""
+    if isinstance(answer, Refusal) or (isinstance(answer, Reply) and request.kind == "question"):
         return answer
     if answer is False or answer == "no":
         return "no"
-    if answer is True or answer in ("once", "always"):  # Which answers no question.
-        return "no" if question else "always" if answer == "always" else "once"
+    if answer is True or answer in ("once", "always"):
+        return "always" if answer == "always" else "once"
     raise UsageError(
         f"`approve` returned {shorten(repr(answer), 80)}. Return True, False, 'always' or "
         "Refusal(reason); or Reply(text), if the request's kind is 'question'."

@@ -65,11 +65,12 @@ def test_the_manuals_examples_run(model, workspace, capsys):
 
     write_files(workspace, {"cart.py": "total = 0\n"})
     edit = call("edit", path="cart.py", old="total", new="subtotal")
-    model.will(calling(edit, shell("rm cart.py")), "Renamed", "No")
+    model.will(calling(edit, shell("rm cart.py"), call("ask", question="How?")), "Renamed", "No")
     exec(attended, {})
-    assert capsys.readouterr().out == "edit cart.py\nshell rm cart.py\ndone No\n"
+    assert capsys.readouterr().out == "edit cart.py\nshell rm cart.py\nask How?\ndone No\n"
     assert (workspace / "cart.py").read_text() == "subtotal = 0\n"
-    assert "Only edit files." in tool_replies(model.requests[-1])[1]
+    _, refused, answered = tool_replies(model.requests[-1])
+    assert "Only edit files." in refused and "Choose the simplest." in answered
 
 
 def test_run_sends_images_and_reports_usage_and_failure(model):

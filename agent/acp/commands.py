@@ -8,6 +8,7 @@ from agent.paths import Home
 from agent.text import name_paths
 
 BUILT_IN = {
+    "compact": ("Replace the conversation so far with a summary", "what the summary must keep"),
     "undo": ("Take back the last turn and its changes to files", ""),
     "redo": ("Put back the turn that was undone", ""),
 }
@@ -23,7 +24,10 @@ def built_in_command(prompt: str) -> tuple[str, str] | None:
 
 
 async def run_command(name: str, argument: str, session: Session, home: Home) -> str:
-    """What to tell the user."""
+    """What to tell the user, beyond the session's own events."""
+    if name == "compact":
+        await session.compact(argument)
+        return ""
     if argument not in ("", "--force"):
         raise UsageError(f"/{name} takes only --force, which overwrites your own later edits.")
     if not session.log.records:

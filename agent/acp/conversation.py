@@ -16,6 +16,7 @@ from agent.acp.view import View
 from agent.config.settings import Settings, check_value
 from agent.core.opening import Opening, open_session, settle_settings
 from agent.core.reconfigure import change_in_place, price_of_change
+from agent.core.replay import replay
 from agent.core.session import Session
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
@@ -166,6 +167,7 @@ class Conversation:
         if command := built_in_command(message.text):
             if outcome := await run_command(*command, session, self._home):
                 self.view.note(outcome)
+                self.view.show_state(replay(session.log.records))
             return schema.PromptResponse(stop_reason="end_turn")
         try:
             result = await session.run_turn(message.text, images=message.images)

@@ -78,7 +78,7 @@ class Permissions:
 
 def _is(card: Card, request: ApprovalRequest) -> bool:
     if request.kind == "question":
-        return card.tool == "ask"
+        return card.tool == request.tool and card.summary == request.subject
     return card.tool == request.tool and request.arguments in ("", card.arguments)
 
 
@@ -104,7 +104,7 @@ def _choices(request: ApprovalRequest) -> _Choices:
         return {
             **{
                 f"option-{number}": ("allow_once", one_line(option), Reply(option))
-                for number, option in enumerate(request.options, 1)
+                for number, option in enumerate(request.options or ("Yes", "No"), 1)
             },
             "no": ("reject_once", "Go on without an answer", "no"),
             "stop": ("reject_once", "Stop, so that I can type an answer", None),

@@ -203,7 +203,7 @@ class Server:
         self, id: str, cwd: str, mcp_servers: _McpServers, records: Sequence[Record]
     ) -> Conversation:
         view = View(Outbox(self._editor, id), Path(cwd), self._shows_notices)
-        servers = _mcp_settings(mcp_servers or [], view.note)
+        servers = mcp_settings(mcp_servers or [], view.note)
         opening = Opening(_workspace(cwd), self._flags, self._trust, mcp_servers=servers)
         self._conversations[id] = Conversation(opening, self._home, records, view)
         return self._conversations[id]
@@ -220,7 +220,9 @@ class Server:
             log = await asyncio.to_thread(SessionLog.open, path)  # Says if another process has it.
             log.close()
             conversation = self._begin(id, cwd, mcp_servers, log.records)
-            conversation.view.show_history(replay(log.records), visibly)
+            if visibly:
+                conversation.view.show_history(replay(log.records))
+            conversation.view.show_state(replay(log.records))
             await conversation.view.outbox.flush()
             conversation.warm_up()
             return conversation
@@ -250,7 +252,7 @@ def _workspace(cwd: str) -> Path:
     return Path(cwd).resolve()
 
 
-def _mcp_settings(servers: Sequence[object], warn: Callable[[str], None]) -> dict[str, Any]:
+def mcp_settings(servers: Sequence[object], warn: Callable[[str], None]) -> dict[str, Any]:
     """In the shape of `mcpServers`."""
     settings: dict[str, Any] = {}
     for server in servers:

@@ -15,6 +15,7 @@ from agent.acp.commands import BUILT_IN
 from agent.acp.outbox import Outbox
 from agent.protocol import Event
 from agent.text import name_paths, printable
+from agent.transcript import Transcript, describe_compaction
 
 
 class View:
@@ -29,7 +30,9 @@ class View:
         self._message = _new_id()
         self._streamed = False
         self._titled = False
-        self._set_up: Card | None = None
+        self._planned = False
+        self._work: Card | None = None
+        """Slow work of the session's own, such as set-up, shown as a call."""
         self._progress: deque[str] = deque(maxlen=20)
         self._window: int | None = None
         self._tokens = 0
@@ -38,15 +41,14 @@ class View:
     def show(self, event: Event) -> None:
         match event:
             case events.SessionStarted():
-                self._progress.clear()
-                self._end_set_up("completed")
+                self._end_work("completed")
                 self._window = event.context_window
                 self._show_usage()
             case events.CommandsOffered():
                 self.offer_commands(event.commands)
             case events.Progress():
                 self._progress.append(event.text)
-                self._show_set_up()
+                self._show_work()
             case events.Notice():
                 self.notice(event.text)
             case events.Prompted() if not self._titled and event.text.strip():
@@ -78,30 +80,26 @@ class View:
                 self._count(event)
                 self._show_usage()
             case events.Compacted():
+                self._end_work("completed")
                 self._tokens = event.tokens_after
                 self._show_usage()
-                sizes = f"{event.tokens_before:,} tokens to {event.tokens_after:,}"
-                self.note(f"The conversation was compacted from about {sizes}.")
+                self.note(describe_compaction(event))
             case events.FilesChanged():
                 self._warn_of(event)
 
-    def show_history(self, history: Iterable[Event], visibly: bool) -> None:
-        """Undone turns are left out, though they were paid for."""
+    def show_history(self, history: Iterable[Event]) -> None:
+        """Without undone turns."""
         turn, undone = "", set[str]()
         kept: list[tuple[str, Event]] = []
         for event in history:
             if isinstance(event, events.TurnBegan):
-                turn, self._titled = event.turn, True
+                turn = event.turn
             elif isinstance(event, events.TurnMoved):
                 undone.add(event.turn) if event.removed else undone.discard(event.turn)
-            elif isinstance(event, events.UsageCounted):
-                self._count(event)
-            elif isinstance(event, events.Compacted):
-                self._tokens = event.tokens_after
-            if visibly and not isinstance(event, events.UsageCounted):
+            elif not isinstance(event, events.UsageCounted | events.Planned):
                 kept.append((turn, event))
             turn = "" if isinstance(event, events.Result) else turn
-        tokens, self._in_turn = self._tokens, True
+        self._in_turn = True
         for event in (event for turn, event in kept if turn not in undone):
             if isinstance(event, events.Prompted):
                 self._show_prompt(event)
@@ -109,18 +107,29 @@ class View:
                 self.note(event.error)
             else:
                 self.show(event)
-        self._tokens, self._in_turn = tokens, False
+        self._in_turn = False
+
+    def show_state(self, history: Iterable[Event]) -> None:
+        """The plan, size and cost that a history ends with."""
+        transcript = Transcript()
+        for event in history:
+            transcript.apply(event)
+        self._titled = bool(transcript.prompts)
+        self._tokens, self._cost = transcript.context_tokens, transcript.spending.cost_usd or None
+        if transcript.plan or self._planned:
+            self._show_plan(transcript.plan or events.Planned((), 0))
+        self._show_usage()
 
     def begin_turn(self) -> None:
         self._in_turn = True
         while self._held_notes:
             self.note(self._held_notes.pop(0))
-        self._show_set_up()
+        self._show_work()
 
     def end_turn(self) -> None:
         """Whatever still runs was stopped by a failure, and would spin for ever."""
         self._in_turn = False
-        self._end_set_up("failed")
+        self._end_work("failed")
         while self.running:
             self._send(self.running.popitem()[1].update("failed"))
 
@@ -177,6 +186,7 @@ class View:
         ]
         for index, entry in enumerate(entries[: plan.done + 1]):
             entry.status = "completed" if index < plan.done else "in_progress"
+        self._planned = True
         self._send(schema.AgentPlanUpdate(entries=entries))
 
     def _count(self, event: events.UsageCounted) -> None:
@@ -186,7 +196,7 @@ class View:
             self._cost = round((self._cost or 0) + event.cost_usd, 12)
 
     def _show_usage(self) -> None:
-        if self._window and self._tokens:
+        if self._window and (self._tokens or self._cost):
             cost = None if self._cost is None else schema.Cost(amount=self._cost, currency="USD")
             self._send(schema.UsageUpdate(used=self._tokens, size=self._window, cost=cost))
 
@@ -197,19 +207,19 @@ class View:
             flagged = name_paths(changes.flagged, 50)
             self.note(f"Your machine may run these, so read them first: {flagged}.")
 
-    def _show_set_up(self) -> None:
+    def _show_work(self) -> None:
         if not (self._in_turn and self._progress):
             return
-        if self._set_up is None:
-            self._set_up = Card("preparing", "", "", self.folder)
-            self._send(self._set_up.start())
-        self._send(self._set_up.update(None, [verbatim("\n".join(self._progress))]))
+        if self._work is None:
+            self._work = Card("preparing", "", "", self.folder)
+            self._send(self._work.start())
+        self._send(self._work.update(None, [verbatim("\n".join(self._progress))]))
 
-    def _end_set_up(self, status: Literal["completed", "failed"]) -> None:
-        if self._set_up:
-            self._send(self._set_up.update(status))
-            self._progress.clear()
-        self._set_up = None
+    def _end_work(self, status: Literal["completed", "failed"]) -> None:
+        if self._work:
+            self._send(self._work.update(status))
+        self._progress.clear()
+        self._work = None
 
 
 def _new_id() -> str:

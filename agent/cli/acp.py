@@ -15,6 +15,8 @@ def acp(
     effort: options.Effort = None,
     transport: options.Transport = None,
     context_window: options.ContextWindow = None,
+    pack: options.Pack = None,
+    pack_tokens: options.PackTokens = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
     mode: options.Mode = None,

@@ -76,7 +76,7 @@ class Editor:
 
 
 def shown(call):
-    return "\n".join(part["content"].get("text", "") for part in call.get("content", []))
+    return "\n".join(part.get("content", {}).get("text", "") for part in call.get("content", []))
 
 
 def last_prompt(request):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from acp import RequestError, schema
 
+from agent.acp.server import mcp_settings
 from agent.store.log import SessionLog
 from rigs.script import call, calling
 from tests.acp.editor import line, shown, until
@@ -168,3 +169,17 @@ agent.cli.main.main()
 def test_without_an_editor_it_says_what_it_is_for(cli):
     finished = cli.finish(cli.start("acp", stdin=subprocess.DEVNULL), stdin=None)
     assert finished.code == 2 and "Add it to your editor's agents" in finished.stderr
+
+
+def test_the_editors_mcp_servers_take_the_usual_shape():
+    pair, url, warnings = [{"name": "A", "value": "b"}], "https://mcp.example.invalid", []
+    servers = [
+        schema.McpServerStdio(name="git", command="/bin/server", args=["-v"], env=pair),
+        schema.HttpMcpServer(name="docs", url=url, headers=pair),
+        schema.SseMcpServer(name="old", url=url, headers=[]),
+    ]
+    assert mcp_settings(servers, warnings.append) == {
+        "git": {"command": "/bin/server", "args": ["-v"], "env": {"A": "b"}},
+        "docs": {"url": url, "headers": {"A": "b"}},
+    }
+    assert len(warnings) == 1 and "old is left out" in warnings[0]

@@ -193,3 +193,62 @@ async def test_limits_failures_and_options(start, model):
     assert "loses the prompt cache" in editor.updates("notice")[0]["title"]
     assert {request.body["model"] for request in model.requests} == {"kimi-k3.1-pro-highspeed"}
     assert [model.requests[n].body["reasoning_effort"] for n in (0, -1)] == ["high", "low"]
+
+
+async def test_commands_plans_questions_helpers_packs_and_compaction(start, model, workspace):
+    review = "---\ndescription: Review a file\n---\nReview $ARGUMENTS closely."
+    write_files(workspace, {".kimi-agent/commands/review.md": review, "a.py": "packed = 1\n"})
+    editor = await start("--pack", "--mode", "ask")
+    session = await editor.new()
+    await until(lambda: "review" in str(editor.updates("available_commands_update")))
+    offered = editor.updates("available_commands_update")[-1]["availableCommands"]
+    assert [command["name"] for command in offered] == ["review", "compact", "undo", "redo"]
+    assert offered[0]["description"] == "Review a file"
+    with pytest.raises(RequestError, match="nothing new to compact"):
+        await editor.say(session, "/compact")
+
+    model.will(
+        calling(
+            call("plan", steps=["Read", "Ask", "Report"], done=1),
+            call("ask", question="Which?", options=["Red", "Blue"]),
+            call("ask", question="Sure?"),
+        ),
+        calling(call("task", prompt="Break it", write=True)),
+        calling(shell("touch helped")),
+        Reply("Helped", usage=(5000, 900, 20)),
+        calling(call("edit", path="a.py", old="1", new="(")),
+        calling(call("ask", question="Its name?")),
+    )
+    editor.answers = ["option-2", "no", "once", "once", "once", "stop"]
+    assert (await editor.say(session, "/review a.py")).stop_reason == "cancelled"
+    assert last_prompt(model.requests[0]) == "Review a.py closely."
+    assert b"packed = 1" in model.requests[0].raw
+    (plan,) = editor.updates("plan")
+    assert [(entry["content"], entry["status"]) for entry in plan["entries"]] == [
+        ("Read", "completed"),
+        ("Ask", "in_progress"),
+        ("Report", "pending"),
+    ]
+    calls = {c["toolCallId"]: c for c in editor.calls()}
+    which, sure, _, helpers, edit, _ = (calls[asked.tool_call_id] for asked, _ in editor.asked)
+    assert [option.name for option in editor.asked[0][1][:2]] == ["Red", "Blue"]
+    assert "The user says: Blue" in shown(which) and "gave no answer" in shown(sure)
+    assert (helpers["title"], helpers["status"]) == ("touch helped", "completed")
+    assert (workspace / "helped").exists()
+    assert edit["content"][0]["type"] == "diff" and "yntax" in shown(edit)
+    assert {update["used"] for update in editor.updates("usage_update")} == {1020}
+
+    model.will("The summary.", "Going on")
+    assert (await editor.say(session, "/compact the colour")).stop_reason == "end_turn"
+    assert "the colour" in last_prompt(model.requests[-1])
+    assert "Compacted the conversation from about" in editor.said()
+    assert editor.calls()[-1]["status"] == "completed"
+    await editor.say(session, "Go on")
+    assert b"The summary." in model.requests[-1].raw
+
+    await editor.forget()
+    await editor.agent.load_session(str(workspace), session)
+    assert editor.updates("plan") == [plan] and "Compacted the conversation." in editor.said()
+    for _ in range(2):
+        await editor.say(session, "/undo")
+    assert editor.updates("plan")[-1]["entries"] == []
