@@ -29,6 +29,7 @@ class Transcript:
         self.status = "Ready"
         self.cost: float | None = 0.0
         self.turn = ""
+        self.is_sandboxed = True
         self._reply: Entry | None = None
         self._written = 0
 
@@ -38,6 +39,8 @@ class Transcript:
 
     def hear(self, event: Json) -> None:
         match event["type"]:
+            case "session":
+                self.is_sandboxed = event["sandbox"] != "none"
             case "user":
                 self.add("user", event["text"])
             case "step" | "retry":
@@ -71,9 +74,11 @@ class Transcript:
 
     def tell_of(self, merged: Merged, verb: str) -> None:
         back = merged.reverse.delta
-        counts = {"new": back["removed"], "changed": back["changed"], "removed": back["added"]}
+        moved = {key for key, _, _ in back["entries"] if key.startswith("objects/")}
+        changed = {*back["changed"], *moved}
+        counts = {"new": back["removed"], "changed": changed, "removed": back["added"]}
         said = ", ".join(f"{len(keys)} {name}" for name, keys in counts.items() if keys)
-        self.add("scene", f"{verb}: {f'data-blocks: {said}' if said else 'settings only'}")
+        self.add("scene", f"{verb}: {said or 'settings only'}")
         if merged.left_alone:
             names = sorted(f"{KINDS[kind]} {name}" for kind, name in map(split, merged.left_alone))
             self.add("note", f"Left alone, as you changed it meanwhile: {listed(names, 6)}")
