@@ -19,6 +19,7 @@ from tests.harness import (
     shell,
     unique_sleep,
 )
+from tests.mcp.conftest import ON_HOST
 from tests.sandbox.test_docker import containers_of
 
 pytestmark = pytest.mark.anyio
@@ -183,3 +184,19 @@ def test_the_editors_mcp_servers_take_the_usual_shape():
         "docs": {"url": url, "headers": {"A": "b"}},
     }
     assert len(warnings) == 1 and "old is left out" in warnings[0]
+
+
+async def test_an_editors_mcp_server_is_used_and_ends_with_its_session(start, model):
+    editor = await start("--mode", "ask")
+    server = schema.McpServerStdio(name="plain", **ON_HOST, env=[{"name": "GIVEN", "value": "yes"}])
+    session = await editor.new(mcp_servers=[server])
+    spawn = call("mcp__plain__spawn", command=(sleep := unique_sleep()))
+    model.will(calling(call("mcp__plain")), calling(spawn), "Done")
+    editor.answers = ["once"]
+    await editor.say(session, "Go")
+    assert [c["status"] for c in editor.calls()] == ["completed"] * 2
+    assert sleep in editor.asked[0][0].content[0].content.text
+    await until(lambda: running(sleep))
+    assert running(sleep)[0].environ()["GIVEN"] == "yes"
+    await editor.agent.close_session(session)
+    await until(lambda: not running(sleep), 10)
