@@ -15,7 +15,9 @@ _RUN_BY_THE_HOST = {
     "run when a shell enters the folder": r"(^|/)(\.envrc|\.?mise\.toml)$",
     "kimi-agent's settings or sandbox": r"(^|/)(\.kimi-agent/|\.devcontainer(/|\.json$))",
     "MCP servers, which other agents run on the host": r"(^|/)\.mcp\.json$",
-    "run by an editor": r"(^|/)(\.vscode/(tasks|settings|launch)\.json|\.nvim\.lua|\.exrc)$",
+    "run by an editor": (
+        r"(^|/)(\.(vscode|zed)/(tasks|settings|launch|debug)\.json|\.nvim\.lua|\.exrc)$"
+    ),
     "run by CI": r"^(\.github/workflows/|\.gitlab-ci\.yml$)",
     "a virtual environment, which editors activate": r"(^|/)\.venv$",
 }

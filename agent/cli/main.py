@@ -7,6 +7,7 @@ import sys
 import typer
 
 from agent.cli import (
+    acp,
     batch,
     blender,
     config,
@@ -41,6 +42,7 @@ for command in (
     batch.batch,
     scene.scene,
     pack.pack,
+    acp.acp,
     undo.undo,
     undo.redo,
     undo.diff,
