@@ -25,6 +25,7 @@ from agent.tools.base import Context, ToolError, ToolOutput
 from agent.tools.catalogue import TOOLS
 from agent.tools.schema import parse_arguments
 from rigs.script import call
+from rigs.snapshot import snapshot as snapshot
 
 UNSANDBOXED = ("--sandbox", "none", "--mode", "auto")
 
@@ -202,17 +203,6 @@ def assert_each_extends_the_last(requests):
         start = text.index('"messages":') + len('"messages":')
         _, end = json.JSONDecoder().raw_decode(text, text.index("[", start))
         assert later.raw.decode().startswith(text[: end - 1])
-
-
-def snapshot(folder, skip=()):
-    """Every name below a folder, with its mode and its bytes or target."""
-    found = {}
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if name not in skip]
-        for path in (Path(parent, name) for name in [*folders, *files] if name not in skip):
-            content = os.readlink(path) if path.is_symlink() else path.is_dir() or path.read_bytes()
-            found[str(path.relative_to(folder))] = (oct(path.lstat().st_mode), content)
-    return found
 
 
 def shell(command):

@@ -1,0 +1,1 @@
+"""Real sessions that meet a fault at a random moment. `bench.faults` runs them."""
