@@ -68,6 +68,8 @@ class ModelClient:
     def as_sent(self, request: Request) -> Request:
         if not (self.profile.is_kimi and self.endpoint.transport == "direct"):
             request = request.with_tools_in_front()
+        if not self.profile.is_kimi:
+            request = request.with_one_system_message()
         return replace(
             request if self.profile.sees_images else request.without_images(),
             max_output=self._output_cap(request),

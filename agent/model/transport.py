@@ -32,6 +32,14 @@ class Request:
         messages = [message for message in self.messages if "tools" not in message]
         return replace(self, messages=messages, tools=[*self.tools, *added]) if added else self
 
+    def with_one_system_message(self) -> "Request":
+        """Many chat templates refuse a later one, and some providers move it ahead of the pack."""
+        later = [
+            {**message, "role": "user"} if message["role"] == "system" else message
+            for message in self.messages[1:]
+        ]
+        return replace(self, messages=[*self.messages[:1], *later])
+
     def fields(self) -> dict[str, Any]:
         """The OpenAI-style body, less the model. Kimi refuses sampling parameters."""
         fields = {

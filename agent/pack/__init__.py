@@ -5,11 +5,13 @@ from pathlib import Path
 
 from agent.errors import UsageError
 from agent.pack.frozen import Shelf
-from agent.pack.layout import Entries, describe_changes, lay_out, render, tokens_in
+from agent.pack.layout import Entries, describe_changes, lay_out, render, tokens_gone, tokens_in
 from agent.pack.sources import Sources, read_sources
 
 # A fresh token costs as much as ten cached ones, and a typical session reads each about 20 times.
 _CACHED_PRICE, _STEPS = 0.1, 20
+# A full pack has no room for changes, and the conversation needs the rest of the window.
+_MOST_OVER_BUDGET = 1.1
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,14 @@ def make_pack(
     sources = read_sources(workspace, secrets, private_folders)
     if not sources.texts:
         raise UsageError(f"{workspace} has no text files to pack. Leave out --pack.")
+    if rebuild:
+        shelf.discard(sources)
     entries = None if rebuild else shelf.closest(sources)
     if entries and not _holds_withheld(entries, sources, workspace):
         text, changes = render(entries), describe_changes(entries, sources.texts, budget)
-        if _reuse_is_cheaper(tokens_in(text), tokens_in(changes)):
+        frozen, added = tokens_in(text), tokens_in(changes)
+        fits = frozen + added <= budget * _MOST_OVER_BUDGET
+        if fits and _reuse_is_cheaper(frozen, added + tokens_gone(entries, sources.texts)):
             if freeze:
                 shelf.put(entries)
             return Pack(text, changes, entries, True, sources.withheld)
@@ -53,5 +59,6 @@ def _holds_withheld(entries: Entries, sources: Sources, workspace: Path) -> bool
     return any((workspace / path).exists() for path in entries.keys() - sources.texts.keys())
 
 
-def _reuse_is_cheaper(frozen: int, changes: int) -> bool:
-    return frozen * _CACHED_PRICE + changes * (1 + _STEPS * _CACHED_PRICE) < frozen
+def _reuse_is_cheaper(frozen: int, extra: int) -> bool:
+    """`extra` is what a new pack would not hold. It is nearly all of another project's pack."""
+    return frozen * _CACHED_PRICE + extra * (1 + _STEPS * _CACHED_PRICE) < frozen

@@ -40,6 +40,14 @@ class Shelf:
                     best, most = frozen.entries, same
         return best
 
+    def discard(self, sources: Sources) -> None:
+        """Every pack of this project, for any audience, so that no old text comes back."""
+        for path in self._root.glob("*.json"):
+            with contextlib.suppress(OSError, ValueError):
+                names = msgspec.json.decode(path.read_bytes(), type=_Frozen).entries.keys()
+                if 2 * len(names & sources.texts.keys()) >= min(len(names), len(sources.texts)):
+                    path.unlink()
+
     def put(self, entries: Entries) -> None:
         data = msgspec.json.encode(_Frozen(FORMAT_VERSION, entries), order="sorted")
         write_private(self._root / f"{self._prefix}-{digest_of(data.decode())}.json", data, False)

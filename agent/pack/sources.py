@@ -31,6 +31,11 @@ _SECRET_TEXTS = [
         r"gh[pousr]_[A-Za-z0-9]{36}",
         r"github_pat_\w{50}",
         r"sk[-_](ant-|proj-|live_)?[A-Za-z0-9_-]{0,8}[A-Za-z0-9]{32}",
+        r"sk-(ant-[a-z]+\d\d|proj|svcacct|admin|or-v1)-[\w-]{60}",
+        r"glpat-[\w-]{20}",
+        r"hf_[A-Za-z]{34}\b",
+        r"npm_[A-Za-z0-9]{36}\b",
+        r"pypi-AgE[\w-]{50}",
         r"xox[abps]-\d[\w-]{20}",
     )
 ]
@@ -121,10 +126,19 @@ def _inherited_rules(workspace: Path) -> IgnoreRules:
     rules = IgnoreRules().extended(_read((config / "git/ignore").resolve()))
     if repository := find_repository(workspace):
         above = "".join(f"{part}/" for part in workspace.relative_to(repository.root).parts)
-        rules = rules.extended(_read(repository.common_folder / "info/exclude"), above=above)
+        rules = _with_outer(rules, repository.common_folder / "info/exclude", above)
     for path in inherited_files(workspace, ".gitignore"):
-        rules = rules.extended(_read(path), above=f"{workspace.relative_to(path.parent)}/")
+        rules = _with_outer(rules, path, f"{workspace.relative_to(path.parent)}/")
     return rules
+
+
+def _with_outer(rules: IgnoreRules, path: Path, above: str) -> IgnoreRules:
+    """Less the lines that ignore the workspace itself, which the user has chosen all the same."""
+    decoded = decode(_read(path))
+    lines = [line.encode(errors="replace") for line in decoded.text.splitlines()] if decoded else []
+    if above:
+        lines = [line for line in lines if not IgnoreRules().extended(line).ignores(above)]
+    return rules.extended(b"\n".join(lines), above=above)
 
 
 def _read(path: Path) -> bytes:
