@@ -1,15 +1,18 @@
 """What takes a conversation's place. All but the summary is copied from the log, with no model."""
 
 import contextlib
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from agent.core.history import since_compaction
 from agent.core.prompt import harness_note
 from agent.store.records import (
     AssistantMessage,
     CallResult,
+    CallStarted,
     Compacted,
+    Note,
     PlanSet,
     Record,
     TurnStarted,
@@ -22,6 +25,7 @@ from agent.tools.plan import checklist
 _MOST_FILES = 200
 _LONGEST_RECENT = 24_000
 _SHORTEST_CUT = 200
+_ANSWERED, _REFUSED = "The user says", "Denied by the user, who says"
 _OPENING = (
     "The conversation so far was compacted. Go on with the user's latest message from where you "
     "were. Read a file again before you rely on its content."
@@ -33,19 +37,33 @@ def steps_in(records: Sequence[Record]) -> int:
     return sum(type(record) is AssistantMessage for record in since_compaction(records)[1])
 
 
+def can_shrink(records: Sequence[Record]) -> bool:
+    """A message that is too large by itself is refused. Once another follows it, it can be cut."""
+    recent = since_compaction(records)[1]
+    return steps_in(records) > 0 or sum(type(record) is UserMessage for record in recent) > 1
+
+
+def size_of(text: str) -> int:
+    """In bytes, which follow tokens in any script. Characters would undercount Chinese."""
+    return len(text.encode(errors="replace"))
+
+
 def compacted(
     live: Sequence[Record], summary: str, facts: str, changed: list[str], room: int
 ) -> Compacted:
-    """`room` is the characters that the conversation may fill. This takes two thirds at most."""
+    """`room` is the bytes that the conversation may fill. This takes three quarters at most."""
     recent = since_compaction(live)[1]
     earlier = recent[0] if recent and isinstance(recent[0], Compacted) else Compacted("", 0, 0)
     files = sorted({*earlier.files, *changed, *_edited(recent)})
     plan = next((record for record in reversed(live) if isinstance(record, PlanSet)), None)
     said = _fitted([record.text for record in live if isinstance(record, UserMessage)], room // 3)
+    answers = [*earlier.answers, *_answers(recent)]
     latest = min(room // (20 if summary else 8), _LONGEST_RECENT)
     sections = {
         "Surroundings": facts,
         "The user's messages": "\n\n".join(f"<user>\n{text}\n</user>" for text in said),
+        "The user's answers": "\n".join(_fitted(answers, room // 20)),
+        "Notes that still hold": "\n\n".join(_fitted(_notes(live, recent), room // 12)),
         "Your summary" if summary else "Your summary of earlier work": summary or earlier.summary,
         "Your plan": checklist(plan.steps, plan.done) if plan else "",
         "Changed files": _cut(name_paths(files, _MOST_FILES), room // 20),
@@ -66,7 +84,36 @@ def compacted(
         summary=summary or earlier.summary,
         files=tuple(map(well_formed, files)),
         images=tuple(unanswered),
+        answers=tuple(map(well_formed, answers)),
     )
+
+
+def _answers(records: Sequence[Record]) -> Iterator[str]:
+    """They are results of calls, but the user's own words."""
+    message, ran = AssistantMessage(0), set[int]()
+    for record in records:
+        if isinstance(record, AssistantMessage):
+            message, ran = record, set()
+        elif isinstance(record, CallStarted):
+            ran.add(record.index)  # What it prints may look like anything.
+        elif isinstance(record, CallResult) and record.index not in ran:
+            for call in message.calls[record.index : record.index + 1]:
+                asked = call.name == "ask" and record.text.startswith(_ANSWERED)
+                gated = call.name in ("shell", "edit", "write")
+                if asked or (gated and record.text.startswith(_REFUSED)):
+                    yield f"To {call.name} {_cut(call.arguments, 2 * _SHORTEST_CUT)}: {record.text}"
+
+
+def _notes(live: Sequence[Record], recent: Sequence[Record]) -> list[str]:
+    """The last that came with a message, such as a helper's brief, and those not yet acted on."""
+
+    def texts(records: Iterable[Record]) -> list[str]:
+        notes = (r for r in records if isinstance(r, Note) and r.text and not (r.facts or r.about))
+        return [n.text.removeprefix("<harness>\n").removesuffix("\n</harness>") for n in notes]
+
+    briefs = texts(a for a, b in itertools.pairwise(live) if isinstance(b, UserMessage))
+    new = texts(itertools.takewhile(lambda r: type(r) is not AssistantMessage, reversed(recent)))
+    return list(dict.fromkeys([*briefs[-1:], *reversed(new)]))
 
 
 def _edited(records: Sequence[Record]) -> Iterator[str]:
@@ -84,7 +131,7 @@ def _fitted(texts: list[str], limit: int) -> list[str]:
     if len(texts) > (most := max(2, limit // _SHORTEST_CUT)):
         texts = [texts[0], *texts[1 - most :]]
     longest = limit
-    for index, length in enumerate(sorted(map(len, texts))):
+    for index, length in enumerate(sorted(map(size_of, texts))):
         longest = limit // (len(texts) - index)
         if length > longest:
             break
@@ -112,11 +159,14 @@ def _latest_steps(records: Sequence[Record], limit: int) -> str:
             width = max(_SHORTEST_CUT, width // 2)  # Earlier steps matter less.
         else:
             continue
-        if (limit := limit - len(line)) < 0:
+        if (limit := limit - size_of(line)) < 0:
             break
         lines.append(line.replace("harness>", "harness >").replace("user>", "user >"))
     return "\n".join(reversed(lines))
 
 
 def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}[…]{text[-(limit // 2) :]}"
+    if len(data := text.encode(errors="replace")) <= limit:
+        return text
+    ends = (data[: limit // 2], data[-(limit // 2) :])
+    return "[…]".join(end.decode(errors="ignore") for end in ends)

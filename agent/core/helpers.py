@@ -32,9 +32,10 @@ from agent.tools.task import TaskArguments
 _MOST_STEPS = 100
 _SHOWN_CALLS = 30
 _BRIEF = (
-    "You are now a helper of the agent that works for the user. Do only the task that follows. "
-    "{powers} You cannot ask the user, keep a plan or start helpers. Your last message is all that "
-    "the agent gets, so make it complete and exact, with paths and line numbers."
+    "You are now a helper of the agent that works for the user. The last user message is your "
+    "task: do only that. {powers} You cannot ask the user, keep a plan or start helpers. Your last "
+    "message is all that the agent gets, so make it complete and exact, with paths and line "
+    "numbers."
 )
 _READING, _WRITING = (
     "You can only read: shell, edit and write are refused.",
@@ -66,6 +67,7 @@ class _Helper:
         self.changes: list[str] = []
         self._parent, self._task, self._log, self._context = parent, task, log, context
         self._steps = 0
+        self._was_cut = False
         self._calls: list[str] = []
         self._summaries: dict[int, str] = {}
 
@@ -85,7 +87,8 @@ class _Helper:
         elif isinstance(record, AssistantMessage):
             self._parent.budget.steps += 1
             self._steps += 1
-            self.answer = record.text or self.answer
+            self.answer = self.answer + record.text if self._was_cut else record.text or self.answer
+            self._was_cut = record.finish == "length" and bool(record.text) and not record.calls
         elif isinstance(record, CallStarted):
             self.changes.append(self._summaries[record.index])
 

@@ -72,13 +72,18 @@ def since_compaction(records: Sequence[Record]) -> tuple[Sequence[Record], Seque
     """The live records before the compaction that holds, and those from it on."""
     live = live_records(records)
     kinds = list(map(type, live))
-    for index in range(len(live) - 1, -1, -1) if Compacted in kinds else ():
+    if Compacted not in kinds:
+        return (), live
+    for index in range(len(live) - 1, -1, -1):
         record = live[index]
         if type(record) is Compacted and record.turns == kinds[:index].count(TurnStarted):
-            return live[:index], live[index:]
-    return (), [
-        record for record in live if type(record) is not Compacted
-    ] if Compacted in kinds else live
+            return live[:index], [record, *_without_compactions(live[index:])]
+    return (), _without_compactions(live)
+
+
+def _without_compactions(records: Sequence[Record]) -> list[Record]:
+    """A void one tells of turns that were undone."""
+    return [record for record in records if type(record) is not Compacted]
 
 
 def last_step(records: Sequence[Record]) -> int:

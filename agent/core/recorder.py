@@ -41,7 +41,7 @@ class TurnRecorder:
 
     async def changed_in_session(self) -> list[str]:
         """By any means, since the first of its turns that still has a checkpoint."""
-        await self.before_change()
+        await asyncio.wait([self._first])  # A short turn may have ended it early.
         return list(_describe(await asyncio.to_thread(self._changes_in_session)).files)
 
     def _changes_in_session(self) -> Changes:

@@ -8,8 +8,8 @@ import msgspec
 
 from agent import protocol as events
 from agent.core.briefing import Briefing
-from agent.core.digest import compacted, steps_in
-from agent.core.history import build_request, last_counted_request, live_records
+from agent.core.digest import can_shrink, compacted, size_of, steps_in
+from agent.core.history import build_request, last_counted_request, live_records, since_compaction
 from agent.core.loop import Log
 from agent.core.prompt import harness_note
 from agent.model.client import ModelClient
@@ -17,7 +17,7 @@ from agent.model.failures import Kind, RequestFailed
 from agent.model.tokens import InputEstimator
 from agent.model.transport import Request
 from agent.protocol import Emit, Notice, Progress
-from agent.store.records import AssistantMessage, Charge, ImagesDropped, Record
+from agent.store.records import AssistantMessage, Charge, ImagesDropped, Record, UserMessage
 
 Recorder = Callable[[Record], None]
 
@@ -34,8 +34,11 @@ _SUMMARISE = (
     "{words} words, write what you will need in order to go on: what you found out and where, what "
     "you decided and why, what you changed, what you ran and what it showed, what failed, and what "
     "comes next. Keep names, paths and error texts exact. The user's messages, the plan and "
-    "the names "
-    "of changed files are kept anyway. {focus}"
+    "the names of changed files are kept anyway. {focus}"
+)
+_MESSAGES_CUT = (
+    "Your messages were too long to keep whole, so the model no longer sees all of them. "
+    "Put long text in a file, and name that."
 )
 
 
@@ -73,7 +76,7 @@ class Window:
                     raise
                 too_many_bytes = "HTTP 413" in str(error)
                 if not (too_many_bytes and self._drop_images(request, 0, emit, record)):
-                    if not steps_in(self._log.records):
+                    if not can_shrink(self._log.records):
                         raise
                     await self.compact(emit, record, overflowed=True)
             request = rebuilt()
@@ -86,7 +89,7 @@ class Window:
         before = self._model.estimator.likely(request)
         # After an overflow, the window is no larger than what was just refused.
         limit = min(self._threshold(), before) if overflowed else self._threshold()
-        room = 4 * max(limit - self._fixed_tokens(), 500)  # In characters.
+        room = 4 * max(limit - self._fixed_tokens(), 500)  # In bytes.
         if overflowed or before > (self._threshold() + self._window()) // 2:
             known_to_fit = last_counted_request(self._log.header, self._log.records)
             summarised = known_to_fit[0] if known_to_fit else None
@@ -95,39 +98,46 @@ class Window:
         summary = ""
         if summarised and not self._model.profile.is_small:
             summary = await self._summarise(
-                summarised, min(room // 5, _LONGEST_SUMMARY), focus, record
+                summarised, min(room // 5, _LONGEST_SUMMARY), focus, emit, record
             )
         facts = self._briefing.restated()
         files = await self._changed_files() if self._changed_files else []
-        record(compacted(live_records(self._log.records), summary, facts, files, room))
+        said = [r for r in since_compaction(self._log.records)[1] if isinstance(r, UserMessage)]
+        record(digest := compacted(live_records(self._log.records), summary, facts, files, room))
+        if any(message.text not in digest.text for message in said):
+            emit(Notice(_MESSAGES_CUT))
         self._model.estimator = InputEstimator()
         emit(events.Compacted(before, self._model.estimator.likely(self._request()), bool(summary)))
 
-    async def _summarise(self, request: Request, limit: int, focus: str, record: Recorder) -> str:
+    async def _summarise(
+        self, request: Request, limit: int, focus: str, emit: Emit, record: Recorder
+    ) -> str:
         """It only extends a request, with the same tools and effort, so it hits the cache."""
 
         def charge(entry: Record) -> None:
             if isinstance(entry, Charge):
                 record(msgspec.structs.replace(entry, aside=True))
 
+        def show(event: events.Event) -> None:
+            if isinstance(event, events.Retrying):
+                emit(event)
+
         for attempt in range(1, _SUMMARY_TRIES + 1):
             asking = harness_note(
                 _SUMMARISE.format(words=limit // (10 * attempt), focus=focus).strip()
             )
             messages = [*request.messages, {"role": "user", "content": asking}]
-            model = self._model.twin(continuing=True, retries=1)
+            # A busy server gets the usual patience, but only once.
+            model = self._model.twin(continuing=True, retries=None if attempt == 1 else 1)
             try:
                 reply = await model.complete(
-                    replace(request, messages=messages, tool_choice="none"),
-                    0,
-                    lambda _: None,
-                    charge,
+                    replace(request, messages=messages, tool_choice="none"), 0, show, charge
                 )
             except RequestFailed as error:
                 if error.kind in _NOT_THE_SUMMARYS_FAULT:
                     raise
                 continue
-            if reply.finish != "length" and 0 < len(reply.text.strip()) <= limit:
+            if reply.finish != "length" and 0 < size_of(reply.text.strip()) <= limit:
                 return reply.text.strip()
         return ""
 
@@ -138,8 +148,14 @@ class Window:
         ):
             return False
         # Not if the prompt and the pack are what fills it: then it would happen at every step.
-        gain = size - self._fixed_tokens()
+        gain = size - max(self._fixed_tokens(), self._tokens_after_compacting())
         return gain > self._window() // 16 and steps_in(self._log.records) > 0
+
+    def _tokens_after_compacting(self) -> int:
+        """As the endpoint last counted them, which may be far above our guess."""
+        summarised, recent = since_compaction(self._log.records)
+        counts = (r.usage.input for r in recent if isinstance(r, Charge) and not r.aside)
+        return next(counts, 0) if summarised else 0
 
     def _fixed_tokens(self) -> int:
         return InputEstimator().likely(build_request(self._log.header, []))

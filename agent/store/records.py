@@ -96,6 +96,8 @@ class Compacted(Record, tag="compacted", frozen=True):
     files: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
     """Of a message that the model has not answered yet."""
+    answers: tuple[str, ...] = ()
+    """What the user said to questions and requests for approval."""
 
 
 class ImagesDropped(Record, tag="images_dropped", frozen=True):

@@ -91,6 +91,19 @@ def test_helpers_spend_the_parents_budget(agent, model, limit):
     assert agent.run(**limit).result.status == "limit" and len(model.requests) == 3
 
 
+def test_a_helper_that_compacts_still_knows_that_it_is_one(agent, model):
+    reading = calling(call("read", path="a"), usage=(28_000, 0, 20))
+    model.will(calling(task("Look")), reading, "Summary", "Seen", "Done")
+    agent.run(context_window=32_768)
+    assert all(part in model.requests[3].raw for part in (b"compacted", b"now a helper", b"Look"))
+
+
+def test_a_report_that_reached_the_output_limit_arrives_whole(agent, model):
+    model.will(calling(task("Look")), Reply("First, ", finish="length"), "second", "Done")
+    agent.run()
+    assert tool_replies(model.requests[-1]) == ["First, second"]
+
+
 def test_a_failed_helper_does_not_end_the_turn(agent, model):
     model.will(calling(task("Look")), http_error(400, "invalid_request_error", "Odd"), "Done")
     assert (
