@@ -9,13 +9,26 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.syntax.grammars import ending_of, parse
+from agent.syntax.grammars import ending_of, has_grammar, parse
 from agent.text import shorten, well_formed
 
 _MOST_CHARACTERS = 2**19
 _MOST_SHOWN = 3
 # Their macros defeat a parser, so only a file that parsed before can be judged.
 _PREPROCESSED = (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".cuh")
+_SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx")
+# Common, valid forms that the grammars refuse, each with one of the same shape that they take.
+_SCRIPT_GAPS = (
+    (r"&", "|"),  # In JSX text and attributes.
+    (r"\bexport type \*", "export *"),
+    (r"\bimport\((['\"])[^'\"\n]*\1\)", "module_"),
+)
+_LOOSE_JSON = re.compile(r"(^|/)([tj]sconfig[^/]*|\.vscode/.*|\.?devcontainer|\.eslintrc)\.json$")
+_CERTAIN = "\nThe file is saved, but this brought in a syntax error:\n"
+_LIKELY = (
+    "\nThe file is saved, but may have a new syntax error. "
+    "The check does not know all new syntax, so leave valid code as it is:\n"
+)
 
 
 class _Error(NamedTuple):
@@ -36,7 +49,7 @@ def new_errors(path: str, before: str, after: str) -> str:
         known[text := _text_of(new, error)] -= 1
         if known[text] < 0:
             shown.append(f"line {error.line}: {error.cause}: {shorten(text, 120)}")
-    heading = "\nThe file is saved, but this brought in a syntax error:\n"
+    heading = _LIKELY if has_grammar(path) else _CERTAIN
     return heading + "\n".join(shown[:_MOST_SHOWN]) if shown else ""
 
 
@@ -54,6 +67,11 @@ def _errors(path: str, text: str) -> list[_Error]:
 
 
 def _by_grammar(path: str, text: str) -> Iterator[_Error]:
+    if ending_of(path) in _SCRIPTS:
+        if "@flow" in text[:1000] or text.startswith("<?xml"):  # Qt's translations end in .ts.
+            return
+        for gap, known in _SCRIPT_GAPS:
+            text = re.sub(gap, known, text)
     pending = list(filter(None, [parse(path, text)]))
     while pending:
         node = pending.pop()
@@ -76,11 +94,12 @@ def _python(path: str, text: str) -> Iterator[_Error]:
         return
 
 
-def _json(_path: str, text: str) -> Iterator[_Error]:
+def _json(path: str, text: str) -> Iterator[_Error]:
     try:
         json.loads(text)
     except json.JSONDecodeError as error:
-        if not re.search(r"(?m)^\s*/[/*]", text):  # One with comments is in a looser dialect.
+        # These are in a looser dialect, with comments and trailing commas.
+        if not (re.search(r"(?m)(^|[\s,])/[/*]", text) or _LOOSE_JSON.search(path)):
             yield _Error(error.lineno, error.msg)
     except ValueError:  # A number too long to convert.
         return
@@ -101,7 +120,7 @@ def _yaml(_path: str, text: str) -> Iterator[_Error]:
         for _ in yaml.parse(text):
             pass
     except yaml.MarkedYAMLError as error:
-        if error.problem_mark and not re.search(r"(?<!\$)\{[{%]", text):  # Or it is a template.
+        if error.problem_mark and not re.search(r"(?<!\$)\{[{%]|<%", text):  # A template.
             yield _Error(error.problem_mark.line + 1, str(error.problem))
     except yaml.YAMLError:
         return
