@@ -28,8 +28,9 @@ class Briefing:
     def refresh(self) -> bool:
         """Reads the files again. True if the custom commands have changed."""
         commands = self.library.commands
-        self._instructions, notices = read_instructions(self._workspace, self._home, self._profile)
-        self.library = load_library(self._workspace, self._home.config)
+        workspace, home, secrets = self._workspace, self._home, self._sandbox.spec.secrets
+        self._instructions, notices = read_instructions(workspace, home, self._profile, secrets)
+        self.library = load_library(workspace, home.config, secrets)
         self.problems = [*notices, *self.library.problems]
         return commands != self.library.commands
 

@@ -41,7 +41,8 @@ async def first_header(
     if settings.pack:
         pack = await asyncio.to_thread(pack_for, settings, workspace, home, profile)
         emit(Notice(describe_pack(pack, profile)))
-    return new_header(id, workspace, home, profile, pack, redact)
+    secrets = secret_patterns(settings, workspace)
+    return new_header(id, workspace, home, profile, pack, redact, secrets)
 
 
 def new_header(
@@ -51,9 +52,10 @@ def new_header(
     profile: Profile,
     pack: "Pack | None" = None,
     redact: Callable[[str], str] = str,
+    secrets: tuple[str, ...] = (),
 ) -> Header:
     system = base_prompt(profile.is_small)
-    instructions = instructions_section(read_instructions(workspace, home, profile)[0])
+    instructions = instructions_section(read_instructions(workspace, home, profile, secrets)[0])
     preface, pack_id = [], None
     if pack:  # The instructions come after it, so that editing them does not cost its cache.
         parts = [
@@ -70,8 +72,10 @@ def new_header(
     return Header(FORMAT_VERSION, id, created, place, system, tools, None, preface, pack_id)
 
 
-def read_instructions(workspace: Path, home: Home, profile: Profile) -> tuple[str, list[str]]:
-    return load_instructions(workspace, home.config, 2000 if profile.is_small else 64_000)
+def read_instructions(
+    workspace: Path, home: Home, profile: Profile, secrets: tuple[str, ...]
+) -> tuple[str, list[str]]:
+    return load_instructions(workspace, home.config, 2000 if profile.is_small else 64_000, secrets)
 
 
 def pack_for(

@@ -21,8 +21,7 @@ async def skill(arguments: SkillArguments, context: Context) -> ToolOutput:
     skills, limit = context.skills(), 2 * context.output_limit
     if (found := skills.get(arguments.name)) is None:
         raise ToolError(f"There is no such skill. The skills are: {', '.join(skills) or 'none'}.")
-    if found.in_workspace:
-        folder = found.folder.relative_to(context.sandbox.spec.workspace)
+    if folder := found.in_workspace:
         data = (
             await context.sandbox.read_file(f"{folder}/{arguments.file}")
             if arguments.file

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.text import decode, shorten, well_formed
-from agent.workspace.files import read_within
+from agent.workspace.files import is_secret, read_within
 
 _PROJECT_FOLDERS = (".kimi-agent", ".agents", ".claude")
 _MAX_BYTES, _MAX_FRONT, _MOST = 2**18, 8000, 200
@@ -22,7 +22,8 @@ class Document:
     description: str
     body: str
     folder: Path
-    in_workspace: bool
+    in_workspace: Path | None
+    """Its folder from the workspace's root, which holds for a copy of the workspace too."""
 
     def read_beside(self, name: str) -> bytes | None:
         return None if "\0" in name else read_within(self.folder / name, self.folder, _MAX_BYTES)
@@ -51,7 +52,7 @@ class Library:
         )
 
 
-def load_library(workspace: Path, user_folder: Path) -> Library:
+def load_library(workspace: Path, user_folder: Path, secrets: tuple[str, ...] = ()) -> Library:
     """Of two with one name, the user's own wins, so that no project can change what it does."""
     library = Library()
     for root in (user_folder, *(workspace / name for name in _PROJECT_FOLDERS)):
@@ -61,6 +62,8 @@ def load_library(workspace: Path, user_folder: Path) -> Library:
                 if name in found or len(found) >= _MOST:
                     continue
                 try:
+                    if not own and is_secret(path, workspace, secrets):
+                        raise ValueError("it is, or links to, a file hidden from the agent")
                     found[name] = _read(name, path, None if own else workspace, kind == "skills")
                 except ValueError as error:
                     library.problems.append(well_formed(f"{path} is left out: {error}."))
@@ -89,13 +92,21 @@ def _read(name: str, path: Path, workspace: Path | None, needs_description: bool
     text = "\n".join(well_formed(decoded.text).splitlines())
     front = _FRONT.match(text)
     body = text[front.end() if front else 0 :].strip()
-    description = _description(front[1] or "", text[: front.start(1)].count("\n")) if front else ""
+    description = ""
+    # A command needs none, and other agents' keys, such as `argument-hint`, are often not YAML.
+    if front and (needs_description or "description" in front[0]):
+        description = _description(front[1] or "", text[: front.start(1)].count("\n"))
     if not body or (needs_description and not description):
         raise ValueError(
             "it is empty" if not body else "begin it with a `description:` between two lines of ---"
         )
     summary = description or body.partition("\n")[0].lstrip("# ")
-    return Document(shorten(" ".join(summary.split()), 1024), body, folder, workspace is not None)
+    return Document(
+        shorten(" ".join(summary.split()), 1024),
+        body,
+        folder,
+        workspace and folder.relative_to(workspace),
+    )
 
 
 def _description(front: str, lines_above: int) -> str:

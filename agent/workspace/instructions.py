@@ -3,14 +3,16 @@
 from pathlib import Path
 
 from agent.text import decode, well_formed
-from agent.workspace.files import read_within
+from agent.workspace.files import is_secret, read_within
 from agent.workspace.repository import find_repository
 
 FILE_NAME = "AGENTS.md"
 _MAX_BYTES = 2**20
 
 
-def load_instructions(workspace: Path, user_folder: Path, limit: int) -> tuple[str, list[str]]:
+def load_instructions(
+    workspace: Path, user_folder: Path, limit: int, secrets: tuple[str, ...] = ()
+) -> tuple[str, list[str]]:
     """The user's file, then each from the repository's root down; and notices for the user.
 
     Headings hold no absolute path, so that every checkout gives the same prompt.
@@ -31,6 +33,9 @@ def load_instructions(workspace: Path, user_folder: Path, limit: int) -> tuple[s
         if decoded is None:
             if data is not None or path.is_symlink():
                 notices.append(f"{path} is left out: it is not a text file inside {boundary}.")
+            continue
+        if is_secret(path, workspace, secrets):
+            notices.append(f"{path} is left out: it is, or links to, a file hidden from the agent.")
             continue
         if len(text := tidied(decoded.text, limit)) > limit:
             notices.append(f"Only the first {limit:,} characters of {path} are in the prompt.")

@@ -6,8 +6,15 @@ import pytest
 
 from agent.protocol import CommandsOffered, Notice
 from agent.workspace.documents import load_library
+from agent.workspace.instructions import load_instructions
 from rigs.script import call, calling
-from tests.harness import assert_each_extends_the_last, shell, tool_replies, write_files
+from tests.harness import (
+    assert_each_extends_the_last,
+    make_repository,
+    shell,
+    tool_replies,
+    write_files,
+)
 
 SKILL = "---\nname: deploy\ndescription: Use when: shipping 发布\n---\nRun ship.sh.\n"
 
@@ -119,3 +126,47 @@ def test_what_cannot_be_used_is_named(agent, model, workspace, tmp_path):
         "a b.md",
     )
     assert all(cause in notices for cause in causes) and b"LEAK" not in model.requests[0].raw
+
+
+def test_a_secret_does_not_reach_the_prompt_as_instructions_or_a_skill(agent, model, workspace):
+    write_files(workspace, {"token": "LEAK", "vault/SKILL.md": SKILL.replace("shipping", "LEAK")})
+    (workspace / "AGENTS.md").symlink_to("token")
+    (workspace / ".agents/skills").mkdir(parents=True)
+    (workspace / ".agents/skills/a").symlink_to("../../vault")
+    model.will("Done")
+    notices = agent.run(secrets=["token", "vault/"]).of(Notice)
+    assert sum("hidden from the agent" in notice.text for notice in notices) == 2
+    assert b"LEAK" not in model.requests[0].raw
+
+
+def test_instructions_may_link_above_the_workspace_only_to_markdown(workspace, home):
+    make_repository(workspace, {".env": "LEAK", "RULES.md": "Be brief.", "a/x": "", "b/x": ""})
+    (workspace / "a/AGENTS.md").symlink_to("../.env")
+    (workspace / "b/AGENTS.md").symlink_to("../RULES.md")
+    assert load_instructions(workspace / "a", home.config, 100)[0] == ""
+    assert "Be brief." in load_instructions(workspace / "b", home.config, 100)[0]
+
+
+def test_a_command_with_another_agents_keys(workspace, home):
+    write_files(workspace, {".claude/commands/pr.md": "---\nargument-hint: [a] [b]\n---\nOpen it."})
+    assert load_library(workspace, home.config).expanded("/pr") == "Open it."
+
+
+def test_a_projects_skill_works_in_the_copy_that_fix_makes(cli, model, workspace):
+    make_repository(workspace, {".agents/skills/a/SKILL.md": SKILL, ".agents/skills/a/b": "BESIDE"})
+    model.will(calling(call("skill", name="a"), call("skill", name="a", file="b")), "Done")
+    cli(
+        "fix",
+        "--test",
+        "test -e done",
+        "--max-steps",
+        2,
+        "--base-url",
+        model.url,
+        "--sandbox",
+        "none",
+        "--mode",
+        "auto",
+    )
+    body, beside = tool_replies(model.requests[1])
+    assert body.startswith("Run ship.sh.") and beside == "BESIDE"
