@@ -224,7 +224,7 @@ class AgentApp(App[str]):
         text = event.text
         try:
             if command := self._as_command(text):
-                await self._commands.run(command[1], command[2] or "")
+                await self._commands.run(command[1], command[2] or "", event.images)
             elif text.startswith("!") and text[1:].strip():
                 await self.link.call("session.shell", command=text[1:].strip())
             elif text.strip():

@@ -15,6 +15,8 @@ from agent.text import count
 from agent.tui.choices import Choice, Choices
 from agent.tui.content import coloured_diff, plain
 
+_MANY_OPTIONS, _WIDEST_OPTION = 4, 68  # On a screen of 80 by 24.
+
 
 class Approval(VerticalGroup):
     class Answered(Message):
@@ -26,6 +28,7 @@ class Approval(VerticalGroup):
         super().__init__()
         self.asked = asked
         self.detail = VerticalScroll(Static(_detail(asked)), can_focus=False)
+        self.detail.set_class(len(asked.options) > _MANY_OPTIONS, "crowded")
         self._choices = Choices(_choices(asked), numbered=True, rows=9)
         hint = "Your answer." if asked.kind == "question" else "What should it do instead?"
         self._reason = Input(placeholder=f"{hint} Enter sends.", compact=True)
@@ -130,6 +133,9 @@ def _scope(asked: ApprovalAsked) -> str:
 
 def _detail(asked: ApprovalAsked) -> Content:
     parts = [plain("git " * (asked.tool == "git") + asked.subject, "bold")]
+    for number, option in enumerate(asked.options, 1):
+        if plain(option).cell_length > _WIDEST_OPTION:  # The list cuts it short.
+            parts.append(plain(f"{number}. {option}"))
     if asked.reason:
         parts.append(plain(f"This needs approval because {asked.reason}."))
     if asked.diff:

@@ -1,7 +1,7 @@
 """The slash commands."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from textual.screen import Screen
@@ -50,12 +50,14 @@ class Commands:
         self._ui = surface
         self._toggling = asyncio.Lock()
 
-    async def run(self, name: str, argument: str = "") -> None:
+    async def run(self, name: str, argument: str = "", images: Sequence[bytes] = ()) -> None:
         command: Callable[[str], Awaitable[None]] | None = getattr(self, f"_do_{name}", None)
         if command:
             await command(argument)
         elif name in self._ui.state.commands:
-            await self._ui.link.call("session.send", text=f"/{name} {argument}".strip())
+            await self._ui.link.call(
+                "session.send", text=f"/{name} {argument}".strip(), images=images
+            )
         else:
             raise UsageError(f"There is no /{name}. See /help, or begin with a space to send it.")
 

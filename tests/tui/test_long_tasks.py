@@ -1,6 +1,8 @@
 """Plans, questions, compaction and custom commands in the UI."""
 
 import pytest
+from PIL import Image
+from textual import events
 
 from rigs.script import Reply, call, calling
 from tests.harness import tool_replies, write_files
@@ -48,3 +50,26 @@ async def test_compact_cost_and_a_custom_command(ui, model, workspace):
         b"Release version 2." in model.requests[0].raw
         and b"keep the version" in model.requests[1].raw
     )
+
+
+async def test_long_options_can_be_read_and_leave_room_for_the_rest(ui, model):
+    options = [f"{'Keep the old interface. ' * 4}END{n}" for n in range(8)]
+    model.will(calling(call("ask", question="Which way?", options=options)), "Over")
+    async with ui() as user:
+        await user.enter("Go")
+        await user.sees("END0")
+        await user.sees("page down")
+        assert "9. Something else" in user.screen and "kimi-k3.1-pro" in user.lines[-1]
+
+
+async def test_a_custom_command_takes_its_images_along(ui, model, workspace):
+    write_files(workspace, {".claude/commands/look.md": "Judge $ARGUMENTS"})
+    Image.new("RGB", (8, 8)).save(workspace / "a.png")
+    model.will("Seen")
+    async with ui() as user:
+        await user.idle()
+        user.app.composer.insert("/look ")
+        user.app.post_message(events.Paste(str(workspace / "a.png")))
+        await user.sees("[Image #1]")
+        await user.turn("", "Seen")
+    assert b"Judge" in model.requests[0].raw and b"data:image" in model.requests[0].raw
