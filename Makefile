@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 WITH_SANDBOXES := $(BIN)/python -m rigs.with_sandboxes
 WITH_TORCH := $(BIN)/python -m rigs.with_torch
 
-.PHONY: demo test test-all test-kernels test-slow lint bench constraints
+.PHONY: demo test test-all test-kernels test-slow test-3d lint bench constraints
 
 demo: $(VENV)/.local
 	@$(WITH_SANDBOXES) any $(BIN)/kimi-agent demo
@@ -18,9 +18,15 @@ test-all: test test-kernels test-slow
 test-kernels: $(VENV)/.dev
 	$(WITH_TORCH) pytest --disable-plugin-autoload -p pytest_timeout tests/kernels $(ARGS)
 
-SLOW ?= slow
+SLOW ?= slow and not sid
 test-slow: $(VENV)/.dev $(VENV)/.local
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
 	$(WITH_SANDBOXES) all $(BIN)/pytest -m "$(SLOW)" $(ARGS)
+
+# Also with Godot and a Blender window, which come from Debian sid.
+test-3d: $(VENV)/.dev
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d --sid
+	$(WITH_SANDBOXES) all $(BIN)/pytest -m blender $(ARGS)
 
 lint: $(VENV)/.dev $(VENV)/.local
 	$(BIN)/ruff check .
@@ -30,9 +36,12 @@ lint: $(VENV)/.dev $(VENV)/.local
 
 bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.growth
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.three_d
 	$(BIN)/python -m bench.experts
 	$(WITH_TORCH) bench.kernels_cpu
 
