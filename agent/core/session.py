@@ -325,6 +325,7 @@ class Session:
             await self._recorder.finish()
 
     def _record_steering(self, message: UserMessage) -> None:
+        message = UserMessage(self._briefing.library.expanded(message.text), message.images)
         self._record(message)
         self._emit(Prompted(message.text, message.images, steered=True))
 

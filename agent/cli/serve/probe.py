@@ -146,6 +146,7 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
     from agent.config.layers import load_settings
     from agent.core.header import new_header, pack_for
     from agent.core.history import build_request
+    from agent.core.workbench import secret_patterns
     from agent.model.connect import connect_model
     from agent.model.endpoint import is_local, is_moonshot
     from agent.paths import Home, current_workspace
@@ -159,7 +160,7 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
     async with AsyncExitStack() as cleanup:
         model = await connect_model(settings, home, print, cleanup)
         pack = pack_for(settings, workspace, home, model.profile) if settings.pack else None
-        request = model.as_sent(
-            build_request(new_header("warm", workspace, home, model.profile, pack), [])
-        )
+        secrets = secret_patterns(settings, workspace)
+        header = new_header("warm", workspace, home, model.profile, pack, secrets=secrets)
+        request = model.as_sent(build_request(header, []))
     return settings.base_url, {"model": model.endpoint.model, **request.fields()}
