@@ -16,7 +16,8 @@ from pathlib import Path
 
 from agent.checkpoints.store import Limits, Store
 from agent.paths import Home
-from bench.overhead import kimi_agent, measure
+from bench.overhead import measure
+from bench.subjects import kimi_agent
 
 _FILES_PER_FOLDER = 20
 
@@ -66,7 +67,7 @@ def sample(base: Path, root: Path, runs: int) -> dict[str, list[float]]:
         samples["warm, nothing changed"].append(milliseconds(checkpoint))
     for _ in range(runs):
         for name, enabled in (("first request, with", True), ("first request, without", False)):
-            figures = measure(kimi_agent("docker", enabled), 2, root, base / "home")
+            figures = measure(kimi_agent(checkpoints=enabled), 2, root, base / "home")
             samples[name].append(figures["first_request_ms"])
     return samples
 

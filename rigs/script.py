@@ -50,8 +50,7 @@ class Reply:
             for part in _split(entry.arguments, 2):
                 deltas.append({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
         choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-        finish = self.finish or ("tool_calls" if self.calls else "stop")
-        last: dict[str, Any] = {"index": 0, "delta": {}, "finish_reason": finish}
+        last: dict[str, Any] = {"index": 0, "delta": {}, "finish_reason": self._finish_reason}
         chunks: list[dict[str, Any]] = [{"choices": [choice]} for choice in [*choices, last]]
         if self.usage and self.usage_shape == "in_choice":
             last["usage"] = self._usage(*self.usage)
@@ -59,6 +58,30 @@ class Reply:
             chunks.append({"choices": [], "usage": self._usage(*self.usage)})
         common = {"id": "scripted", "object": "chat.completion.chunk", "created": 1, "model": "m"}
         return [common | chunk for chunk in chunks]
+
+    def whole(self) -> "Raw":
+        """For a client that does not stream."""
+        calls = [
+            {
+                "id": entry.id or f"{entry.name}:{index}",
+                "type": "function",
+                "function": {"name": entry.name, "arguments": entry.arguments},
+            }
+            for index, entry in enumerate(self.calls)
+        ]
+        message = {"role": "assistant", "content": self.text, self.reasoning_key: self.reasoning}
+        choice = {"index": 0, "message": message | {"tool_calls": calls or None}}
+        body = {
+            "id": "scripted",
+            "object": "chat.completion",
+            "choices": [choice | {"finish_reason": self._finish_reason}],
+            "usage": self.usage and self._usage(*self.usage),
+        }
+        return Raw(200, json.dumps(body))
+
+    @property
+    def _finish_reason(self) -> str:
+        return self.finish or ("tool_calls" if self.calls else "stop")
 
     def _usage(self, total: int, cached: int, output: int) -> dict[str, Any]:
         counts = {"prompt_tokens": total, "completion_tokens": output}
