@@ -12,9 +12,17 @@ import msgspec
 from msgspec import Meta
 
 from agent.errors import UsageError
-from agent.text import decode, shorten
+from agent.text import shorten
+from agent.user_text import (
+    MIB,
+    TOO_DEEP,
+    in_plain_words,
+    read_user_text,
+    syntax_remedy,
+    too_deep_at,
+)
 
-_Text = Annotated[str, Meta(pattern=r"\A[^\x00]*\S[^\x00]*\Z")]
+_Text = Annotated[str, Meta(pattern=r"\A\s*+[^\x00]+\Z")]
 _ALIASES = {
     "instance_id": "id",
     "problem_statement": "issue",
@@ -25,6 +33,7 @@ _SWE_BENCH = (
     *("base_commit", "patch", "test_patch", "hints_text", "created_at", "version", "difficulty"),
     *("FAIL_TO_PASS", "PASS_TO_PASS", "environment_setup_commit"),
 )
+_MAX_BYTES = 256 * MIB
 _ID = re.compile(r"\w[\w.@+-]{0,199}")
 
 
@@ -56,14 +65,14 @@ class Line:
 def read_tasks(path: Path) -> list[Line]:
     """A bad line keeps its place, so that mending it shifts no shard."""
     try:
-        decoded = decode(path.read_bytes())
+        content = read_user_text(path, _MAX_BYTES)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give a file of tasks.") from None
-    if decoded is None:
-        raise UsageError(f"{path} is not text. Give a file with one JSON object a line.")
+    if re.match(r"\s*\[\s*\n", content):
+        raise UsageError(f"{path} is one JSON list. Write an object a line, as `jq -c '.[]'` does.")
     lines: list[Line] = []
     first_use: dict[str, int] = {}
-    for number, text in enumerate(re.split("\r\n?|\n", decoded.text), 1):
+    for number, text in enumerate(content.split("\n"), 1):
         if not text.strip() or text.lstrip().startswith(("#", "//")):
             continue
         try:
@@ -73,9 +82,8 @@ def read_tasks(path: Path) -> list[Line]:
                     f"the id {task.id} is taken by line {first_use[task.id.casefold()]}"
                 )
             lines.append(Line(number, task))
-        except (ValueError, RecursionError) as error:
-            cause = str(error).replace("$.", "").rstrip(".")
-            lines.append(Line(number, None, f"{path}, line {number}: {cause}."))
+        except ValueError as error:
+            lines.append(Line(number, None, f"{path}, line {number}: {in_plain_words(error)}."))
     if not lines:
         raise UsageError(
             f'{path} has no task. Write a line such as {{"workspace": "app", "test": "pytest"}}.'
@@ -92,12 +100,13 @@ def in_shard(lines: list[Line], shard: str | None) -> list[Line]:
 
 
 def _parse(text: str, number: int, base: Path) -> Task:
+    if too_deep_at(text):
+        raise ValueError(f"this is {TOO_DEEP}")
     try:
         given = json.loads(text.lstrip("\ufeff"))
     except json.JSONDecodeError as error:
-        raise ValueError(
-            f"not JSON at column {error.colno} ({error.msg}). Write one object a line"
-        ) from None
+        remedy = syntax_remedy(text, 1, "Write one object a line")
+        raise ValueError(f"not JSON at column {error.colno} ({error.msg}). {remedy}") from None
     if not isinstance(given, dict):
         raise ValueError("not an object. Write one a line, with no list round them")
     fields: dict[str, Any] = {"id": f"line-{number}"}

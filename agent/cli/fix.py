@@ -10,9 +10,7 @@ import typer
 
 from agent.cli import options
 from agent.errors import AgentError, UsageError
-from agent.text import decode
-
-_MAX_ISSUE_BYTES = 2**20
+from agent.user_text import read_user_text
 
 
 def fix(
@@ -116,13 +114,8 @@ def fix(
 
 def _read_issue(name: str) -> str | None:
     try:
-        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
-            data = file.read(_MAX_ISSUE_BYTES + 1)
+        return read_user_text(name).strip() or None
     except OSError as error:
         raise UsageError(
             f"Cannot read the issue from {name}: {error.strerror}. --issue takes a file."
         ) from None
-    decoded = decode(data) if len(data) <= _MAX_ISSUE_BYTES else None
-    if decoded is None:
-        raise UsageError(f"{name} is not text of 1 MiB or less. Correct --issue.")
-    return decoded.text.replace("\r\n", "\n").replace("\r", "\n").strip() or None

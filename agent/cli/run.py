@@ -10,14 +10,15 @@ import typer
 
 from agent.cli import options
 from agent.errors import AgentError, UsageError
-from agent.text import decode, well_formed
+from agent.text import well_formed
+from agent.user_text import MIB, STDIN, read_user_text
 
 if TYPE_CHECKING:
     from agent.cli.report import Report
     from agent.protocol import Result
 
 _EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
-_MAX_PROMPT_BYTES = 16 * 2**20
+_MAX_PROMPT_BYTES = 16 * MIB
 
 
 def run(
@@ -103,12 +104,8 @@ def run_headless(
 def read_prompt(prompt: str | None, resuming: bool) -> str:
     if prompt is None and resuming:
         return "Go on with the task."
-    if prompt == "-":
-        data = sys.stdin.buffer.read(_MAX_PROMPT_BYTES + 1) if sys.stdin else b""
-        decoded = decode(data) if len(data) <= _MAX_PROMPT_BYTES else None
-        if decoded is None:
-            raise UsageError("The prompt on stdin is not text of 16 MiB or less. Name files in it.")
-        prompt = decoded.text.replace("\r\n", "\n").rstrip("\n")
+    if prompt == STDIN:
+        prompt = read_user_text(STDIN, _MAX_PROMPT_BYTES).rstrip("\n") if sys.stdin else ""
     if not prompt or not prompt.strip():
         raise UsageError('The prompt is empty. Give a task: kimi-agent run "Fix the failing test".')
     return prompt

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from agent.config.settings import FORMAT_VERSION, check_name, check_value
 from agent.errors import UsageError
 from agent.paths import write_private
-from agent.text import decode
+from agent.user_text import MIB, as_user_text, check_depth, read_user_text, syntax_remedy
 from agent.workspace.files import read_within
 
 PROJECT_FILE = Path(".kimi-agent/config.toml")
-_MAX_BYTES = 2**20
 
 
 class Entry(NamedTuple):
@@ -29,16 +28,15 @@ def read_user_file(path: Path) -> dict[str, Entry]:
 def read_project_file(workspace: Path) -> tuple[dict[str, Entry], bytes]:
     """Its entries, and the bytes that they were read from."""
     path = workspace / PROJECT_FILE
-    data = read_within(path, workspace, _MAX_BYTES + 1)
+    data = read_within(path, workspace, MIB + 1)
     if data is None and path.is_symlink():
         raise UsageError(f"{path} links to no file inside the workspace. Make it a regular file.")
-    entries = _parse(path, _as_text(path, data or b""))
+    entries = _parse(path, as_user_text(path, data or b""))
     if hooks := entries.get("hooks"):
         if any(hook.host for hook in hooks.value):
             raise UsageError(
                 f"{hooks.origin}: a project's hooks run in the sandbox. Remove `host`, or move "
-                "that "
-                "hook to your own settings."
+                "that hook to your own settings."
             )
         marked = tuple(replace(hook, from_project=True) for hook in hooks.value)
         entries["hooks"] = Entry(marked, hooks.origin)
@@ -72,28 +70,22 @@ def update_user_file(path: Path, changes: dict[str, Any]) -> bool:
 
 def _user_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return _as_text(path, file.read(_MAX_BYTES + 1))
+        return read_user_text(path)
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Correct or remove it.") from None
 
 
-def _as_text(path: Path, data: bytes) -> str:
-    decoded = decode(data) if len(data) <= _MAX_BYTES else None
-    if decoded is None:
-        raise UsageError(f"{path} is not a text file of 1 MiB or less. Correct or remove it.")
-    return re.sub(r"\r\n?", "\n", decoded.text)
-
-
 def _load_toml(path: Path, text: str) -> dict[str, Any]:
+    check_depth(path, text)
     try:
         return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(
-            f'{path} is not valid TOML: {error}. Write each line as name = "value" or name = 12.'
-        ) from None
+    except ValueError as error:
+        remedy = 'Write each line as name = "value" or name = 12.'
+        if found := re.search(r"\(at line (\d+),", str(error)):
+            remedy = syntax_remedy(text, int(found[1]), remedy)
+        raise UsageError(f"{path} is not valid TOML: {error}. {remedy}") from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Entry]:

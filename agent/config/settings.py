@@ -162,7 +162,7 @@ def check_value(name: str, value: Any, origin: str) -> Any:
 def _split_list(name: str, text: str) -> Any:
     """A list as in TOML, or items between commas. Rules and patterns may hold commas themselves."""
     if text.lstrip().startswith(('["', "['", "[]")):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             return tomllib.loads(f"list = {text}")["list"]
     words = name in ("env", "allow_hosts", "tools")
     return text.replace(",", " ").split() if words else [text.strip()]

@@ -12,6 +12,7 @@ from agent.mcp.names import server_name
 from agent.project.mcp_files import MAX_BYTES
 from agent.text import shorten
 
+_MOST_SERVERS = 100
 _SHAPE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 
 
@@ -55,7 +56,9 @@ class Found:
         top = document.value
         # `servers` is VS Code's word.
         table = top.get("mcpServers", top.get("servers")) if isinstance(top, dict) else None
-        if isinstance(table, dict):
+        if isinstance(table, dict) and len(table) > _MOST_SERVERS:
+            self.problems.append(f"{path} lists more than {_MOST_SERVERS} servers. Remove some.")
+        elif isinstance(table, dict):
             self.add([(name, e, document.place_of(name)) for name, e in table.items()], own)
         elif top != {}:
             self.problems.append(f"{path} lists no MCP servers. Write it as {_SHAPE}.")

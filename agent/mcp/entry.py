@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from agent.network.hosts import Host
 from agent.text import shorten
+from agent.user_text import in_plain_words
 
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00\ud800-\udfff]*\Z")]
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=86400)]
@@ -67,7 +68,7 @@ def parse_entry(given: Any) -> Entry | None:
     try:
         entry = msgspec.convert(fields, Entry)
     except msgspec.ValidationError as error:
-        raise ValueError(f"{str(error).replace('$.', '')}. Correct it.") from None
+        raise ValueError(f"{in_plain_words(error)}. Correct it.") from None
     if bool(entry.command) == bool(entry.url):
         raise ValueError('it needs either a "command" or a "url".')
     kind = re.sub("[-_]", "", entry.type.lower())

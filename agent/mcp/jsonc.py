@@ -6,7 +6,8 @@ from typing import Any
 
 from agent.errors import UsageError
 from agent.project.mcp_files import MAX_BYTES
-from agent.text import decode, shorten
+from agent.text import shorten
+from agent.user_text import as_user_text, check_depth, syntax_remedy
 
 # Not json5, which would read "C:\Users" as "C:Users" without a word.
 _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
@@ -19,12 +20,10 @@ class Document:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        decoded = decode(data) if len(data) <= MAX_BYTES else None
-        if decoded is None:
-            raise UsageError(f"{path} is not a text file of 1 MiB or less. Correct or remove it.")
-        self._text = re.sub(r"\r\n?", "\n", decoded.text)
+        self._text = as_user_text(path, data, MAX_BYTES)
         for pattern in (_COMMENT, _TRAILING_COMMA):
             self._text = pattern.sub(_blanked, self._text)
+        check_depth(path, self._text)
         self.value = self._parse() if self._text.strip() else {}
 
     def place_of(self, key: str) -> str:
@@ -41,14 +40,13 @@ class Document:
             return json.loads(self._text, object_pairs_hook=self._without_repeats)
         except json.JSONDecodeError as error:
             hint = "Write each \\ as \\\\." if "escape" in error.msg else "Correct it."
+            hint = syntax_remedy(self._text, error.lineno, hint)
             raise UsageError(
                 f"{self.path}, line {error.lineno}, column {error.colno}: this is not valid JSON "
                 f"({error.msg.removesuffix(' at')}). {hint}"
             ) from None
-        except (ValueError, RecursionError):
-            raise UsageError(
-                f"{self.path} is nested too deeply, or holds too long a number. Correct it."
-            ) from None
+        except ValueError:
+            raise UsageError(f"{self.path} holds too long a number. Correct it.") from None
 
     def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from agent.errors import UsageError
-from agent.text import decode
+from agent.user_text import as_user_text
 from agent.workspace.files import read_within
 
 OWN_DOCKERFILE = ".kimi-agent/Dockerfile"
@@ -69,9 +69,8 @@ def read_image_source(workspace: Path, dockerfile: str | None) -> ImageSource:
 def _from_devcontainer(workspace: Path, path: Path, content: bytes) -> ImageSource:
     import json5
 
-    decoded = decode(content)
     try:
-        described = msgspec.convert(json5.loads(decoded.text if decoded else ""), _DevContainer)
+        described = msgspec.convert(json5.loads(as_user_text(path, content)), _DevContainer)
     except (ValueError, RecursionError) as error:
         cause = str(error).replace("<string>:", "line ")
         raise UsageError(f"{path} cannot be used: {cause}. Correct it, or pass --image.") from None

@@ -32,7 +32,9 @@ def load_instructions(
         decoded = None if data is None else decode(data)
         if decoded is None:
             if data is not None or path.is_symlink():
-                notices.append(f"{path} is left out: it is not a text file inside {boundary}.")
+                notices.append(
+                    f"{path} is left out: it is not plain text, or not inside {boundary}."
+                )
             continue
         if is_secret(path, workspace, secrets):
             notices.append(f"{path} is left out: it is, or links to, a file hidden from the agent.")

@@ -74,8 +74,8 @@ def test_settings_read_the_same_however_they_were_saved(home, workspace, saved):
         ('base_url = "http://user:dummy-secret@127.0.0.1"', "a URL"),
         ('[model]\nname = "x"', "line 1.*a model's name"),
         ("version = 2", "Upgrade"),
-        ("x = " + "[" * 5000, "not valid TOML"),
-        ("\0\1\2\3\4", "not a text file"),
+        ("x = " + "[" * 5000, "line 1: this is nested more than 32"),
+        ("\0\1\2\3\4", "is not text"),
     ],
 )
 def test_broken_settings_name_file_and_cause(home, workspace, content, message):

@@ -46,7 +46,7 @@ def test_json_as_editors_save_it(encoding, newline):
         ('{"command": "x", "url": "y"}', 'line 3: the MCP server "bad" is left out: it needs'),
         ('{"type": "sse", "url": "y"}', '"type": "sse" is not supported'),
         ('"npx"', "it must be an object"),
-        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param("[" * 100_000, "nested more than 32", id="deep"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(entry, problem):

@@ -1,0 +1,70 @@
+"""Text that a person saved: in any usual encoding, with any line ends, and of bounded size."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.text import decode
+
+MIB = 2**20
+STDIN = "-"
+MOST_LEVELS = 32
+TOO_DEEP = f"nested more than {MOST_LEVELS} levels deep. Flatten it"
+
+_LOOK_ALIKE = re.compile("[\u00a0\u200b\u3000\ufeff\u2018\u2019\u201c\u201d\uff01-\uff5e]")
+# A string, a comment, or a sign that bears on depth, in JSON or TOML. A string may lack its end.
+_TOKEN = re.compile(
+    r"""\"{3}(?:\\.|[^\\])*?(?:\"{3,5}|\Z)|'{3}.*?(?:'{3,5}|\Z)"""
+    r"""|"(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*+'?|#[^\n]*+|[][{}.,=\n]""",
+    re.DOTALL,
+)
+
+
+def as_user_text(name: object, data: bytes, limit: int = MIB) -> str:
+    """Read one byte past `limit`, so that a longer file shows. Lines come to end in \\n."""
+    if len(data) > limit:
+        raise UsageError(f"{name} is larger than {limit / MIB:g} MiB. Shorten or split it.")
+    if (decoded := decode(data)) is None:
+        before, nul, _ = data.partition(b"\0")
+        line = before.count(b"\n") + 1
+        cause = f": line {line} holds a NUL byte" if nul else ""
+        raise UsageError(f"{name} is not text{cause}. Save it as plain UTF-8.")
+    return re.sub(r"\r\n?", "\n", decoded.text)
+
+
+def read_user_text(source: Path | str, limit: int = MIB) -> str:
+    """From a file, a pipe or STDIN. The caller words an OSError, since the remedy varies."""
+    is_stdin = source == STDIN
+    with open(0 if is_stdin else source, "rb", closefd=not is_stdin) as file:
+        return as_user_text("The input" if is_stdin else source, file.read(limit + 1), limit)
+
+
+def too_deep_at(text: str) -> int | None:
+    """The line on which JSON or TOML passes MOST_LEVELS. Parsers would crawl, or crash."""
+    brackets = dots = 0
+    for token in _TOKEN.finditer(text):
+        sign = token[0]
+        brackets += (sign in "[{") - (sign in "]}")
+        dots = 0 if sign in ",=\n" else dots + (sign == ".")  # Each in a TOML key is a level.
+        if brackets + dots > MOST_LEVELS:
+            return text.count("\n", 0, token.start()) + 1
+    return None
+
+
+def check_depth(name: object, text: str) -> None:
+    if line := too_deep_at(text):
+        raise UsageError(f"{name}, line {line}: this is {TOO_DEEP}.")
+
+
+def syntax_remedy(text: str, line: int, otherwise: str) -> str:
+    """Web pages and input methods leave signs that look right. A parser does not name them."""
+    if found := _LOOK_ALIKE.search(text.split("\n")[line - 1]):
+        return f"That line has a {unicodedata.name(found[0]).lower()}. Type a plain sign instead."
+    return otherwise
+
+
+def in_plain_words(invalid: Exception) -> str:
+    """One of msgspec's complaints, with no pattern or path syntax in it."""
+    cause = str(invalid).replace("$.", "").rstrip(".")
+    return re.sub(r"Expected `str` matching regex .*?( - at|$)", r"Empty, or holds a NUL\1", cause)
