@@ -16,6 +16,9 @@ from rigs.scripted_model import ScriptedModel
 from tests.harness import Agent, Command, Workbench
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.register_profile(
+    "long", max_examples=3000, derandomize=False, database=None, deadline=None
+)
 settings.load_profile("seeded")
 
 

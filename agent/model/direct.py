@@ -42,14 +42,9 @@ class DirectTransport:
                 "POST", self._completions_url, content=body, headers=headers
             ) as response:
                 await _check(response)
-                events = EventSource(response).aiter_sse()
-                async with contextlib.aclosing(events):
-                    async for event in events:
-                        if event.data.strip() == "[DONE]":
-                            await _drain(events)
-                            return
-                        if event.data.strip():
-                            yield _parse(event.data)
+                async with contextlib.aclosing(read_chunks(response)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
 
     async def list_models(self) -> list[str]:
         with _as_failure():
@@ -63,6 +58,17 @@ class DirectTransport:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+async def read_chunks(response: httpx.Response) -> AsyncGenerator[Any, None]:
+    response.encoding = "utf-8"  # An event stream always is, whatever charset a proxy names.
+    async with contextlib.aclosing(EventSource(response).aiter_sse()) as events:
+        async for event in events:
+            if event.data.strip() == "[DONE]":
+                await _drain(events)
+                return
+            if event.data.strip():
+                yield _parse(event.data)
 
 
 def _make_client(base_url: str, key: str | None) -> httpx.AsyncClient:

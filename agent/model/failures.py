@@ -137,7 +137,10 @@ def _parse_retry_after(value: str | None) -> float | None:
         date = parsedate_tz(value)
         if date is None:
             return None
-        seconds = mktime_tz(date) - time.time()
+        try:
+            seconds = mktime_tz(date) - time.time()
+        except (ValueError, OverflowError):
+            return None
     return max(0.0, seconds) if math.isfinite(seconds) else None
 
 

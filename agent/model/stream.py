@@ -10,6 +10,7 @@ from agent.text import well_formed
 
 _REASONING_KEYS = ("reasoning_content", "reasoning")
 _CALL_EXTRAS = ("provider_specific_fields", "extra_content")
+_DEEPEST_EXTRA = 32
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Assembler:
                 well_formed(call.id) or f"call_{step}_{index}",
                 well_formed(call.name),
                 well_formed("".join(call.arguments)),
-                call.extra,
+                _storable(call.extra),
             )
             for index, call in enumerate(self._calls)
         )
@@ -80,7 +81,7 @@ class Assembler:
             self._reasoning_key,
             calls,
             well_formed(finish),
-            {"thinking_blocks": signed} if signed else {},
+            {"thinking_blocks": _storable(signed)} if signed else {},
         )
 
     def _add_delta(self, delta: dict[str, Any]) -> None:
@@ -147,6 +148,17 @@ def _string(value: object) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     raise TypeError
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """A provider's own fields go to the log, which takes no half characters or endless nesting."""
+    if depth > _DEEPEST_EXTRA:
+        return None
+    if isinstance(value, dict):
+        return {_storable(key): _storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_storable(item, depth + 1) for item in value]
+    return well_formed(value) if isinstance(value, str) else value
 
 
 def _tokens(value: Any) -> int:
