@@ -165,20 +165,35 @@ class Caller:
     ) -> None:
         try:
             with contextlib.suppress(OSError):
-                while (line := await reader.readline()).endswith(b"\n"):
-                    frame = json.loads(line)
-                    future = self._pending.get(frame.get("id"))
-                    if "method" in frame:
-                        on_notification(frame["method"], frame["params"])
-                    elif future and not future.done() and "error" in frame:
-                        future.set_exception(RpcError(**frame["error"]))
-                    elif future and not future.done():
-                        future.set_result(frame["result"])
+                while True:
+                    match await _next_frame(reader):
+                        case {"method": str(method), "params": dict(params)}:
+                            on_notification(method, params)
+                        case {"id": request, "error": {"code": int(code), "message": str(message)}}:
+                            if future := self._awaited(request):
+                                future.set_exception(RpcError(code, message))
+                        case {"id": request, "result": dict(result)}:
+                            if future := self._awaited(request):
+                                future.set_result(result)
+                        case _:  # The end, or damage: a call could wait forever for what it held.
+                            return
         finally:
             self._writer.close()
             for future in self._pending.values():
                 if not future.done():
                     future.set_exception(_disconnected())
+
+    def _awaited(self, request: object) -> asyncio.Future[Json] | None:
+        future = self._pending.get(request) if isinstance(request, int) else None
+        return future if future and not future.done() else None
+
+
+async def _next_frame(reader: asyncio.StreamReader) -> Any:
+    try:
+        line = await reader.readline()
+        return json.loads(line) if line.endswith(b"\n") else None
+    except (ValueError, RecursionError):
+        return None
 
 
 def _disconnected() -> RpcError:

@@ -99,7 +99,8 @@ class Channel:
             self._loop.call_soon_threadsafe(self._on_lost)
 
     def _on_reply(self, reply: Reply) -> None:
-        future = self._pending.get(reply[0].get("id", -1))
+        request_id = reply[0].get("id")
+        future = self._pending.get(request_id) if type(request_id) is int else None
         if future and not future.done():
             future.set_result(reply)
 

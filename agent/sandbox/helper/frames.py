@@ -39,9 +39,17 @@ class Decoder:
             end = body_start + body_size
             if len(self._buffer) < end:
                 break
-            header = json.loads(self._buffer[_LENGTHS.size : body_start])
-            if not isinstance(header, dict):
-                raise ValueError("frame header is not an object")
+            header = _parse_header(self._buffer[_LENGTHS.size : body_start])
             frames.append((header, bytes(self._buffer[body_start:end])))
             del self._buffer[:end]
         return frames
+
+
+def _parse_header(data: bytearray) -> dict[str, Any]:
+    try:
+        header = json.loads(data)
+    except RecursionError:
+        raise ValueError("frame header is nested too deeply") from None
+    if not isinstance(header, dict):
+        raise ValueError("frame header is not an object")
+    return header
