@@ -24,11 +24,14 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
     running: set[int] = set()
     in_turn = prompted = False
 
-    def close_turn(status: str, error: str | None) -> Iterator[Event]:
+    def close_calls() -> Iterator[Event]:
         for index in sorted(running):
             call = calls[index]
             yield events.ToolFinished(index, call.id, call.name, INTERRUPTED, is_error=True)
         running.clear()
+
+    def close_turn(status: str, error: str | None) -> Iterator[Event]:
+        yield from close_calls()
         yield events.Result(cast(Status, status), error=error)
 
     for record in records:
@@ -46,6 +49,7 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield events.ToolStarted(0, "", USER_COMMAND, "", record.command)
                 yield events.ToolFinished(0, "", USER_COMMAND, record.output, record.is_error)
             case log.AssistantMessage():
+                yield from close_calls()  # Those whose result was on a damaged line.
                 calls = dict(enumerate(record.calls))
                 yield events.StepStarted(record.step)
                 if record.reasoning:
