@@ -10,12 +10,14 @@ Status = Literal["passed", "failed", "skipped"]
 _WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
 EXIT_CODE, JUNIT = "exit code", "JUnit XML"
 
-_UNITTEST_SUMMARY = re.compile(r"(?m)^Ran (\d+) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)$")
+_UNITTEST_SUMMARY = re.compile(
+    r"(?m)^Ran (\d{1,9}) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)$"
+)
 _UNITTEST_FAILURE = re.compile(r"(?m)^(?:FAIL|ERROR): (\w[\w.]*) \(([\w.]+)\)")
 _UNITTEST_LINE = re.compile(
     r"(?m)^(\w+) \(([\w.]+)\)(?:\n.*?)? \.\.\. (ok|skipped|expected failure)"
 )
-_TAP_LINE = re.compile(r"(?m)^ *(not )?ok\b *\d* *-? *(.*?)( +# *(?i:SKIP|TODO).*)?$")
+_TAP_LINE = re.compile(r"(?m)^ *(not )?ok\b *\d* *-? *(.*?)((?<= )# *(?i:SKIP|TODO).*)?$")
 _NODE_LINE = re.compile(r"(?m)^ *([✔✖﹣⚠]) (.*?)(?: \([\d.]+ms\))?( # .*)?$")
 _CARGO_LINE = re.compile(
     r"(?m)^test (.+?)(?: \(line \d+\))?(?: - [a-z ]+)? \.\.\. (ok|FAILED|ignored)"
@@ -33,14 +35,15 @@ class Results:
     """Tests that the runner only counted."""
     partial: bool = False
     """pytest ran several times, and only the last run's results are here."""
+    _last_numbers: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
 
     def add(self, name: str, status: Status) -> None:
         """Tests of one name are numbered, so that none can hide behind another."""
-        unique, number = name, 1
+        unique, number = name, self._last_numbers.get(name, 1)
         while unique in self.tests:
             number += 1
             unique = f"{name} #{number}"
-        self.tests[unique] = status
+        self.tests[unique], self._last_numbers[name] = status, number
 
     def named(self, status: Status) -> list[str]:
         return [name for name, its in self.tests.items() if its == status]
@@ -62,7 +65,9 @@ def _from_junit(reports: Iterable[bytes]) -> Results | None:
 
     results = Results()
     for report in reports:
-        with contextlib.suppress(JUnitXmlError, SyntaxError, ValueError, RecursionError):
+        with contextlib.suppress(
+            JUnitXmlError, SyntaxError, LookupError, ValueError, RecursionError
+        ):
             for suite in JUnitXml.fromstring(report):
                 results.evidence = JUNIT
                 for case in suite:
@@ -98,7 +103,7 @@ def _from_unittest(output: str) -> Results | None:
     skipped = sum(
         int(number)
         for _, details in summaries
-        for number in re.findall(r"(?:skipped|expected failures)=(\d+)", details)
+        for number in re.findall(r"(?:skipped|expected failures)=(\d{1,9})\b", details)
     )
     unnamed_skips = max(0, skipped - results.count("skipped"))
     rest = ran - len(results.tests) - len(results.unloadable) - unnamed_skips
@@ -117,7 +122,7 @@ def _from_lines(output: str) -> Results | None:
     if re.search(r"(?m)^1\.\.\d+", output):
         evidence = "TAP output"
         found = [
-            (name, "skipped" if directive else "failed" if failed else "passed")
+            (name.rstrip(), "skipped" if directive else "failed" if failed else "passed")
             for failed, name, directive in _TAP_LINE.findall(output)
         ]
     elif re.search(r"(?m)^\u2139 tests \d+", output):
