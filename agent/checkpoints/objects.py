@@ -20,6 +20,7 @@ from agent.checkpoints.entries import Change, Changes, Entry, Listing
 from agent.hostgit import GitFailed, HostGit
 
 _CONFIG = "[core]\nbare = true\ncompression = 1\n[fastimport]\nunpackLimit = 0\n"
+_HEAD = b"ref: refs/heads/unused\n"
 _PACKS_BEFORE_MERGING = 50
 
 
@@ -29,13 +30,16 @@ class Objects:
         self.git = HostGit(folder, private=True)
 
     def exists(self) -> bool:
-        return (self._folder / "HEAD").is_file() and (self._folder / "objects/pack").is_dir()
+        """HEAD is written last, and a kill or a full disk may have left it empty."""
+        head = self._folder / "HEAD"
+        whole = head.is_file() and head.read_bytes() == _HEAD
+        return whole and (self._folder / "objects/pack").is_dir()
 
     def create(self) -> None:
         for name in ("objects/pack", "refs/checkpoints"):
             (self._folder / name).mkdir(parents=True, exist_ok=True)
         (self._folder / "config").write_text(_CONFIG)
-        (self._folder / "HEAD").write_text("ref: refs/heads/unused\n")
+        (self._folder / "HEAD").write_bytes(_HEAD)
 
     def has(self, checkpoint: str) -> bool:
         return (self._folder / _ref(checkpoint)).is_file() and self.size() > 0

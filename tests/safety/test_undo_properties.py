@@ -163,6 +163,15 @@ def test_a_kill_at_any_point_of_an_undo_loses_nothing(home, workspace, seed, the
     assert number > 10 and snapshot(workspace) == before
 
 
+@pytest.mark.parametrize("written", [b"", b"ref: re"])
+def test_a_store_whose_making_was_cut_short_is_finished(home, workspace, written):
+    world = World(home, workspace, 7)
+    world.store.objects.create()
+    (world.store.folder / "git/HEAD").write_bytes(written)
+    before, after = world.agent_turn()
+    assert world.move(undo=True) == before != after
+
+
 def test_a_kill_at_any_point_of_a_checkpoint_loses_nothing(home, workspace):
     world = World(home, workspace, 7)
     first, _ = world.agent_turn()
