@@ -38,6 +38,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.growth
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.faults $$([ $$(id -u) = 0 ] || echo --no-full-disk)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d

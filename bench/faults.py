@@ -10,6 +10,7 @@ and Docker, and for the full disks, the right to mount a tmpfs.
 
 import argparse
 import multiprocessing
+import signal
 import sys
 import time
 from collections import Counter
@@ -27,7 +28,8 @@ _SEED_STRIDE = 100_000 * len(Fault)
 
 
 def verdicts(seeds: list[int], jobs: int, evidence: Path | None) -> Iterator[Verdict]:
-    with multiprocessing.get_context("fork").Pool(jobs, maxtasksperchild=1) as pool:
+    context = multiprocessing.get_context("fork")
+    with context.Pool(jobs, _tidy_up_when_stopped, maxtasksperchild=1) as pool:
         for _ in range(_MOST_ROUNDS):
             missed = []
             for verdict in pool.imap_unordered(partial(run_trial, evidence=evidence), seeds):
@@ -35,6 +37,12 @@ def verdicts(seeds: list[int], jobs: int, evidence: Path | None) -> Iterator[Ver
                 if not (verdict.fired or verdict.problems):
                     missed.append(verdict.seed + _SEED_STRIDE)
             seeds = missed
+
+
+def _tidy_up_when_stopped() -> None:
+    """Ctrl-C makes the pool send SIGTERM, which would leave disks mounted and sessions running."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
 
 def report(done: list[Verdict], seconds: float) -> None:

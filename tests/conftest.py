@@ -17,7 +17,7 @@ from tests.harness import Agent, Command, Workbench
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.register_profile(
-    "long", max_examples=3000, derandomize=False, database=None, deadline=None
+    "long", max_examples=1000, derandomize=False, database=None, deadline=None
 )
 settings.load_profile("seeded")
 

@@ -123,9 +123,17 @@ class _Trial:
         left = await self.remains.left_after(_PARTING_SECONDS)
         self._complain(f"left at the end: {what}" for what in left)
         self._complain(checks.no_crash([*self.shown, *self._front.events], self._front.stderr))
-        self._undo_to(after_fault, "after undoing the resumed turn")
-        if after_fault != original:
+        if self._prompt_was_held():  # It ran just before the resumed turn, so none saw between.
+            undo(self._workspace)
+        else:
+            self._undo_to(after_fault, "after undoing the resumed turn")
+        if snapshot(self._workspace) != original:
             self._undo_to(original, "after undoing both turns", self._disk)
+
+    def _prompt_was_held(self) -> bool:
+        """A worker keeps a prompt that it could not log, and runs it ahead of the next one."""
+        queues = [event["queued"] for event in self.shown if event["type"] == "activity"]
+        return not self._killed and queues[-1:] == [[FIRST_PROMPT]]
 
     async def _meet_fault(self) -> None:
         plan, front, settings = self._plan, self._front, self._settings
