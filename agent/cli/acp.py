@@ -5,29 +5,14 @@ from typing import Annotated
 import typer
 
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.cli.login import login
 
 
+@takes(options.session_settings)
 def acp(
     context: typer.Context,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     log_in: Annotated[
         bool, typer.Option("--login", help="Only ask for a key, as an editor's log-in does.")
     ] = False,

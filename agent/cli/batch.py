@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.cli.terminal import Terminal, print_error, send
 from agent.errors import UsageError
 from agent.text import count, printable, shorten, well_formed
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _OWN = ("tasks", "out", "jobs", "shard", "predictions", "json")
 
 
+@takes(options.session_settings)
 def batch(
     context: typer.Context,
     tasks: Annotated[Path, typer.Argument(metavar="TASKS.jsonl", help="One task a line.")],
@@ -35,24 +37,7 @@ def batch(
     smallest: options.Smallest = False,
     test_timeout: options.TestTimeout = 900,
     reruns: options.Reruns = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     json: options.Json = False,
 ) -> None:
     """Run many `fix` tasks. Run it again to go on where it stopped. Limits count for each task."""

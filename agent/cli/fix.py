@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.errors import AgentError, UsageError
 from agent.user_text import read_user_text
 
 
+@takes(options.session_settings)
 def fix(
     context: typer.Context,
     test: Annotated[str, typer.Option(metavar="CMD", help="The command that must come to pass.")],
@@ -38,26 +40,9 @@ def fix(
     ] = None,
     test_timeout: options.TestTimeout = 900,
     reruns: options.Reruns = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     json: options.Json = False,
 ) -> None:
     """Fix a failing test on a copy of this folder, and prove the fix in a fresh sandbox."""

@@ -92,6 +92,28 @@ Reruns = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")]
 
 
+def session_settings(
+    model: Model = None,
+    base_url: BaseUrl = None,
+    effort: Effort = None,
+    transport: Transport = None,
+    context_window: ContextWindow = None,
+    pack: Pack = None,
+    pack_tokens: PackTokens = None,
+    sandbox: Sandbox = None,
+    image: Image = None,
+    mode: Mode = None,
+    env: Env = None,
+    allow_hosts: AllowHosts = None,
+    setup: Setup = None,
+    mounts: Mounts = None,
+    max_steps: MaxSteps = None,
+    max_cost: MaxCost = None,
+    timeout: Timeout = None,
+) -> None:
+    """The options of every command that runs a session."""
+
+
 def setting_flags(context: typer.Context) -> dict[str, Any]:
     """The options given to this command that are also settings."""
     from agent.config.settings import NAMES

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.errors import AgentError, UsageError
 from agent.text import well_formed
 from agent.user_text import MIB, STDIN, read_user_text
@@ -21,31 +22,15 @@ _EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
 _MAX_PROMPT_BYTES = 16 * MIB
 
 
+@takes(options.session_settings)
 def run(
     context: typer.Context,
     prompt: Annotated[
         str | None, typer.Argument(help="The task, or - to read it from stdin.", show_default=False)
     ] = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     json: options.Json = False,
 ) -> None:
     """Do one task in the current folder, without asking questions."""

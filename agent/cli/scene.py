@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.cli.run import Outcome, read_prompt, run_headless
 
 
+@takes(options.session_settings)
 def scene(
     context: typer.Context,
     prompt: Annotated[str, typer.Argument(help="What to build, or - to read it from stdin.")],
@@ -24,26 +26,9 @@ def scene(
     ] = None,
     godot: Annotated[bool, typer.Option("--godot", help="Also a Godot project that runs.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace those files in DIR.")] = False,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     json: options.Json = False,
 ) -> None:
     """Build a 3D scene in Blender, and optionally a Godot project that shows it."""

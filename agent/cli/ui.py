@@ -8,32 +8,17 @@ import typer
 
 from agent import __version__
 from agent.cli import options
+from agent.cli.groups import takes
 from agent.cli.terminal import Terminal
 from agent.errors import UsageError
 
 
+@takes(options.session_settings)
 def ui(
     context: typer.Context,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    effort: options.Effort = None,
-    transport: options.Transport = None,
-    context_window: options.ContextWindow = None,
-    pack: options.Pack = None,
-    pack_tokens: options.PackTokens = None,
-    sandbox: options.Sandbox = None,
-    image: options.Image = None,
-    mode: options.Mode = None,
-    env: options.Env = None,
-    allow_hosts: options.AllowHosts = None,
-    setup: options.Setup = None,
-    mounts: options.Mounts = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
-    max_steps: options.MaxSteps = None,
-    max_cost: options.MaxCost = None,
-    timeout: options.Timeout = None,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:

@@ -95,7 +95,7 @@ class Session:
         """What ended the last turn, if its status was `error`."""
         self.steering: list[UserMessage] = []
         """Messages that will join the running turn at its next step."""
-        self.briefing = ""
+        self.pending_note = ""
         """What the harness tells the model before the next prompt."""
         self.settings = settings
         self.modes_used = [settings.mode]
@@ -307,9 +307,9 @@ class Session:
         if not small:
             chosen = [*self.settings.tools, *[SKILLS.name] * bool(self._briefing.library.skills)]
             self._toolbox.load_needed(prompt.text, self.sandbox.spec.workspace, chosen)
-        if self.briefing:
-            self._record(Note(harness_note(well_formed(self.briefing))))
-            self.briefing = ""
+        if self.pending_note:
+            self._record(Note(harness_note(well_formed(self.pending_note))))
+            self.pending_note = ""
         self._record(prompt)
         self._emit(TurnBegan(turn))
         self._emit(Prompted(prompt.text, prompt.images))

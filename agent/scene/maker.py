@@ -115,7 +115,7 @@ class SceneMaker:
             briefing.append(_WITH_GODOT.format(self._destination.project))
         if job.references:
             briefing.append("The user's images are references: compare your views with them.")
-        session.briefing = "\n".join(briefing)
+        session.pending_note = "\n".join(briefing)
 
     async def _write_project(self, session: Session) -> None:
         for name in ("project.godot", "main.tscn", "main.gd"):

@@ -60,7 +60,9 @@ class LiveScene:
                 summary = "Begin with blender_inspect."
                 note = f"{error} Until then, code runs here, outside the sandbox, if you approve."
             place = _ON_A_COPY if self._base else _IN_PLACE
-            session.briefing = _BRIEFING.format(place=place, about=params.about, summary=summary)
+            session.pending_note = _BRIEFING.format(
+                place=place, about=params.about, summary=summary
+            )
             return {"where": "sandbox" if self._base else "live", "note": note}
 
     async def changes(self, params: methods.Nothing) -> Json:

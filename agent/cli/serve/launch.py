@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.groups import takes
 from agent.cli.serve import options
 from agent.cli.terminal import Terminal
 from agent.errors import UsageError
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _SETTINGS = ("base_url", "model", "context_window", "transport")
 
 
+@takes(options.plan_options)
 def up(
     context: typer.Context,
     dev: Annotated[
@@ -39,23 +41,10 @@ def up(
     ] = True,
     gpu: options.Gpu = None,
     count: options.Count = None,
-    length: options.Context = options.DEFAULT_CONTEXT,
-    workload: options.Workload = "agent",
-    weights: options.Weights = None,
-    revision: options.Revision = None,
-    draft_revision: options.DraftRevision = None,
-    config: options.Config = None,
     tp: options.Size = None,
-    pp: options.Size = None,
     ep: options.Size = None,
-    dp: options.Size = None,
-    dcp: options.Size = None,
-    speculation: options.Speculation = True,
-    hicache: options.HiCache = True,
     placement: options.Placement = None,
     record_experts: options.RecordExperts = False,
-    kernels: options.Kernels = True,
-    tuned: options.Tuned = None,
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
 ) -> None:

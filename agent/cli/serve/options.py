@@ -79,6 +79,30 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 DEFAULT_CONTEXT = "256k"
 
 
+def plan_options(
+    gpu: Gpu = None,
+    count: Count = None,
+    length: Context = DEFAULT_CONTEXT,
+    workload: Workload = "agent",
+    weights: Weights = None,
+    revision: Revision = None,
+    draft_revision: DraftRevision = None,
+    config: Config = None,
+    tp: Size = None,
+    pp: Size = None,
+    ep: Size = None,
+    dp: Size = None,
+    dcp: Size = None,
+    speculation: Speculation = True,
+    hicache: HiCache = True,
+    placement: Placement = None,
+    record_experts: RecordExperts = False,
+    kernels: Kernels = True,
+    tuned: Tuned = None,
+) -> None:
+    """What `plan_from` reads."""
+
+
 def tokens(text: str, option: str) -> int:
     """k and M are powers of two, as context lengths are."""
     import re

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from agent.cli.groups import takes
 from agent.cli.serve import options
 from agent.cli.terminal import Style, Terminal, send
 from agent.text import count as counted
@@ -20,27 +21,9 @@ _PARTS: dict[str, tuple[str, str, Style]] = {
 }
 
 
+@takes(options.plan_options)
 def plan(
     context: typer.Context,
-    gpu: options.Gpu = None,
-    count: options.Count = None,
-    length: options.Context = options.DEFAULT_CONTEXT,
-    workload: options.Workload = "agent",
-    weights: options.Weights = None,
-    revision: options.Revision = None,
-    draft_revision: options.DraftRevision = None,
-    config: options.Config = None,
-    tp: options.Size = None,
-    pp: options.Size = None,
-    ep: options.Size = None,
-    dp: options.Size = None,
-    dcp: options.Size = None,
-    speculation: options.Speculation = True,
-    hicache: options.HiCache = True,
-    placement: options.Placement = None,
-    record_experts: options.RecordExperts = False,
-    kernels: options.Kernels = True,
-    tuned: options.Tuned = None,
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
     hourly_cost: Annotated[

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agent import __version__
+from agent.cli.groups import takes
 from agent.cli.serve import options
 from agent.cli.terminal import Style, Terminal
 from agent.errors import UsageError
@@ -14,6 +15,7 @@ from agent.errors import UsageError
 _STYLES: dict[str, Style] = {"ok": "green", "unchecked": "yellow", "failed": "red"}
 
 
+@takes(options.plan_options)
 def render(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path("deploy"),
@@ -36,25 +38,6 @@ def render(
         str | None, typer.Option(metavar="NAME", help="One with sgl-router; by default --image.")
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
-    gpu: options.Gpu = None,
-    count: options.Count = None,
-    length: options.Context = options.DEFAULT_CONTEXT,
-    workload: options.Workload = "agent",
-    weights: options.Weights = None,
-    revision: options.Revision = None,
-    draft_revision: options.DraftRevision = None,
-    config: options.Config = None,
-    tp: options.Size = None,
-    pp: options.Size = None,
-    ep: options.Size = None,
-    dp: options.Size = None,
-    dcp: options.Size = None,
-    speculation: options.Speculation = True,
-    hicache: options.HiCache = True,
-    placement: options.Placement = None,
-    record_experts: options.RecordExperts = False,
-    kernels: options.Kernels = True,
-    tuned: options.Tuned = None,
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
 ) -> None:
