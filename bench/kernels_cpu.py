@@ -133,8 +133,7 @@ def indexer_memory() -> list[bool]:
     by_triton = sum(max(0, event.self_cpu_memory_usage) for event in profile.events())
     print(
         f"Indexer's extra memory at {MOST_KEYS:,} keys: {on_cpu / _MIB:.0f} MiB on the CPU; "
-        "Triton's "
-        f"launcher allocates {by_triton / _MIB:.0f} MiB; the score matrix is "
+        f"Triton's launcher allocates {by_triton / _MIB:.0f} MiB; the score matrix is "
         f"{matrix / _MIB:,.0f} MiB"
     )
     return [_goal("the matrix over the larger", matrix / max(on_cpu, by_triton), at_least=16)]

@@ -113,8 +113,7 @@ def long_run(scratch: Path, steps: int = 1000, window: int = 32_768) -> list[boo
     )
     print(
         f"{steps:,} steps in a window of {window:,}: {task.summaries} compactions; {early:.1f} "
-        "MiB at "
-        f"steps 100 to 200, {late:.1f} in the last hundred"
+        f"MiB at steps 100 to 200, {late:.1f} in the last hundred"
     )
     faults = len(model.refusals) + task.overflows + len(task.forgotten)
     return [

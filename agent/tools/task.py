@@ -8,8 +8,8 @@ from agent.tools.base import Arguments, Context, Effect, Tool, ToolError, ToolOu
 
 DESCRIPTION = (
     "Give a self-contained piece of work, such as a wide search, to a helper, and get only "
-    "its report. "
-    "It knows this conversation and can only read. Several in one message run at the same time."
+    "its report. It knows this conversation and can only read. Several in one message run at the "
+    "same time."
 )
 
 

@@ -190,7 +190,6 @@ def _wait_until_healthy(
             if time.monotonic() > deadline:
                 raise ServerError(
                     f"SGLang was not ready after {timeout:g} s ({shown or 'starting'}), and "
-                    "was stopped. "
-                    f"Raise --timeout, or see {folder.log}."
+                    f"was stopped. Raise --timeout, or see {folder.log}."
                 )
             time.sleep(0.5)

@@ -74,8 +74,7 @@ def experts(
         raise UsageError(
             f"{count} experts and {slots - count} redundant ones must divide over EP {ep}, with no "
             f"fewer than the {old.shape[1] - count} that there are now, and no expert twice on "
-            "a GPU. "
-            "Correct --redundant or --ep."
+            "a GPU. Correct --redundant or --ep."
         )
     new = placement.rebalance(loads, old, ep, slots)
     write_placement(out, new)
@@ -101,8 +100,7 @@ def experts(
         terminal.line(f"{gpu:<5}{'   '.join(bars)}")
     terminal.line(
         f"\nBalance (mean load over the busiest GPU's), on this recording: {before.mean():.3f} "
-        "now, "
-        f"{after.mean():.3f} planned.\n{moved:,} of {new.size:,} slots change. "
+        f"now, {after.mean():.3f} planned.\n{moved:,} of {new.size:,} slots change. "
         f"Wrote {out}; restart the server with --placement to use it."
     )
 
