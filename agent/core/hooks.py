@@ -66,22 +66,43 @@ class Hooks:
     async def _on_host(self, hook: Hook, given: bytes) -> tuple[int | None, str]:
         spec = self._sandbox.spec
         try:
-            process = await asyncio.create_subprocess_shell(
+            transport, watcher = await asyncio.get_running_loop().subprocess_shell(
+                _Watcher,
                 hook.command,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
                 cwd=spec.on_host(spec.workspace),
                 start_new_session=True,
             )
         except OSError as error:
             return 1, str(error)
+        stdin = transport.get_pipe_transport(0)
+        assert isinstance(stdin, asyncio.WriteTransport)
+        stdin.write(given)
+        stdin.close()
         try:
-            printed, _ = await asyncio.wait_for(process.communicate(given), hook.timeout)
-            return process.returncode, readable(printed[-_OUTPUT_LIMIT:])
-        except TimeoutError:
-            return None, ""
+            await asyncio.wait([watcher.exited], timeout=hook.timeout)
+            code = transport.get_returncode()
         finally:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+                os.killpg(transport.get_pid(), signal.SIGKILL)
+            await asyncio.wait([watcher.drained], timeout=1)
+            transport.close()
+        return code, readable(watcher.tail)
+
+
+class _Watcher(asyncio.SubprocessProtocol):
+    """Tells a hook's exit from the end of its output, which a background child can hold open."""
+
+    def __init__(self) -> None:
+        self.tail = b""
+        self.exited: asyncio.Future[None] = asyncio.Future()
+        self.drained: asyncio.Future[None] = asyncio.Future()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.tail = (self.tail + data)[-_OUTPUT_LIMIT:]
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.drained.set_result(None)

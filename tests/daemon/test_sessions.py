@@ -88,11 +88,12 @@ async def test_an_approval_waits_for_whoever_attaches(join, model, workspace):
 
 async def test_messages_are_queued_or_steered_in(join, model, workspace):
     model.will(calling(UNTIL_GO), "First done", "Second done")
+    write_files(workspace, {".kimi-agent/commands/say.md": "$ARGUMENTS"})
     client = await join()
     await client.call("send", text="First")
     await client.wait_for("tool_call")
     await client.call("send", text="Queued")
-    await client.call("send", text="Steered", steer=True)
+    await client.call("send", text="/say Steered", steer=True)
     (workspace / "go").touch()
     await client.wait_for("result", 2)
     assert [prompts(r)[-1] for r in model.requests] == ["First", "Steered", "Queued"]

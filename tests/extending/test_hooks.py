@@ -91,3 +91,14 @@ def test_only_the_users_own_hooks_reach_the_host(
 def test_a_wrong_hook_is_explained(cli, home):
     write_files(home.config, {"config.toml": hooks({"event": "PreToolUse", "command": "x"})})
     assert "before_tool, after_tool or turn_end" in cli.run("Go").stderr
+
+
+def test_a_host_hook_ends_with_its_command_and_shows_the_end_of_its_output(agent, model, home):
+    sleep = unique_sleep()
+    hook = {"event": "before_tool", "command": f"{sleep} & seq 1000000; exit 7", "host": True}
+    write_files(home.config, {"config.toml": hooks(hook)})
+    model.will(calling(shell("true")), "Done")
+    agent.run()
+    (told,) = tool_replies(model.requests[1])
+    assert "exited with 7" in told and told.endswith("\n1000000") and len(told) < 9000
+    assert not running(sleep)
