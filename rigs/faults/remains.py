@@ -23,7 +23,7 @@ class Remains:
         self._label = f"{WORKSPACE_LABEL}={workspace}"
 
     def containers(self) -> list[dict[str, Any]]:
-        return self.docker.containers(all=True, filters={"label": self._label})
+        return list(self.docker.containers(all=True, filters={"label": self._label}))
 
     def processes(self) -> dict[psutil.Process, str]:
         found = {}
