@@ -105,9 +105,17 @@ class Objects:
             if path.name not in checkpoints:
                 path.unlink()
 
+    def remove_leftovers(self) -> None:
+        """Of a git that was killed, or ran out of room.
+
+        Its .keep file would refuse the same pack a second time, and hide it from repacking.
+        """
+        for pattern in ("tmp_*", "*.keep"):
+            for leftover in self._folder.glob(f"objects/pack/{pattern}"):
+                leftover.unlink(missing_ok=True)
+
     def reclaim(self) -> None:
-        for leftover in self._folder.glob("objects/pack/tmp_*"):
-            leftover.unlink()
+        self.remove_leftovers()
         self.git.run("repack", "-a", "-d", "-q", "-n", "--window=0", "--no-write-bitmap-index")
         self.git.run("prune", "--expire=now")
 
@@ -163,6 +171,7 @@ class Writer:
 
     def _send(self, *parts: bytes) -> None:
         if self._handle is None:
+            self._objects.remove_leftovers()
             options = ("--quiet", "--done", "--date-format=now", "--depth=0")
             self._handle = self._objects.git.start("fast-import", *options)
         try:

@@ -172,6 +172,21 @@ def test_a_store_whose_making_was_cut_short_is_finished(home, workspace, written
     assert world.move(undo=True) == before != after
 
 
+@pytest.mark.parametrize("then", ["checkpoint", "reclaim"])
+def test_what_a_failed_git_left_is_cleared_away(home, workspace, then):
+    world = World(home, workspace, 7)
+    before, _ = world.agent_turn()
+    packs = world.store.folder / "git/objects/pack"
+    for leftover in (next(packs.glob("*.pack")).with_suffix(".keep"), packs / "tmp_pack_1"):
+        leftover.touch()
+    (workspace / "extra").touch()
+    with world.store.locked("test"):
+        world.store.take() if then == "checkpoint" else world.store.objects.reclaim()
+    assert not [*packs.glob("*.keep"), *packs.glob("tmp_*")]
+    (workspace / "extra").unlink()
+    assert world.move(undo=True) == before
+
+
 def test_a_kill_at_any_point_of_a_checkpoint_loses_nothing(home, workspace):
     world = World(home, workspace, 7)
     first, _ = world.agent_turn()
