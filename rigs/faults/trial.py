@@ -131,9 +131,9 @@ class _Trial:
             self._undo_to(original, "after undoing both turns", self._disk)
 
     def _prompt_was_held(self) -> bool:
-        """A worker keeps a prompt that it could not log, and runs it ahead of the next one."""
+        """The daemon keeps a prompt whose turn could not begin, and runs it ahead of the next."""
         queues = [event["queued"] for event in self.shown if event["type"] == "activity"]
-        return not self._killed and queues[-1:] == [[FIRST_PROMPT]]
+        return self._plan.fault is not Fault.DAEMON_KILLED and queues[-1:] == [[FIRST_PROMPT]]
 
     async def _meet_fault(self) -> None:
         plan, front, settings = self._plan, self._front, self._settings
