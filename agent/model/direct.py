@@ -5,7 +5,7 @@ import contextlib
 import ipaddress
 import json
 import ssl
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,9 +38,7 @@ class DirectTransport:
         body = msgspec.json.encode({"model": self._endpoint.model, **request.fields()})
         headers = {"Content-Type": "application/json", "Accept": "text/event-stream"}
         with _as_failure():
-            async with self._client.stream(
-                "POST", self._completions_url, content=body, headers=headers
-            ) as response:
+            async with self._posting(body, headers) as response:
                 await _check(response)
                 events = EventSource(response).aiter_sse()
                 async with contextlib.aclosing(events):
@@ -50,6 +48,19 @@ class DirectTransport:
                             return
                         if event.data.strip():
                             yield _parse(event.data)
+
+    @contextlib.asynccontextmanager
+    async def _posting(self, body: bytes, headers: dict[str, str]) -> AsyncIterator[httpx.Response]:
+        request = self._client.build_request(
+            "POST", self._completions_url, content=body, headers=headers
+        )
+        response = await self._client.send(request, stream=True)
+        try:
+            yield response
+        finally:
+            await response.aclose()
+            # httpx ties these in a cycle, which would hold each body until a collection.
+            response.stream = httpx.ByteStream(b"")
 
     async def list_models(self) -> list[str]:
         with _as_failure():

@@ -1,5 +1,6 @@
 """The LiteLLM transport, and the only home of litellm. Importing this takes seconds."""
 
+import gc
 import json
 import logging
 import os
@@ -69,6 +70,7 @@ class LiteLLMTransport:
         )
 
     async def stream(self, request: Request) -> AsyncGenerator[Any, None]:
+        gc.collect(1)  # Earlier requests' bodies lie in cycles, and are large.
         stream = None
         try:
             stream = await litellm.acompletion(**self._arguments(request))

@@ -1,9 +1,12 @@
+import gc
+
+import httpx
 import pytest
 from PIL import Image
 
 from agent.protocol import Notice, ReasoningDelta, TextDelta, Usage
 from rigs.script import Call, Reply, call, calling, http_error
-from tests.harness import assert_each_extends_the_last, tool_replies
+from tests.harness import assert_each_extends_the_last, shell, tool_replies
 
 
 def test_request_has_what_kimi_wants(agent, model, monkeypatch):
@@ -147,3 +150,18 @@ def test_an_endpoint_that_refuses_images_does_not_end_the_session(agent, model, 
     model.will(calling(call("read", path="a.png")), refusal, "Done")
     assert agent.run().result.text == "Done"
     assert "cannot see it" in tool_replies(model.requests[-1])[0]
+
+
+def test_sent_requests_do_not_pile_up_between_collections(agent, model):
+    def held():
+        return sum(type(thing) is httpx.Request for thing in gc.get_objects())
+
+    model.will(*(calling(shell(f"echo {n}")) for n in range(12)), "Done")
+    gc.collect()
+    gc.disable()
+    try:
+        before = held()
+        assert agent.run().result.text == "Done"
+        assert held() - before <= 2
+    finally:
+        gc.enable()
