@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent.protocol import ToolFinished
+from agent.protocol import ToolFinished, ToolStarted
 from agent.tools.godot.log import parse_log
 from agent.tools.toolsets import TOOLSETS
 from rigs.script import call, calling
@@ -150,6 +150,12 @@ def test_build_script_holds_any_code_as_text(code):
     script, steps = build_script(records, False), []
     exec(script[script.index("\nstep(") : script.rindex("save()")], {"step": steps.append})
     assert [step.strip("\n") for step in steps] == [code] and "\u202e" not in script
+
+
+def test_a_line_of_code_cannot_hide_behind_a_carriage_return(agent, model):
+    model.will(calling(call("blender", code="# a note\rimport os\r\nx = 1")), "Done")
+    (started,) = agent.run(deny=["blender"]).of(ToolStarted)
+    assert started.summary == "# a note\nimport os\nx = 1"
 
 
 def test_godot_errors_become_file_and_line():

@@ -43,6 +43,10 @@ class RunArguments(Arguments):
     code: str
     timeout: Annotated[float, Meta(gt=0, le=3600, description="Seconds; default 60")] = 60
 
+    def __post_init__(self) -> None:
+        # To Python a lone CR ends a line, so what a reader takes for a comment's tail would run.
+        self.code = self.code.replace("\r\n", "\n").replace("\r", "\n")
+
 
 class InspectArguments(Arguments):
     objects: Annotated[_Names, Meta(description="Give details of these instead")] = []  # noqa: RUF012

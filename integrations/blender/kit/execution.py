@@ -31,7 +31,7 @@ def execute(code: str, guard: contextlib.AbstractContextManager[None]) -> None:
 
 
 def _explain(error: BaseException, code: str) -> str:
-    lines = code.replace("\r\n", "\n").split("\n")
+    lines = code.split("\n")
     frames = [(f, n) for f, n in traceback.walk_tb(error.__traceback__) if _is_ours(f)]
     places, message = [number for _, number in frames], str(error)
     if isinstance(error, SyntaxError) and error.filename == CODE_FILE:
