@@ -8,6 +8,7 @@ import struct
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
 from rigs import three_d
 from rigs.tool_bench import ToolBench
@@ -278,6 +279,14 @@ def test_export_and_open(tools):
     for ending in ("glb", "blend"):
         tools.begin_anew()
         assert "Box: mesh" in tools("blender_file", action="open", path=f"{folder}/a.{ending}").text
+
+
+@pytest.mark.parametrize("path", ["wood.png", "//wood.png"])
+def test_a_texture_with_a_relative_path_survives_a_rollback(tools, path):
+    Image.new("RGB", (8, 8)).save(tools.workspace / "wood.png")
+    tools.build(f"bpy.data.images.load({path!r})")
+    assert tools("blender", code="1 / 0").is_error
+    assert tools.build("print(bpy.data.images['wood.png'].size[:])").startswith("(8, 8)\n")
 
 
 def test_the_users_file_is_never_overwritten_unasked(tools):

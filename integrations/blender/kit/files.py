@@ -64,6 +64,7 @@ def snapshot(path: str) -> None:
     for image in bpy.data.images:
         if image.is_dirty and image.source != "VIEWER":
             image.pack()
+    _anchor_paths()
     try:
         _save(path, compress=False)
     except RuntimeError as error:
@@ -129,6 +130,16 @@ def pack_images(images: Any) -> None:
         if image.source == "FILE" and not (image.packed_file or image.library):
             with contextlib.suppress(RuntimeError):  # The checks tell of a missing file.
                 image.pack()
+
+
+def _anchor_paths() -> None:
+    """Blender loads "wood.png" from the current folder, but saves it as if it were "/wood.png"."""
+    for kind in ("images", "fonts", "volumes", "sounds", "movieclips", "cache_files"):
+        for block in getattr(bpy.data, kind):
+            path = bpy.path.abspath(block.filepath)
+            if not (block.library or os.path.isabs(path)) and os.path.isfile(path):
+                name = "filepath_raw" if kind == "images" else "filepath"  # That does not reload.
+                setattr(block, name, os.path.abspath(path))
 
 
 def _write(path: str, ending: str) -> None:
