@@ -24,9 +24,13 @@ def clear(block: Any, replaced: Any) -> Iterator[str]:
         if curve.driver.expression not in expressions:
             animation.drivers.remove(curve)
             yield "a scripted driver"
+    if getattr(block, "custom_bytecode", "") not in ("", getattr(replaced, "custom_bytecode", "")):
+        block.custom_bytecode = block.custom_bytecode_hash = ""
+        yield "a camera's script"
     for part, name in _paths(parts_of(block)):
         if getattr(part, name) not in paths:
-            setattr(part, name, getattr(replaced, name, "") if part == block else "")
+            is_whole = part == block or isinstance(part, bpy.types.ImagePackedFile)
+            setattr(part, name, getattr(replaced, name, "") if is_whole else "")
             if not getattr(part, "packed_file", None):
                 yield "a file path"
 
@@ -48,7 +52,9 @@ def _scripted_drivers(parts: list[Any]) -> list[tuple[Any, Any]]:
 
 
 def _paths(parts: list[Any]) -> list[tuple[Any, str]]:
-    return [(part, name) for part in parts for name in _path_properties(part.bl_rna)]
+    # A packed file has a path of its own, to which Unpack writes.
+    packed = [file for part in parts for file in getattr(part, "packed_files", ())]
+    return [(part, name) for part in [*parts, *packed] for name in _path_properties(part.bl_rna)]
 
 
 @functools.cache

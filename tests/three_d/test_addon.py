@@ -271,6 +271,10 @@ for owner, *path in [(cube, "scale", 0), (key, "value"), (socket, "default_value
 cone.modifiers.new("Cache", "MESH_CACHE").filepath = "{tmp_path}/private.mdd"
 painted = red.node_tree.nodes.new("ShaderNodeTexImage").image = bpy.data.images.new("Paint", 1, 1)
 painted.pixels = (0, 1, 0, 1)
+painted.pack()
+painted.packed_files[0].filepath = "{tmp_path}/private.png"
+if bpy.app.version >= (4, 5):
+    bpy.data.cameras[0].custom_bytecode = "a shader"
 """,
     )
     user.do("bpy.context.scene.frame_set(2)")
@@ -281,8 +285,9 @@ painted.pixels = (0, 1, 0, 1)
         " [d.driver.expression for d in objects['Cube'].animation_data.drivers],"
         " len(objects['Cone'].data.shape_keys.animation_data.drivers),"
         " len(bpy.data.materials['Red'].node_tree.animation_data.drivers),"
-        " bpy.data.images['Paint'].pixels[:]]"
-    ) == [0, "", ["frame / 7"], 0, 0, [0, 1, 0, 1]]
+        " bpy.data.images['Paint'].pixels[:], bpy.data.images['Paint'].packed_files[0].filepath,"
+        " getattr(bpy.data.cameras[0], 'custom_bytecode', '')]"
+    ) == [0, "", ["frame / 7"], 0, 0, [0, 1, 0, 1], "", ""]
 
 
 def test_the_result_waits_for_edit_mode_to_end(user, model):
@@ -323,6 +328,19 @@ def test_without_a_sandbox_blender_code_needs_approval(user, model, docker):
     assert "Added: Cone" in built and "Cone: mesh" in inspected
     undo(user)
     assert user.get(STATE) == before
+
+
+def test_an_approval_from_another_client_runs_nothing_here(user, model, docker):
+    user.prefer(sandbox="docker", image=DEFAULT_IMAGE)
+    will_run(model, CONE)
+    user.send()
+    user.wait_for("chat.approval")
+    user.do(  # To the daemon, this is the same as another client's answer.
+        "chat._link.notify('session.answer', session=chat._session,"
+        " approval=chat.approval['approval'], answer='once')"
+    )
+    user.settle()
+    assert user.names == START and "Not run" in tool_replies(model.requests[1])[0]
 
 
 def test_with_no_sandbox_the_panel_says_so_and_asks(user, model):
