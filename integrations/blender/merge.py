@@ -11,6 +11,7 @@ from . import customs
 from .kit import delta
 from .kit.blocks import CONTAINERS, KINDS, Declined, local_blocks
 from .kit.delta import Delta, State, find, key_of, split
+from .kit.fingerprint import plain
 
 _OF_THE_INTERFACE = ("screens", "workspaces", "window_managers", "libraries")
 
@@ -186,8 +187,9 @@ class _Merge:
                 setattr(container, name, self._resolve(value) if value else None)
             elif value is not None:
                 owner, prop = {path: at for path, *at in delta.settings_of(container)}[name]
-                is_set = isinstance(getattr(owner, prop), set)
-                setattr(owner, prop, set(value) if is_set else value)
+                present = getattr(owner, prop)
+                if plain(present) != value:  # Some refuse even the value that they have.
+                    setattr(owner, prop, set(value) if isinstance(present, set) else value)
         except (KeyError, TypeError, ValueError, AttributeError, RuntimeError):
             return False
         return True

@@ -181,6 +181,16 @@ def test_playing_the_animation_or_selecting_is_no_change(user, model):
     assert user.get("[len(objects['Cube'].modifiers), bpy.context.scene.frame_current]") == [1, 9]
 
 
+def test_a_scene_begun_anew_arrives_in_the_one_that_is_open(user, model):
+    user.edit("bpy.context.scene.name = 'Shot 1'")
+    before = user.get(STATE)
+    anew = "bpy.ops.wm.read_homefile(use_empty=True)\nbpy.data.scenes.new('Other')"
+    assert "Dropped" not in turn(user, model, anew + CONE)
+    assert user.names == {"Cone"} and user.get("bpy.data.scenes.keys()") == ["Other", "Shot 1"]
+    undo(user)
+    assert user.get(STATE) == before
+
+
 RICH = """
 ops, data = bpy.ops.object, bpy.data
 ops.text_add(); bpy.ops.curve.primitive_bezier_circle_add()

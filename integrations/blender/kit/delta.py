@@ -97,7 +97,9 @@ def _members(container: Any) -> dict[str, Any]:
         if not member.library
     }
     for name, title in _NOT_CARRIED.items():
-        if part := getattr(container, name, None):
+        part = getattr(container, name, None)
+        # Blender 5 gives scenes an empty sequencer.
+        if part and len(getattr(part, "strips", [part])):
             found[title] = fingerprint(part)
     if markers := getattr(container, "timeline_markers", None):
         found["markers"] = [[marker.name, marker.frame] for marker in markers]

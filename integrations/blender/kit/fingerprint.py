@@ -145,7 +145,9 @@ class _Reader:
                 self.values.append(plain(value))
         if isinstance(struct, bpy.types.ID | bpy.types.NodesModifier | bpy.types.PoseBone):
             with contextlib.suppress(TypeError):  # It cannot have custom properties.
-                custom = (item for item in struct.items() if item[0] not in rna.properties)
+                # Blender 4.2 gives a camera old settings under "cycles" whenever it loads one.
+                own = (item for item in struct.items() if item[0] != "cycles")
+                custom = (item for item in own if item[0] not in rna.properties)
                 self.values.append(sorted((key, repr(plain(value))) for key, value in custom))
 
     def read_geometry(self, data: Any) -> None:

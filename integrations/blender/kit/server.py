@@ -82,9 +82,13 @@ class Server(Desk):
         """How the scene differs from `base`. The blocks that this takes are written to `path`."""
         self._is_spoilt = True
         files.load(base)
-        before = delta.survey()
+        before, users_scene = delta.survey(), bpy.context.scene.name
         self._catch_up()
         self._is_spoilt = True
+        # Renamed or begun anew, it would arrive as a second scene, which the user does not see.
+        is_new = delta.key_of("scenes", bpy.context.scene.name) not in before
+        if is_new and users_scene not in bpy.data.scenes:
+            bpy.context.scene.name = users_scene
         found = delta.between(before, delta.survey())
         blocks = delta.blocks_for(found)
         if not blocks:  # Writing nothing crashes Blender 4.2.
