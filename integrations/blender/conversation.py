@@ -1,7 +1,6 @@
 """One chat with the daemon: sending the scene, following the turn, and taking the result."""
 
 import base64
-import os
 import shutil
 import tempfile
 import time
@@ -118,7 +117,7 @@ class Conversation:
     def _connect(self) -> Task[None]:
         if self._link and self._link.is_open:
             return
-        opening: Json = {"workspace": _workspace(), "settings": settings.session_settings()}
+        opening: Json = {"workspace": settings.workspace(), "settings": settings.session_settings()}
         self._link = link = yield from daemon.connect()
         if self.turns:
             opening |= {"resume": self._session, "after": self._seen}
@@ -266,14 +265,6 @@ class Conversation:
             for merged in timeline.move(turn, self._folder):
                 self.transcript.tell_of(merged, verb)
         timeline.end_step(self.turns, "redo" if owed[0].in_chat else "undo")
-
-
-def _workspace() -> str:
-    if folder := settings.preferences().workspace.strip():
-        return str(folder if settings.preferences().port else os.path.expanduser(folder))
-    if settings.preferences().port and os.name == "nt":
-        raise Declined("Set the project folder in the add-on's preferences, as WSL2 names it.")
-    return str(bpy.utils.extension_path_user(__package__, path="workspace", create=True))
 
 
 current = Conversation()

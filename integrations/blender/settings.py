@@ -1,10 +1,13 @@
 """The add-on's preferences, and what the user is about to send."""
 
+import os
 from typing import Any
 from urllib.parse import urlsplit
 
 import bpy
 from bpy.props import EnumProperty, IntProperty, StringProperty
+
+from .kit.blocks import Declined
 
 _SANDBOXES = [
     ("default", "As in kimi-agent's settings", ""),
@@ -23,8 +26,8 @@ class Preferences(bpy.types.AddonPreferences):
     image: StringProperty(name="Docker image", description="Empty for the 3D image")
     workspace: StringProperty(
         name="Project folder",
-        description="What the agent may read and write, as the daemon names it. Empty for a "
-        "folder of the add-on's own",
+        description="What the agent may read and write, as the daemon names it. // is the open "
+        "file's folder. Empty for a folder of the add-on's own",
     )
     port: IntProperty(name="Daemon port", description="For WSL2; 0 otherwise", min=0, max=65535)
     token: StringProperty(name="Daemon token", subtype="PASSWORD")
@@ -52,6 +55,19 @@ def session_settings() -> dict[str, Any]:
     given = {name: getattr(chosen, name).strip() for name in ("model", "base_url", "image")}
     given["sandbox"] = "" if chosen.sandbox == "default" else chosen.sandbox
     return {"tools": ["blender"], **{name: value for name, value in given.items() if value}}
+
+
+def workspace() -> str:
+    folder, is_remote = preferences().workspace.strip(), preferences().port and os.name == "nt"
+    if not (folder or is_remote):
+        return str(bpy.utils.extension_path_user(__package__, path="workspace", create=True))
+    if folder.startswith("//") and not bpy.data.filepath:
+        raise Declined(f"The project folder is {folder}, but this file has no folder yet. Save it.")
+    folder = folder if is_remote else bpy.path.abspath(os.path.expanduser(folder))
+    if not folder.startswith("/"):
+        how = ", as WSL2 names it" if is_remote else ""
+        raise Declined(f"Give the project folder's whole path in the add-on's preferences{how}.")
+    return str(folder)
 
 
 def may_send() -> bool:

@@ -413,6 +413,17 @@ def test_nothing_is_sent_in_offline_mode_or_without_a_prompt_or_its_image(user, 
     assert all(each in user.shown for each in said) and not user.get("chat.is_busy")
 
 
+def test_the_project_folder_can_be_the_open_files(user, model, workspace):
+    for folder, said in (("textures", "whole path"), ("//", "Save it")):
+        user.prefer(workspace=folder)
+        user.send()
+        assert said in user.settle()
+    Image.new("RGB", (8, 8), "red").save(workspace / "wood.png")
+    user.edit(f"bpy.ops.wm.save_as_mainfile(filepath='{workspace}/mine.blend')")
+    turn(user, model, "bpy.data.images.load('wood.png')")
+    assert user.get("bpy.data.images['wood.png'].pixels[:3]") == [1, 0, 0]
+
+
 def test_closing_blender_ends_the_turn(user, model, cli):
     model.will(Reply("Never", first_token_delay=200))
     user.send()
