@@ -35,9 +35,9 @@ camera that frames it. Check it, look at it, and repair it until it is right. Wh
 kimi-agent saves, exports and renders it, and turns your blender calls into a script that \
 rebuilds it: so write no files for that, and seed any randomness."""
 _WITH_GODOT = """\
-The Godot project in {0} shows {0}/scene.glb and plays its animation. Export to that path to try \
-it with the godot tool, and add whatever else is asked for. glTF keeps plain Principled BSDF \
-values and image textures, and sun, point and spot lights."""
+The Godot project in {0} shows {0}/scene.glb and plays its animation. Export to that path, with \
+overwrite, to try it with the godot tool, and add whatever else is asked for. glTF keeps plain \
+Principled BSDF values and image textures, and sun, point and spot lights."""
 
 
 class Unfinished(AgentError):
@@ -60,12 +60,12 @@ class SceneMaker:
         """As far as it has come."""
         self.error: AgentError | None = None
         self._job, self._opening, self._emit = job, opening, emit
-        self._destination = Destination(job.out, opening.workspace)
+        self._destination = Destination(job.out, opening.workspace, job.force)
         self._files: dict[str, bytes] = {}
 
     async def run(self, home: Home) -> None:
         job, opening = self._job, self._opening
-        self._destination.check(job.force, bool(job.start), job.godot)
+        self._destination.check(bool(job.start), job.godot)
         images = _references(job.references)
         flags = {**opening.flags, "tools": ["blender", *["godot"] * job.godot]}
         if job.start:
@@ -86,6 +86,8 @@ class SceneMaker:
                 self._destination.fill(self._files, job.godot)
             except AgentError as error:
                 return self._fail(error)
+            for path, kept in self._destination.kept.items():
+                self._say(f"{path} was in the way, and is now {kept.name}.")
             names = [*(name for name in self._files if "/" not in name), *[GODOT] * job.godot]
             self._say(f"Wrote {', '.join(names)} in {self._destination.folder}.")
         return None
