@@ -13,9 +13,13 @@ _TEMPLATE = Path(__file__).parent / "templates/build.py.txt"
 START = "start.blend"
 
 
-def build_script(records: Sequence[Record], has_start: bool) -> str:
+def build_script(
+    records: Sequence[Record], has_start: bool, workspace: str, version: Sequence[int]
+) -> str:
+    """`workspace` is the way there from the script's folder."""
     start = [f"open_file(os.path.join(HERE, {START!r}))"] if has_start else []
-    steps = "\n\n".join([*start, *steps_in(records)])
+    begin = f"begin({workspace!r}, written_for={tuple(version[:2])})"
+    steps = "\n\n".join([begin, *start, *steps_in(records)])
     return _TEMPLATE.read_text(encoding="utf-8").replace("STEPS", steps, 1)
 
 
@@ -43,7 +47,7 @@ def _successful_calls(records: Sequence[Record]) -> Iterator[ToolCall]:
 
 def _literal(code: str) -> str:
     """As it was written, unless it could end the string, or hide something from a reader."""
-    code = code.replace("\r\n", "\n").strip("\n")
+    code = code.strip("\n")
     for quote in ('"""', "'''"):
         if quote not in code and code.replace("\n", "").replace("\t", "").isprintable():
             return f"r{quote}\n{code}\n{quote}"

@@ -158,19 +158,22 @@ class SceneMaker:
             files[name] = await fetch(session.sandbox, path)
             return path
 
-        if not (await answer_of(blender, "hello")).objects:
+        scene = await answer_of(blender, "hello")
+        if not scene.objects:
             if cut_short:
                 return None
             raise Unfinished("The model built nothing, so no files were written. See its answer.")
         self._emit(Progress("Saving and rendering the scene."))
         for problem in (await answer_of(blender, "inspect", objects=[])).problems:
-            self._say(f"Still in the scene: {problem.partition('. ')[0].rstrip('.')}.")
+            self._say(f"Still in the scene: {problem}")
         await exported("scene.blend")
         glb = await exported("scene.glb")
         origin = context.lineage()[:1]
         if has_start := ((await answer_of(blender, "hello", lineage=origin)).is_kept):
             await exported(START, origin)
-        files["build.py"] = build_script(session.log.recall(), has_start).encode()
+        home = os.path.relpath(self._opening.workspace, self._destination.folder)
+        script = build_script(session.log.recall(), has_start, home, scene.version)
+        files["build.py"] = script.encode()
         self._files = files  # A render that fails should not cost these.
         look = {"views": [], "frames": [], "objects": [], "quality": "final"}
         files["render.png"] = (await answer_of(blender, "look", 900, **look)).pictures[0].png

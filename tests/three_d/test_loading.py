@@ -147,7 +147,7 @@ def test_build_script_holds_any_code_as_text(code):
 
     calls = tuple(ToolCall("id", "blender", json.dumps({"code": c})) for c in ("failed", code))
     records = [AssistantMessage(1, calls=calls), CallResult(1, 0, "", True), CallResult(1, 1, "")]
-    script, steps = build_script(records, False), []
+    script, steps = build_script(records, False, "..", (4, 5)), []
     exec(script[script.index("\nstep(") : script.rindex("save()")], {"step": steps.append})
     assert [step.strip("\n") for step in steps] == [code] and "\u202e" not in script
 

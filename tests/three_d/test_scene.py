@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from PIL import Image
 
-from rigs import rocket
+from rigs import rocket, three_d
 from rigs.script import call, calling
 from tests.harness import UNSANDBOXED, assert_each_extends_the_last, tool_replies, wait_until
 from tests.three_d.conftest import assert_not_blank, picture, share_of_red
@@ -108,6 +108,45 @@ def test_going_on_from_a_file_and_from_a_session(cli, model, workspace, bpy_on_p
     subprocess.run([bpy_on_path, workspace / "second/build.py"], check=True)
     rebuilt = objects_in(bpy_on_path, workspace / "second/rebuilt-1.blend")
     assert set(rebuilt) == {"Cube", "Camera", "Cone", "Empty"}
+
+
+TEXTURED = """
+wood = bpy.data.materials.new("Wood")
+wood.use_nodes = True
+texture = wood.node_tree.nodes.new("ShaderNodeTexImage")
+texture.image = bpy.data.images.load("wood.png")
+wood.node_tree.links.new(texture.outputs[0], wood.node_tree.nodes["Principled BSDF"].inputs[0])
+bpy.data.objects["Cube"].data.materials.append(wood)
+bpy.data.images.new("Paint", 1, 1).pixels = (0, 1, 0, 1)
+bpy.data.images["Paint"].use_fake_user = True
+"""
+COLOURS = """
+import bpy, sys
+bpy.ops.wm.open_mainfile(filepath=sys.argv[1])
+print("FOUND", {i.name: i.pixels[:3] for i in bpy.data.images if i.source != "VIEWER"})
+"""
+
+
+@pytest.mark.parametrize("program", ["bpy", pytest.param("sid", marks=pytest.mark.sid)])
+def test_a_rebuild_runs_from_anywhere_keeps_textures_and_spares_files(
+    cli, model, workspace, tmp_path, bpy_on_path, program
+):
+    Image.new("RGB", (8, 8), "red").save(workspace / "wood.png")
+    codes = (SMALL, TEXTURED, "bpy.ops.wm.save_as_mainfile(filepath='draft.blend', copy=True)")
+    model.will(calling(*(call("blender", code=code) for code in codes)), "Done")
+    assert cli("scene", "Go", "--out", "out", *UNSANDBOXED, *cli.endpoint).code == 0
+    assert share_of_red(picture(workspace / "out/render.png")) > 0.1
+    (workspace / "draft.blend").write_text("the user's by now")
+    sid = [three_d.write_sid_blender(tmp_path / "bin"), "-b", "-P"] if program == "sid" else []
+    command = [*(sid or [bpy_on_path]), workspace / "out/build.py", "--", "again.blend"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (workspace / "draft.blend").read_text() == "the user's by now"
+    (workspace / "wood.png").unlink()
+    for path in (workspace / "out/scene.blend", tmp_path / "again.blend"):
+        said = subprocess.run([bpy_on_path, "-c", COLOURS, path], capture_output=True, text=True)
+        assert "FOUND {'Paint': (0.0, 1.0, 0.0), 'wood.png': (1.0, 0.0, 0.0)}" in said.stdout
+    failed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert failed.returncode == 1 and "written for Blender 5.0" in failed.stderr
 
 
 def test_a_limit_still_writes_what_there_is(cli, model, workspace, bpy_on_path):

@@ -91,12 +91,12 @@ class Checker:
                     yield Problem("Non-manifold", solid.source.name, f"{bad:,} edges")
 
 
-def describe(problems: list[Problem]) -> list[str]:
+def describe(problems: list[Problem], advise: bool = True) -> list[str]:
     by_kind = defaultdict(list)
     for kind, subject, detail in problems:
         by_kind[kind].append(f"{subject} ({detail})" if detail else subject)
     return [
-        f"{kind}: {listed(found, _MOST_OF_A_KIND, '; ')}. {_ADVICE.get(kind, '')}".strip()
+        f"{kind}: {listed(found, _MOST_OF_A_KIND, '; ')}. {_ADVICE.get(kind, '') * advise}".strip()
         for kind, found in by_kind.items()
     ]
 

@@ -48,10 +48,11 @@ class Desk:
         if objects:
             return {"text": summary.detail(objects)}
         checker = checks.Checker()
-        found = checks.describe(checker.check(_CHECK_SECONDS))
+        problems = checker.check(_CHECK_SECONDS)
+        found, for_user = checks.describe(problems), checks.describe(problems, advise=False)
         lines = [summary.summarise(), "Problems:" if found else "The checks found no problem."]
         late = [] if checker.complete else ["Time ran out, so some objects were not fully checked."]
-        return {"text": "\n".join([*lines, *found, *late]), "problems": found}
+        return {"text": "\n".join([*lines, *found, *late]), "problems": for_user}
 
     def summary(self) -> Json:
         return {"text": summary.summarise()}
