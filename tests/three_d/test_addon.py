@@ -499,6 +499,14 @@ def test_in_a_window_from_prompt_to_changed_scene_to_undo(model, daemon, sid_ima
             user.do("bpy.ops.kimi_agent.answer(allow=True)")
             user.settle()
             assert user.names == START | {"Cone"}
+
+            user.do("bpy.ops.kimi_agent.new_chat()")
+            with socket.socket() as reserved:
+                reserved.bind(("127.0.0.1", 0))
+                user.prefer(port=reserved.getsockname()[1])
+                user.send("Anyone there?")
+                assert user.settle().endswith("Not connected")
+            time.sleep(2)
         finally:
             screenshot(tmp_path, tmp_path / "last.png")
             user.close()
