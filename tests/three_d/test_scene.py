@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from PIL import Image
 
+from agent.sandbox.docker.image import inspect_image
+from agent.sandbox.docker.image_3d import IMAGE_3D
 from rigs import rocket, three_d
 from rigs.script import call, calling
 from tests.harness import UNSANDBOXED, assert_each_extends_the_last, tool_replies, wait_until
@@ -60,8 +62,16 @@ def test_rocket_in_docker_and_its_rebuild(cli, model, workspace, pinned_image, b
     assert (out / "scene.blend").read_bytes() == saved
 
 
+@pytest.fixture
+def own_3d_image_put_back(docker):
+    """The developer may have built one, under the name that a test's build takes."""
+    own = inspect_image(docker, IMAGE_3D)
+    yield
+    docker.tag(own["Id"], *IMAGE_3D.split(":")) if own else docker.remove_image(IMAGE_3D)
+
+
 @pytest.mark.sid
-def test_rocket_runs_in_godot(cli, model, workspace, sid_image):
+def test_rocket_runs_in_godot(cli, model, workspace, sid_image, own_3d_image_put_back):
     assert cli("sandbox", "build", "--profile", "3d", "--base", sid_image).code == 0
     model.will(*rocket.replies("out/godot"))
     done = cli("scene", rocket.PROMPT, "--out", "out", "--godot", *cli.endpoint, timeout=500)
