@@ -36,6 +36,7 @@ from agent.tui.state import SessionState
 from agent.tui.status import ActivityLine, PlanList, StatusLine, Waiting
 from agent.tui.themes import THEMES, resolve_theme
 
+_REPLAY_SECONDS = 0.1
 _FRAME_SECONDS = 0.04
 _TICK_SECONDS = 0.125
 _SECOND_PRESS_SECONDS = 1.0
@@ -270,7 +271,12 @@ class AgentApp(App[str]):
         just_now = moment is not None and time.time() - moment < 2
         if just_now and isinstance(event, Result | ApprovalAsked) and not self.app_focus:
             self.bell()
-        if isinstance(event, Failure) and event.kind == "no_key" and len(self.screen_stack) == 1:
+        if isinstance(event, Failure) and event.kind == "no_key":
+            # In a replay, the log-in that answered it follows at once.
+            self.set_timer(_REPLAY_SECONDS, self._offer_login)
+
+    def _offer_login(self) -> None:
+        if self.state.needs_key and len(self.screen_stack) == 1:
             self.action_command("login")
 
     def _on_offline(self, reason: str) -> None:

@@ -196,7 +196,13 @@ async def test_the_first_run_leads_to_a_model(ui, model, home):
         await user.press("backspace", *"right", "enter")
         await user.sees("Saved as your default")
         await user.turn("Go", "Connected")
+        session = user.app.link.session
     assert saved_key(home, model.url) == "right" and model.url in home.settings_file.read_text()
+    async with ui(resume=session, keyless=True) as user:
+        await user.sees("Connected")
+        await user.settle()
+        await user.settle()
+        assert "A Moonshot key" not in user.screen
 
 
 async def test_the_ui_outlives_its_daemon(ui, model):
