@@ -5,11 +5,13 @@ import contextlib
 import importlib.util
 import json
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from shlex import quote
 
 from agent.config.settings import Settings
 from agent.errors import ModelError, UsageError
@@ -23,16 +25,29 @@ _PACKAGES = ("xllamacpp", "gguf", "numpy", "huggingface_hub")
 
 def check_installed() -> None:
     if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
+        # The `pip` on PATH seldom belongs to the environment that this runs in.
+        by_pipx = Path(sys.prefix, "pipx_metadata.json").exists()
+        install = "pipx install --force" if by_pipx else f"{quote(sys.executable)} -m pip install"
         raise UsageError(
             f"The local model needs the `local` extra (missing: {', '.join(missing)}). "
-            "In kimi-agent's checkout, run `pip install '.[local]'`."
+            f"In kimi-agent's checkout, run `{install} '.[local]'`."
         )
+    # Its wheel needs system libraries. Better to learn that before a download of gigabytes.
+    trial = subprocess.run([sys.executable, "-P", "-c", "import xllamacpp"], capture_output=True)
+    if trial.returncode:
+        cause = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
+        remedy = (
+            "Install OpenMP's library: libgomp1 on Debian and Ubuntu, libgomp elsewhere."
+            if "libgomp" in cause
+            else "Install what it lacks, or choose another model."
+        )
+        raise UsageError(f"llama.cpp, which runs the local model, does not load: {cause}\n{remedy}")
 
 
 async def start_local_model(
     settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
 ) -> Endpoint:
-    check_installed()
+    await asyncio.to_thread(check_installed)
     key = secrets.token_hex(16)
     log = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "llama.log"
     # -P keeps the workspace, which is the current folder, off the import path.
