@@ -27,14 +27,14 @@ _NO_NETWORK = ["--iptables=false", "--ip-forward=false", "--ip-masq=false", "--b
 def engine() -> Iterator[None]:
     """Sets DOCKER_HOST if it starts an engine. Raises SandboxError if none can be had."""
     with contextlib.ExitStack() as cleanup:
-        private = not _answers()
+        private = not engine_answers()
         if private:
             cleanup.enter_context(_private_engine())
         _ensure_image(may_pull=not private)
         yield
 
 
-def _answers() -> bool:
+def engine_answers() -> bool:
     try:
         connect().close()
     except SandboxError:
@@ -82,7 +82,7 @@ def _private_engine() -> Iterator[None]:
 
 def _wait_until_it_answers(process: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + 60
-    while not _answers():
+    while not engine_answers():
         if process.poll() is not None or time.monotonic() > deadline:
             raise SandboxError(f"The Docker engine did not start:\n{log.read_text()[-1000:]}")
         time.sleep(0.2)

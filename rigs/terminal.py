@@ -4,14 +4,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
 
 class Tmux:
-    def __init__(self, workspace: Path, *arguments: str, size: tuple[int, int] = (80, 24)) -> None:
+    def __init__(
+        self,
+        workspace: Path,
+        *arguments: str,
+        size: tuple[int, int] = (80, 24),
+        program: Sequence[str] = (sys.executable, "-P", "-m", "agent"),
+    ) -> None:
         self._folder = tempfile.TemporaryDirectory(dir="/tmp")
-        program = [sys.executable, "-P", "-m", "agent", *arguments]
+        program = [*program, *arguments]
         place = ["-x", str(size[0]), "-y", str(size[1]), "-c", str(workspace)]
         self.command("new-session", "-d", *place, "sh", "-c", '"$@"; sleep 600', "sh", *program)
 

@@ -4,17 +4,19 @@
 """
 
 import contextlib
+import ctypes.util
 import os
 import signal
 import subprocess
 import sys
 
 from agent.errors import SandboxError
-from rigs.docker_engine import engine
-from rigs.system import find_program, install
+from agent.sandbox.bubblewrap import find_bubblewrap
+from rigs.docker_engine import engine, engine_answers
+from rigs.system import install
 
 _TEST_PROGRAMS = {
-    **{name: name for name in ("curl", "openssl", "npm", "tmux", "dbus-daemon")},
+    **{name: name for name in ("curl", "openssl", "npm", "tmux", "dbus-daemon", "zsh", "fish")},
     "rg": "ripgrep",
     "notify-send": "libnotify-bin",
 }
@@ -24,19 +26,21 @@ _BUBBLEWRAP = {"bwrap": "bubblewrap"} if sys.platform == "linux" else {}
 def main() -> int:
     wanted, *command = sys.argv[1:]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    install({"git": "git"})
+    # The local model's llama.cpp needs OpenMP.
+    openmp = {} if ctypes.util.find_library("gomp") else {"libgomp1": "libgomp1"}
+    install({"git": "git", **openmp})
     if wanted == "all":
         install({**_TEST_PROGRAMS, **_BUBBLEWRAP})
     with contextlib.ExitStack() as cleanup:
         try:
-            # An ordinary user's demo needs no engine of its own: bubblewrap will do.
-            if wanted == "all" or os.geteuid() == 0 or not find_program("bwrap"):
+            if wanted == "all" or os.geteuid() == 0 or not _bubblewrap_will_do():
                 cleanup.enter_context(engine())
         except SandboxError as error:
             print(error, file=sys.stderr)
             if wanted == "all":
                 return error.exit_code
-            install(_BUBBLEWRAP)
+            if os.geteuid() == 0:
+                install(_BUBBLEWRAP)
         with subprocess.Popen(command) as process:
             try:
                 return process.wait()
@@ -45,5 +49,19 @@ def main() -> int:
                 return 130
 
 
+def _bubblewrap_will_do() -> bool:
+    """An ordinary user is offered this small package before a whole Docker engine."""
+    if not engine_answers():
+        install(_BUBBLEWRAP)
+    try:
+        find_bubblewrap()
+    except SandboxError:
+        return False
+    return True
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except (KeyboardInterrupt, EOFError):  # At a question, or during the set-up.
+        sys.exit(130)
