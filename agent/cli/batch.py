@@ -40,7 +40,14 @@ def batch(
     trust: options.Trust = False,
     json: options.Json = False,
 ) -> None:
-    """Run many `fix` tasks. Run it again to go on where it stopped. Limits count for each task."""
+    """Run many `fix` tasks. Run it again to go on where it stopped. Limits count for each task.
+
+    Example:
+    kimi-agent batch tasks.jsonl --jobs 4 --max-cost 2
+
+    A line of tasks.jsonl:
+    {"workspace": "checkouts/cart", "test": "pytest -q"}
+    """
     import msgspec
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn

@@ -21,7 +21,12 @@ def install(
         typer.Option("--zip", metavar="FILE", help="Only build it, for Install from Disk."),
     ] = None,
 ) -> None:
-    """Build the add-on, install it in your Blender, and enable it."""
+    """Build the add-on, install it in your Blender, and enable it.
+
+    Examples:
+    kimi-agent blender install --blender /opt/blender/blender
+    kimi-agent blender install --zip kimi-agent.zip
+    """
     from agent.scene.installer import build_zip, install_addon
 
     out = Terminal(sys.stdout)

@@ -36,7 +36,11 @@ def show(context: typer.Context, trust: options.Trust = False) -> None:
 
 @app.command()
 def get(name: Name) -> None:
-    """Print one setting's value in this folder; nothing if it is not set."""
+    """Print one setting's value in this folder; nothing if it is not set.
+
+    Example:
+    kimi-agent config get effort
+    """
     from agent.config.layers import load_settings
     from agent.config.settings import check_name
     from agent.paths import Home, current_workspace
@@ -49,7 +53,12 @@ def get(name: Name) -> None:
 
 @app.command("set", context_settings={"ignore_unknown_options": True})
 def set_value(name: Name, value: str) -> None:
-    """Save a setting in your own settings file."""
+    """Save a setting in your own settings file.
+
+    Examples:
+    kimi-agent config set effort max
+    kimi-agent config set allow_hosts pypi.org,files.pythonhosted.org
+    """
     from agent.config.files import update_user_file
     from agent.config.settings import check_name, check_value
     from agent.paths import Home
@@ -62,7 +71,11 @@ def set_value(name: Name, value: str) -> None:
 
 @app.command()
 def unset(name: Name) -> None:
-    """Remove a setting from your own settings file."""
+    """Remove a setting from your own settings file.
+
+    Example:
+    kimi-agent config unset effort
+    """
     from agent.config.files import update_user_file
     from agent.config.settings import check_name
     from agent.paths import Home

@@ -21,7 +21,11 @@ def start(
     ] = None,
     stay: Annotated[bool, typer.Option("--stay", help="Do not exit when idle.")] = False,
 ) -> None:
-    """Start the daemon, unless it is running. The UI does this by itself."""
+    """Start the daemon, unless it is running. The UI does this by itself.
+
+    Example:
+    kimi-agent daemon start --stay --port 8765
+    """
     from agent.cli.interruption import run_interruptibly
     from agent.config.files import read_user_file
     from agent.paths import Home
@@ -79,7 +83,11 @@ def unit(
     ] = None,
     install: Annotated[bool, typer.Option("--install", help="Save it in its place.")] = False,
 ) -> None:
-    """Print a systemd user unit or a launchd file that starts the daemon at login."""
+    """Print a systemd user unit or a launchd file that starts the daemon at login.
+
+    Example:
+    kimi-agent daemon unit --install
+    """
     from agent.daemon.units import launchd_unit, systemd_unit
     from agent.paths import Home, write_private
 

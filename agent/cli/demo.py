@@ -20,7 +20,11 @@ def demo(
     image: options.Image = None,
     mode: options.Mode = None,
 ) -> None:
-    """Watch a live model `fix` a small bug: your endpoint if you have one, else `local`."""
+    """Watch a live model `fix` a small bug: your endpoint if you have one, else `local`.
+
+    Example:
+    kimi-agent demo --base-url http://localhost:30000/v1
+    """
     import tempfile
 
     from agent.cli.interruption import run_interruptibly

@@ -20,7 +20,11 @@ def doctor(
     image: options.Image = None,
     trust: options.Trust = False,
 ) -> None:
-    """Check the settings, key, endpoint, Docker and image, and say how to mend each."""
+    """Check the settings, key, endpoint, Docker and image, and say how to mend each.
+
+    Example:
+    kimi-agent doctor --base-url http://localhost:30000/v1 --sandbox bwrap
+    """
     from agent.cli.interruption import run_interruptibly
 
     raise typer.Exit(run_interruptibly(_show_findings(options.setting_flags(context), trust)))

@@ -45,7 +45,13 @@ def fix(
     resume: options.Resume = None,
     json: options.Json = False,
 ) -> None:
-    """Fix a failing test on a copy of this folder, and prove the fix in a fresh sandbox."""
+    """Fix a failing test on a copy of this folder, and prove the fix in a fresh sandbox.
+
+    Examples:
+    kimi-agent fix --test "pytest -q" --apply
+    kimi-agent fix --test "pytest -q" --out fix-result --max-cost 5
+    kimi-agent fix --test "pytest -q" --issue report.md --branch fix-cart
+    """
     early: list[int] = []  # Until there is the code to write a result with.
     signal.signal(signal.SIGTERM, lambda number, _: early.append(number))
     from agent.cli.fix_report import FixReport

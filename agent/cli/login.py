@@ -19,6 +19,10 @@ def login(
     """Save a key for Moonshot, or for the server at --base-url, which becomes the default.
 
     The key is asked for, or read from stdin.
+
+    Examples:
+    kimi-agent login --base-url http://localhost:30000/v1
+    kimi-agent login < key.txt
     """
     import os
 

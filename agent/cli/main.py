@@ -32,7 +32,15 @@ from agent.errors import AgentError
 from serving.errors import ServingError
 
 app = typer.Typer(
-    help="A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens the terminal UI.",
+    help="""A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens the terminal UI.
+
+    Examples:
+    kimi-agent
+    kimi-agent --continue
+    kimi-agent run "Fix the failing test"
+    kimi-agent fix --help
+    """,
+    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -68,6 +76,10 @@ def main() -> None:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # Closed by the caller.
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if sys.argv[1:2] == ["__complete"]:
+        from agent.cli.completion import complete
+
+        return complete(typer.main.get_command(app), sys.argv[2:])
     try:
         code = app(prog_name="kimi-agent", standalone_mode=False)
     except (AgentError, ServingError) as error:
@@ -84,10 +96,16 @@ def main() -> None:
 
 
 def _report_usage_error(error: typer.TyperException) -> None:
+    if not error.format_message():  # A group with no command, whose help is on the screen.
+        return
     command = getattr(getattr(error, "ctx", None), "command_path", "kimi-agent")
     message = f"{error.format_message()}\nSee `{command} --help`."
     if "No such option" in message and any(a[:1] == "-" and " " in a for a in sys.argv):
         message += " Put -- before a prompt that begins with a dash."
+    elif "extra argument" in message:
+        message += " Put quotes around a prompt or a command of several words."
+    elif "No such command" in message and command == "kimi-agent" and " " in sys.argv[-1]:
+        message += ' To give a task: kimi-agent run "Your task".'
     _report_error(message)
 
 

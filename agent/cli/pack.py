@@ -23,7 +23,12 @@ def pack(
     trust: options.Trust = False,
     json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show what --pack would send, and its size and cost. Sends nothing."""
+    """Show what --pack would send, and its size and cost. Sends nothing.
+
+    Examples:
+    kimi-agent pack --pack-tokens 50000
+    kimi-agent pack --print > pack.txt
+    """
     from agent.cli.report import json_line
     from agent.config.layers import load_settings
     from agent.core.header import describe_pack, pack_figures, pack_for

@@ -33,7 +33,13 @@ def run(
     resume: options.Resume = None,
     json: options.Json = False,
 ) -> None:
-    """Do one task in the current folder, without asking questions."""
+    """Do one task in the current folder, without asking questions.
+
+    Examples:
+    kimi-agent run "tests/test_cart.py fails. Find the cause and fix it."
+    kimi-agent run - --json --max-cost 2 < task.md
+    kimi-agent run --continue "Now add a test for it"
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from agent.cli.report import JsonReport, TextReport
     from agent.core.opening import Opening, open_session

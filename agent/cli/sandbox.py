@@ -9,7 +9,7 @@ import typer
 
 from agent.cli.terminal import Terminal
 
-app = typer.Typer(help="The sandbox's image, set-up and leftovers.")
+app = typer.Typer(help="The sandbox's image, set-up and leftovers.", no_args_is_help=True)
 
 
 @app.command()
@@ -26,7 +26,12 @@ def build(
     ] = None,
     no_godot: Annotated[bool, typer.Option("--no-godot", help="For 3d: only Blender.")] = False,
 ) -> None:
-    """Build the default image (Python, pytest, git, ripgrep, a C compiler), or the 3D one."""
+    """Build the default image (Python, pytest, git, ripgrep, a C compiler), or the 3D one.
+
+    Examples:
+    kimi-agent sandbox build --base ubuntu:24.04
+    kimi-agent sandbox build --profile 3d --no-godot
+    """
     from agent.config.layers import load_settings
     from agent.errors import UsageError
     from agent.paths import Home, current_workspace

@@ -31,7 +31,12 @@ def scene(
     resume: options.Resume = None,
     json: options.Json = False,
 ) -> None:
-    """Build a 3D scene in Blender, and optionally a Godot project that shows it."""
+    """Build a 3D scene in Blender, and optionally a Godot project that shows it.
+
+    Examples:
+    kimi-agent scene "A rocket on a launch pad" --out rocket --godot
+    kimi-agent scene "Make it night" --out rocket --continue --force
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from agent.cli.report import JsonReport, Report, TextReport
     from agent.core.opening import Opening

@@ -23,7 +23,11 @@ def list_sessions(
     everywhere: Annotated[bool, typer.Option("--all", help="Every folder's.")] = False,
     json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
-    """List this folder's sessions, the latest first."""
+    """List this folder's sessions, the latest first.
+
+    Example:
+    kimi-agent sessions list --all
+    """
     from agent.cli.report import json_line
     from agent.paths import Home, current_workspace
     from agent.store.catalogue import summaries
@@ -78,7 +82,11 @@ def export(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace that file.")] = False,
 ) -> None:
-    """Write a session as Markdown, or as one self-contained HTML page."""
+    """Write a session as Markdown, or as one self-contained HTML page.
+
+    Example:
+    kimi-agent sessions export --out session.html
+    """
     from agent import export as documents
 
     if kind not in (None, "md", "markdown", "html"):
@@ -92,7 +100,11 @@ def export(
 
 @app.command()
 def fork(session: OptionalId = None) -> None:
-    """Copy a conversation to a new session, and print its id."""
+    """Copy a conversation to a new session, and print its id.
+
+    Example:
+    kimi-agent run --resume "$(kimi-agent sessions fork)" "Try another way"
+    """
     from agent.store import catalogue
 
     Terminal(sys.stdout).line(catalogue.fork(_find(session)))

@@ -20,9 +20,20 @@ def ui(
     continue_latest: options.Continue = False,
     resume: options.Resume = None,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    install_completion: Annotated[
+        bool, typer.Option("--install-completion", help="Set up Tab completion for $SHELL.")
+    ] = False,
+    show_completion: Annotated[
+        bool, typer.Option("--show-completion", help="Only print the script for that.")
+    ] = False,
 ) -> None:
     if version:
         print(f"kimi-agent {__version__}")
+        raise typer.Exit
+    if install_completion or show_completion:
+        from agent.cli.completion import install_script, show_script
+
+        install_script() if install_completion else show_script()
         raise typer.Exit
     if command := context.invoked_subcommand:
         if any(context.params.values()):

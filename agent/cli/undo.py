@@ -23,7 +23,11 @@ FilesOnly = Annotated[bool, typer.Option("--files-only", help="Leave the convers
 
 
 def undo(session: Session = None, force: Force = False, files_only: FilesOnly = False) -> None:
-    """Take back the last turn: its file changes and its part of the conversation."""
+    """Take back the last turn: its file changes and its part of the conversation.
+
+    Example:
+    kimi-agent undo --files-only
+    """
     moved = _rewinder(session).move(True, force, files_only)
     _show(moved, "Undid")
     Terminal(sys.stdout).line("`kimi-agent redo` brings it back; `undo` again goes further.", "dim")
@@ -35,7 +39,11 @@ def redo(session: Session = None, force: Force = False, files_only: FilesOnly = 
 
 
 def diff(session: Session = None) -> None:
-    """Show what the last turn changed. Piped, it is a patch that `git apply` takes."""
+    """Show what the last turn changed. Piped, it is a patch that `git apply` takes.
+
+    Example:
+    kimi-agent diff > turn.patch
+    """
     from agent.checkpoints.timeline import unsaved
 
     turn, changes, patch = _rewinder(session).diff()

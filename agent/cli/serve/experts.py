@@ -50,7 +50,11 @@ def experts(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Record which experts are used, and write a placement that evens the GPUs' load."""
+    """Record which experts are used, and write a placement that evens the GPUs' load.
+
+    Example:
+    kimi-agent serve experts --seconds 600 --redundant 32
+    """
     from agent.cli.report import json_line
     from serving.experts import placement
     from serving.experts.files import check_name, read_loads, read_placement, write_placement

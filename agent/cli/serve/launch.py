@@ -48,7 +48,11 @@ def up(
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
 ) -> None:
-    """Start SGLang here, and make it kimi-agent's endpoint. Arguments after -- go to SGLang."""
+    """Start SGLang here, and make it kimi-agent's endpoint. Arguments after -- go to SGLang.
+
+    Example:
+    kimi-agent serve up --gpu b300 --count 8 --python /opt/sglang/bin/python
+    """
     from agent.config.credentials import check_key
     from agent.config.files import read_user_file
     from agent.paths import Home

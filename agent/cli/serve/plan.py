@@ -38,7 +38,11 @@ def plan(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Choose SGLang's settings for these GPUs. Arguments after -- go to SGLang."""
+    """Choose SGLang's settings for these GPUs. Arguments after -- go to SGLang.
+
+    Example:
+    kimi-agent serve plan --gpu b300 --count 8 --context 1M
+    """
     from agent.cli.report import json_line
     from serving.plan.summary import summarise
 

@@ -33,7 +33,11 @@ def check(
     ] = 0,
     json: options.Json = False,
 ) -> None:
-    """Check that an endpoint behaves as the agent needs, and name the flag for each failure."""
+    """Check that an endpoint behaves as the agent needs, and name the flag for each failure.
+
+    Example:
+    kimi-agent serve check http://localhost:30000/v1 --depth 32k
+    """
     from agent.cli.report import json_line
     from serving.check import Checker
 
@@ -118,7 +122,11 @@ def warm(
     trust: agent_options.Trust = False,
     json: options.Json = False,
 ) -> None:
-    """Cache what every session in this folder begins with, so that first requests hit too."""
+    """Cache what every session in this folder begins with, so that first requests hit too.
+
+    Example:
+    kimi-agent serve warm --pack
+    """
     from agent.cli.interruption import run_interruptibly
     from agent.cli.report import json_line
     from serving.warm import warm as warm_server

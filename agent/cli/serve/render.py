@@ -41,7 +41,11 @@ def render(
     host: options.Host = "127.0.0.1",
     port: options.Port = 30000,
 ) -> None:
-    """Write a plan as Compose, Slurm and Kubernetes files, with a Dockerfile, and check them."""
+    """Write a plan as Compose, Slurm and Kubernetes files, with a Dockerfile, and check them.
+
+    Example:
+    kimi-agent serve render --gpu h200 --count 16 --format slurm
+    """
     from serving.render.deployment import Deployment
     from serving.render.image import DEFAULT_BASE
     from serving.render.output import FORMATS, check_files, write_files

@@ -37,7 +37,11 @@ def tune(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Check and time the custom kernels on this GPU, and enable those that are right and faster."""
+    """Check and time the custom kernels on this GPU, and enable those that are right and faster.
+
+    Example:
+    kimi-agent serve tune --heads 6 --python /opt/sglang/bin/python
+    """
     from agent.cli.report import json_line
     from agent.paths import Home
     from serving.cpu.tiny_model import HEADS
