@@ -58,8 +58,8 @@ class HostGit:
             import git
         except ImportError:
             raise UsageError(
-                "git is not installed on this machine, and checkpoints and commits need it. "
-                "Install git, or set `checkpoints` to false."
+                "git is not installed on this machine. Install it: `fix` and commits need it, "
+                "and so does any turn unless `checkpoints` is set to false."
             ) from None
         inherited = [
             f"-u{name}"
