@@ -107,7 +107,7 @@ async def _status() -> dict[str, Any] | None:
     from agent.paths import Home
     from agent.rpc.client import connect_if_running
 
-    if daemon := await connect_if_running(Home.locate()):
+    if daemon := await connect_if_running(Home.locate(), upgrade=False):
         with contextlib.closing(daemon):
             return await daemon.call("daemon.status")
     return None

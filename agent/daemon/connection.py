@@ -80,7 +80,8 @@ class Connection:
             raise RpcError(
                 HANDSHAKE_FAILED, "Wrong token. `kimi-agent daemon status` says where it is."
             )
-        self._daemon.greet(methods.Hello(params.protocol) if self._token else params)
+        from_port = methods.Hello(params.protocol, upgrade=params.upgrade)
+        self._daemon.greet(from_port if self._token else params)
         if params.protocol != PROTOCOL_VERSION:
             raise RpcError(
                 HANDSHAKE_FAILED,

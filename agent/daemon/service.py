@@ -77,7 +77,8 @@ class Service:
         self._stopping.set()
 
     def greet(self, hello: Hello) -> None:
-        self._successor = self._successor or self._installation.successor(hello)
+        if hello.upgrade:
+            self._successor = self._successor or self._installation.successor(hello)
         self._review()
         self.sessions.refuse_if_closed()
 

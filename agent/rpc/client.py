@@ -18,7 +18,9 @@ Listener = Callable[[str, Json], None]
 _START_SECONDS = 30
 
 
-async def connect_if_running(home: Home, listener: Listener = lambda *_: None) -> Caller | None:
+async def connect_if_running(
+    home: Home, listener: Listener = lambda *_: None, upgrade: bool = True
+) -> Caller | None:
     make_private_folder(home.socket.parent)
     try:
         streams = await asyncio.open_unix_connection(home.socket, limit=MAX_REPLY_BYTES)
@@ -27,7 +29,11 @@ async def connect_if_running(home: Home, listener: Listener = lambda *_: None) -
     caller = Caller(*streams, listener)
     try:
         await caller.call(
-            "hello", protocol=PROTOCOL_VERSION, version=__version__, python=sys.executable
+            "hello",
+            protocol=PROTOCOL_VERSION,
+            version=__version__,
+            python=sys.executable,
+            upgrade=upgrade,
         )
     except BaseException as error:
         caller.close()
@@ -58,7 +64,7 @@ async def connect(
 
 async def stop_daemon(home: Home) -> Json | None:
     """Returns once it has gone, with its last status."""
-    daemon = await connect_if_running(home)
+    daemon = await connect_if_running(home, upgrade=False)
     if daemon is None:
         return None
     status = await daemon.call("daemon.status")

@@ -28,6 +28,8 @@ class Hello(Struct):
     version: str = ""
     python: _Path | None = None
     """With `version`, from a kimi-agent that can take this daemon's place."""
+    upgrade: bool = True
+    """False from a client that only asks after the daemon, or stops it."""
 
 
 class Listing(Struct):

@@ -99,6 +99,16 @@ async def test_after_an_upgrade_it_finishes_the_turn_then_replaces_itself(
     assert (await (await connect_if_running(home)).call("daemon.status"))["version"] == "99.0.0"
 
 
+def test_status_and_stop_reach_a_daemon_that_was_reinstalled(daemon, cli, tmp_path, monkeypatch):
+    installed = tmp_path / "installed/agent"
+    shutil.copytree(Path(agent.__file__).parent, installed)
+    monkeypatch.setenv("PYTHONPATH", str(installed.parent))
+    assert cli("daemon", "start").code == 0
+    (installed / "__init__.py").touch()
+    assert json.loads(cli("daemon", "status", "--json").stdout)["running"]
+    assert cli("daemon", "stop").stdout == "Stopped the daemon.\n"
+
+
 async def test_bad_frames_get_errors_and_harm_no_other_client(join, home, model):
     model.will("Unharmed")
     client = await join()
