@@ -181,6 +181,16 @@ def test_playing_the_animation_or_selecting_is_no_change(user, model):
     assert user.get("[len(objects['Cube'].modifiers), bpy.context.scene.frame_current]") == [1, 9]
 
 
+def test_a_scene_begun_anew_arrives_in_the_one_that_is_open(user, model):
+    user.edit("bpy.context.scene.name = 'Shot 1'")
+    before = user.get(STATE)
+    anew = "bpy.ops.wm.read_homefile(use_empty=True)\nbpy.data.scenes.new('Other')"
+    assert "Dropped" not in turn(user, model, anew + CONE)
+    assert user.names == {"Cone"} and user.get("bpy.data.scenes.keys()") == ["Other", "Shot 1"]
+    undo(user)
+    assert user.get(STATE) == before
+
+
 RICH = """
 ops, data = bpy.ops.object, bpy.data
 ops.text_add(); bpy.ops.curve.primitive_bezier_circle_add()
@@ -271,6 +281,10 @@ for owner, *path in [(cube, "scale", 0), (key, "value"), (socket, "default_value
 cone.modifiers.new("Cache", "MESH_CACHE").filepath = "{tmp_path}/private.mdd"
 painted = red.node_tree.nodes.new("ShaderNodeTexImage").image = bpy.data.images.new("Paint", 1, 1)
 painted.pixels = (0, 1, 0, 1)
+painted.pack()
+painted.packed_files[0].filepath = "{tmp_path}/private.png"
+if bpy.app.version >= (4, 5):
+    bpy.data.cameras[0].custom_bytecode = "a shader"
 """,
     )
     user.do("bpy.context.scene.frame_set(2)")
@@ -281,8 +295,9 @@ painted.pixels = (0, 1, 0, 1)
         " [d.driver.expression for d in objects['Cube'].animation_data.drivers],"
         " len(objects['Cone'].data.shape_keys.animation_data.drivers),"
         " len(bpy.data.materials['Red'].node_tree.animation_data.drivers),"
-        " bpy.data.images['Paint'].pixels[:]]"
-    ) == [0, "", ["frame / 7"], 0, 0, [0, 1, 0, 1]]
+        " bpy.data.images['Paint'].pixels[:], bpy.data.images['Paint'].packed_files[0].filepath,"
+        " getattr(bpy.data.cameras[0], 'custom_bytecode', '')]"
+    ) == [0, "", ["frame / 7"], 0, 0, [0, 1, 0, 1], "", ""]
 
 
 def test_the_result_waits_for_edit_mode_to_end(user, model):
@@ -323,6 +338,19 @@ def test_without_a_sandbox_blender_code_needs_approval(user, model, docker):
     assert "Added: Cone" in built and "Cone: mesh" in inspected
     undo(user)
     assert user.get(STATE) == before
+
+
+def test_an_approval_from_another_client_runs_nothing_here(user, model, docker):
+    user.prefer(sandbox="docker", image=DEFAULT_IMAGE)
+    will_run(model, CONE)
+    user.send()
+    user.wait_for("chat.approval")
+    user.do(  # To the daemon, this is the same as another client's answer.
+        "chat._link.notify('session.answer', session=chat._session,"
+        " approval=chat.approval['approval'], answer='once')"
+    )
+    user.settle()
+    assert user.names == START and "Not run" in tool_replies(model.requests[1])[0]
 
 
 def test_with_no_sandbox_the_panel_says_so_and_asks(user, model):
@@ -383,6 +411,17 @@ def test_nothing_is_sent_in_offline_mode_or_without_a_prompt_or_its_image(user, 
     user.send()
     said = ("prompt is empty", "Cannot read /nowhere/a.png", "offline mode")
     assert all(each in user.shown for each in said) and not user.get("chat.is_busy")
+
+
+def test_the_project_folder_can_be_the_open_files(user, model, workspace):
+    for folder, said in (("textures", "whole path"), ("//", "Save it")):
+        user.prefer(workspace=folder)
+        user.send()
+        assert said in user.settle()
+    Image.new("RGB", (8, 8), "red").save(workspace / "wood.png")
+    user.edit(f"bpy.ops.wm.save_as_mainfile(filepath='{workspace}/mine.blend')")
+    turn(user, model, "bpy.data.images.load('wood.png')")
+    assert user.get("bpy.data.images['wood.png'].pixels[:3]") == [1, 0, 0]
 
 
 def test_closing_blender_ends_the_turn(user, model, cli):
@@ -460,6 +499,14 @@ def test_in_a_window_from_prompt_to_changed_scene_to_undo(model, daemon, sid_ima
             user.do("bpy.ops.kimi_agent.answer(allow=True)")
             user.settle()
             assert user.names == START | {"Cone"}
+
+            user.do("bpy.ops.kimi_agent.new_chat()")
+            with socket.socket() as reserved:
+                reserved.bind(("127.0.0.1", 0))
+                user.prefer(port=reserved.getsockname()[1])
+                user.send("Anyone there?")
+                assert user.settle().endswith("Not connected")
+            time.sleep(2)
         finally:
             screenshot(tmp_path, tmp_path / "last.png")
             user.close()
