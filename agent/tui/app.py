@@ -14,7 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.content import Content
 from textual.screen import Screen
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from agent import __version__
 from agent.errors import AgentError
@@ -138,6 +138,8 @@ class AgentApp(App[str]):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Dialogs have their own keys."""
+        if action == "leave_if_empty":
+            return not (isinstance(self.focused, Input) and self.focused.value)
         return len(self.screen_stack) == 1 or action in ("quit", "focus_next", "focus_previous")
 
     def action_command(self, name: str) -> None:
@@ -161,7 +163,10 @@ class AgentApp(App[str]):
             self._spawn(self._interrupt())
 
     async def action_leave_if_empty(self) -> None:
-        self.composer.action_delete_right() if self.composer.text else await self.action_quit()
+        if self.composer.text and len(self.screen_stack) == 1:
+            self.composer.action_delete_right()
+        else:
+            await self.action_quit()
 
     def action_toggle_plan(self) -> None:
         self._spawn(self._commands.toggle_plan())

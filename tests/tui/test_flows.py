@@ -205,6 +205,17 @@ async def test_the_first_run_leads_to_a_model(ui, model, home):
         assert "A Moonshot key" not in user.screen
 
 
+@pytest.mark.parametrize("in_a_field", [False, True])
+async def test_ctrl_d_leaves_the_first_run(ui, in_a_field):
+    async with ui(keyless=True) as user:
+        await user.sees("A Moonshot key")
+        if in_a_field:
+            await user.press("2", "x", "left", "ctrl+d")
+            assert user.app.focused.value == "" and user.app.return_code is None
+        await user.press("ctrl+d")
+        assert user.app.return_code == 0
+
+
 async def test_the_ui_outlives_its_daemon(ui, model):
     model.will("Before", "After")
     async with ui() as user:
