@@ -1,5 +1,6 @@
 """Text that a person saved: in any usual encoding, with any line ends, and of bounded size."""
 
+import codecs
 import re
 import unicodedata
 from pathlib import Path
@@ -11,6 +12,7 @@ MIB = 2**20
 STDIN = "-"
 MOST_LEVELS = 32
 TOO_DEEP = f"nested more than {MOST_LEVELS} levels deep. Flatten it"
+TOO_MANY_DIGITS = "too long a number. Correct it"
 
 _LOOK_ALIKE = re.compile("[\u00a0\u200b\u3000\ufeff\u2018\u2019\u201c\u201d\uff01-\uff5e]")
 # A string, a comment, or a sign that bears on depth, in JSON or TOML. A string may lack its end.
@@ -24,11 +26,14 @@ _TOKEN = re.compile(
 def as_user_text(name: object, data: bytes, limit: int = MIB) -> str:
     """Read one byte past `limit`, so that a longer file shows. Lines come to end in \\n."""
     if len(data) > limit:
-        raise UsageError(f"{name} is larger than {limit / MIB:g} MiB. Shorten or split it.")
+        size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // 2**10} KiB"
+        raise UsageError(f"{name} is larger than {size}. Shorten or split it.")
     if (decoded := decode(data)) is None:
         before, nul, _ = data.partition(b"\0")
         line = before.count(b"\n") + 1
         cause = f": line {line} holds a NUL byte" if nul else ""
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(data) % 2:
+            cause = ": it is UTF-16 that ends in half a character"
         raise UsageError(f"{name} is not text{cause}. Save it as plain UTF-8.")
     return re.sub(r"\r\n?", "\n", decoded.text)
 

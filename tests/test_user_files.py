@@ -9,10 +9,11 @@ from agent.batch.tasks import read_tasks
 from agent.config.files import read_user_file
 from agent.errors import UsageError
 from agent.mcp.config import Found
+from agent.project.image_source import read_image_source
 from agent.user_text import MIB, too_deep_at
 from agent.workspace.instructions import load_instructions
 from rigs.script import Reply
-from tests.harness import UNSANDBOXED, make_repository
+from tests.harness import UNSANDBOXED, make_repository, write_files
 
 WORDS = "café 购物车 Корзина 🛒"
 SAVED = {
@@ -94,6 +95,10 @@ def test_settings_are_shown_in_an_ascii_locale(cli, home):
     assert shown.code == 0 and shown.stdout.startswith("caf")
 
 
+def task_line(**fields):
+    return json.dumps({"workspace": ".", "test": "t", **fields})
+
+
 MANY_SERVERS = json.dumps({"mcpServers": {f"s{n}": {"command": "x"} for n in range(101)}})
 REFUSED = [
     (read_settings, "max_steps = 1\neffort =\u00a0'low'", "line 2.*no-break space"),
@@ -101,6 +106,10 @@ REFUSED = [
     (read_settings, "max_steps = 1\nsetup = 'a\0'", "line 2 holds a NUL"),
     (read_settings, "\n" + "a." * 400_000 + "a = 1", "line 2: .* more than 32 levels"),
     (read_settings, "#" * (MIB + 1), "larger than 1 MiB"),
+    (read_settings, '\n\nsetup = "open', "Unterminated string.*line 3"),
+    (read_settings, "# a\u2028b\nfoo = 1", "line 2: there is no setting"),
+    (read_settings, "max_steps = " + "9" * 5000, "too long a number"),
+    (read_settings, f"version = '{'9' * 5000}'", "version '9{38}…, and"),
     (read_servers, '{\n"mcpServers"：{}}', "line 2.*fullwidth colon"),
     (read_servers, "{\n" + '"a":{' * 33, "line 2: .* more than 32 levels"),
     (read_servers, " " * (MIB + 1), "larger than 1 MiB"),
@@ -110,6 +119,12 @@ REFUSED = [
     (read_task_list, "{“test”: 1}", "line 1.*left double quotation mark"),
     (read_task_list, '{"a":' * 100_000, "line 1: .* more than 32 levels"),
     (read_task_list, json.dumps([{"test": "t"}], indent=2), "one JSON list"),
+    (read_task_list, "x\n" * 100_001, "more than 100,000 lines"),
+    (read_task_list, "[" + "1," * 8 * MIB, "line 1: .*longer than 16 MiB"),
+    (read_task_list, '{"id": ' + "9" * 5000 + "}", "line 1: .*too long a number"),
+    (read_task_list, task_line(workspace="~no-such-user"), "line 1: .*user is not a folder"),
+    (read_task_list, task_line(workspace="a" * 5000), "line 1: .*a… is not a folder"),
+    (read_task_list, task_line(issue="a" * (MIB + 1)), "line 1: `issue` is larger than 1 MiB"),
 ]
 
 
@@ -118,6 +133,18 @@ def test_a_refusal_names_file_line_and_cause(tmp_path, read, text, said):
     (path := tmp_path / "mine").write_text(text)
     with pytest.raises(UsageError, match=f"mine.*{said}"):
         read(path)
+
+
+def test_cut_utf_16_is_named(tmp_path):
+    (path := tmp_path / "mine").write_bytes("pack = true".encode("utf-16")[:-1])
+    with pytest.raises(UsageError, match="UTF-16 that ends in half a character"):
+        read_settings(path)
+
+
+def test_a_huge_dev_container_is_refused(workspace):
+    write_files(workspace, {".devcontainer/devcontainer.json": json.dumps({"a": [1] * 200_000})})
+    with pytest.raises(UsageError, match="json is larger than 64 KiB"):
+        read_image_source(workspace, None)
 
 
 def test_an_endless_task_list_is_refused(cli):

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from agent.text import shorten
 from agent.user_text import (
     MIB,
     TOO_DEEP,
+    TOO_MANY_DIGITS,
     in_plain_words,
     read_user_text,
     syntax_remedy,
@@ -34,6 +36,7 @@ _SWE_BENCH = (
     *("FAIL_TO_PASS", "PASS_TO_PASS", "environment_setup_commit"),
 )
 _MAX_BYTES = 256 * MIB
+_MOST_LINES, _LONGEST_LINE = 100_000, 16 * MIB
 _ID = re.compile(r"\w[\w.@+-]{0,199}")
 
 
@@ -70,13 +73,16 @@ def read_tasks(path: Path) -> list[Line]:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give a file of tasks.") from None
     if re.match(r"\s*\[\s*\n", content):
         raise UsageError(f"{path} is one JSON list. Write an object a line, as `jq -c '.[]'` does.")
+    if content.count("\n", 0, -1) >= _MOST_LINES:
+        raise UsageError(f"{path} has more than {_MOST_LINES:,} lines. Split it.")
+    base = path.resolve().parent
     lines: list[Line] = []
     first_use: dict[str, int] = {}
     for number, text in enumerate(content.split("\n"), 1):
         if not text.strip() or text.lstrip().startswith(("#", "//")):
             continue
         try:
-            task = _parse(text, number, path.resolve().parent)
+            task = _parse(text, number, base)
             if first_use.setdefault(task.id.casefold(), number) != number:
                 raise ValueError(
                     f"the id {task.id} is taken by line {first_use[task.id.casefold()]}"
@@ -100,6 +106,8 @@ def in_shard(lines: list[Line], shard: str | None) -> list[Line]:
 
 
 def _parse(text: str, number: int, base: Path) -> Task:
+    if len(text) > _LONGEST_LINE:
+        raise ValueError(f"this is longer than {_LONGEST_LINE // MIB} MiB. Shorten it")
     if too_deep_at(text):
         raise ValueError(f"this is {TOO_DEEP}")
     try:
@@ -107,6 +115,8 @@ def _parse(text: str, number: int, base: Path) -> Task:
     except json.JSONDecodeError as error:
         remedy = syntax_remedy(text, 1, "Write one object a line")
         raise ValueError(f"not JSON at column {error.colno} ({error.msg}). {remedy}") from None
+    except ValueError:
+        raise ValueError(f"this holds {TOO_MANY_DIGITS}") from None
     if not isinstance(given, dict):
         raise ValueError("not an object. Write one a line, with no list round them")
     fields: dict[str, Any] = {"id": f"line-{number}"}
@@ -117,17 +127,22 @@ def _parse(text: str, number: int, base: Path) -> Task:
         if name in known and value is not None:
             fields[name] = str(value) if name == "id" and type(value) is int else value
         elif name not in (*known, *_SWE_BENCH):
+            name = shorten(name, 40)
             similar = ", ".join(difflib.get_close_matches(name.lower(), known, 1) or known)
-            raise ValueError(f"there is no field {shorten(name, 40)!r}. Try: {similar}")
+            raise ValueError(f"there is no field {name!r}. Try: {similar}")
     task = msgspec.convert(fields, Task, strict=False)
     msgspec.json.encode(task)  # Fails on half a surrogate pair.
     if not _ID.fullmatch(task.id):
         raise ValueError("`id` names a folder, so it takes only letters, digits and _ . @ + -")
-    task.workspace = str((base / Path(task.workspace).expanduser()).resolve())
-    if not Path(task.workspace).is_dir():
+    # Not pathlib, which raises at an unknown ~user, a loop of links or too long a name.
+    folder = base / os.path.expanduser(task.workspace)
+    if not os.path.isdir(folder):
         raise ValueError(
-            f"{task.workspace} is not a folder. `workspace` is taken from the task file's"
+            f"{shorten(str(folder), 500)} is not a folder. `workspace` is relative to the task file"
         )
+    task.workspace = str(folder.resolve())
+    if task.issue and len(task.issue.encode()) > MIB:
+        raise ValueError("`issue` is larger than 1 MiB. Shorten it")
     if task.issue and task.issue_file:
         raise ValueError("give `issue` or `issue_file`, not both")
     task.issue_file = task.issue_file and str(base / task.issue_file)

@@ -10,7 +10,15 @@ from msgspec.structs import replace
 from agent.config.settings import FORMAT_VERSION, check_name, check_value
 from agent.errors import UsageError
 from agent.paths import write_private
-from agent.user_text import MIB, as_user_text, check_depth, read_user_text, syntax_remedy
+from agent.text import shorten
+from agent.user_text import (
+    MIB,
+    TOO_MANY_DIGITS,
+    as_user_text,
+    check_depth,
+    read_user_text,
+    syntax_remedy,
+)
 from agent.workspace.files import read_within
 
 PROJECT_FILE = Path(".kimi-agent/config.toml")
@@ -81,11 +89,15 @@ def _load_toml(path: Path, text: str) -> dict[str, Any]:
     check_depth(path, text)
     try:
         return tomllib.loads(text)
-    except ValueError as error:
+    except tomllib.TOMLDecodeError as error:
+        last_line = text.rstrip().count("\n") + 1
+        cause = str(error).replace("at end of document", f"at line {last_line}, the last")
         remedy = 'Write each line as name = "value" or name = 12.'
-        if found := re.search(r"\(at line (\d+),", str(error)):
+        if found := re.search(r"\(at line (\d+),", cause):
             remedy = syntax_remedy(text, int(found[1]), remedy)
-        raise UsageError(f"{path} is not valid TOML: {error}. {remedy}") from None
+        raise UsageError(f"{path} is not valid TOML: {cause}. {remedy}") from None
+    except ValueError:
+        raise UsageError(f"{path} holds {TOO_MANY_DIGITS}.") from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Entry]:
@@ -93,14 +105,14 @@ def _parse(path: Path, text: str) -> dict[str, Entry]:
     version = table.pop("version", FORMAT_VERSION)
     if str(version) != str(FORMAT_VERSION):
         raise UsageError(
-            f"{path} has version {version!r}, and this kimi-agent reads version {FORMAT_VERSION}. "
-            "Upgrade kimi-agent, or correct that line."
+            f"{path} has version {shorten(repr(version), 40)}, and this kimi-agent reads version "
+            f"{FORMAT_VERSION}. Upgrade kimi-agent, or correct that line."
         )
     entries = {}
     for key, value in table.items():
         found = re.search(rf"(?m)^[ \t\[\"']*{re.escape(key)}\b", text)
-        line = f", line {len(text[: found.end()].splitlines())}" if found else ""
-        origin = f"{path}{line}"
+        line = found and text.count("\n", 0, found.end()) + 1
+        origin = f"{path}, line {line}" if line else str(path)
         name = check_name(key, origin)
         if name in entries:
             raise UsageError(f"{origin}: `{name}` is set twice. Keep one.")

@@ -7,7 +7,7 @@ from typing import Any
 from agent.errors import UsageError
 from agent.project.mcp_files import MAX_BYTES
 from agent.text import shorten
-from agent.user_text import as_user_text, check_depth, syntax_remedy
+from agent.user_text import TOO_MANY_DIGITS, as_user_text, check_depth, syntax_remedy
 
 # Not json5, which would read "C:\Users" as "C:Users" without a word.
 _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
@@ -46,7 +46,7 @@ class Document:
                 f"({error.msg.removesuffix(' at')}). {hint}"
             ) from None
         except ValueError:
-            raise UsageError(f"{self.path} holds too long a number. Correct it.") from None
+            raise UsageError(f"{self.path} holds {TOO_MANY_DIGITS}.") from None
 
     def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}

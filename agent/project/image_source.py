@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from agent.errors import UsageError
-from agent.user_text import as_user_text
+from agent.user_text import MIB, as_user_text
 from agent.workspace.files import read_within
 
 OWN_DOCKERFILE = ".kimi-agent/Dockerfile"
 _DEVCONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
-_MAX_BYTES = 2**20
+_MAX_DEVCONTAINER_BYTES = MIB // 16  # json5 takes many seconds over a whole MiB.
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,9 @@ def read_image_source(workspace: Path, dockerfile: str | None) -> ImageSource:
 def _from_devcontainer(workspace: Path, path: Path, content: bytes) -> ImageSource:
     import json5
 
+    source = as_user_text(path, content, _MAX_DEVCONTAINER_BYTES)
     try:
-        described = msgspec.convert(json5.loads(as_user_text(path, content)), _DevContainer)
+        described = msgspec.convert(json5.loads(source), _DevContainer)
     except (ValueError, RecursionError) as error:
         cause = str(error).replace("<string>:", "line ")
         raise UsageError(f"{path} cannot be used: {cause}. Correct it, or pass --image.") from None
@@ -95,7 +96,7 @@ def _from_devcontainer(workspace: Path, path: Path, content: bytes) -> ImageSour
 
 
 def _read(workspace: Path, path: Path) -> tuple[Path, bytes]:
-    content = read_within(path, workspace, _MAX_BYTES + 1)
-    if content is None or len(content) > _MAX_BYTES:
+    content = read_within(path, workspace, MIB + 1)
+    if content is None or len(content) > MIB:
         raise UsageError(f"{path} is not a file of 1 MiB or less inside the workspace. Correct it.")
     return path.resolve(), content
