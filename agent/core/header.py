@@ -12,7 +12,7 @@ from agent.config.settings import Settings
 from agent.core.prompt import base_prompt, instructions_section
 from agent.core.workbench import secret_patterns
 from agent.errors import UsageError
-from agent.model.profiles import Profile
+from agent.model.profiles import ASSUMED_WINDOW, Profile
 from agent.paths import Home
 from agent.protocol import Emit, Notice, Usage
 from agent.store.records import FORMAT_VERSION, Header
@@ -23,7 +23,6 @@ from agent.workspace.instructions import load_instructions
 if TYPE_CHECKING:
     from agent.pack import Pack
 
-_UNKNOWN_WINDOW = 128_000
 _LARGEST_SHARE = 0.7
 
 
@@ -84,7 +83,7 @@ def pack_for(
     from agent.pack import make_pack
     from agent.pack.frozen import Shelf
 
-    window = profile.window or _UNKNOWN_WINDOW
+    window = profile.window or ASSUMED_WINDOW
     budget = settings.pack_tokens or window // 2
     if profile.window and budget > window * _LARGEST_SHARE:
         raise UsageError(

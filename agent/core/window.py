@@ -14,6 +14,7 @@ from agent.core.loop import Log
 from agent.core.prompt import harness_note
 from agent.model.client import ModelClient
 from agent.model.failures import Kind, RequestFailed
+from agent.model.profiles import ASSUMED_WINDOW
 from agent.model.tokens import InputEstimator
 from agent.model.transport import Request
 from agent.protocol import Emit, Notice, Progress
@@ -22,7 +23,6 @@ from agent.store.records import AssistantMessage, Charge, ImagesDropped, Record,
 Recorder = Callable[[Record], None]
 
 _MOST_RESERVED = 131_072
-_UNKNOWN_WINDOW = 128_000
 _LONGEST_SUMMARY = 60_000
 _SUMMARY_TRIES = 2
 # Moonshot takes bodies up to 100 MB. Dropping images loses the cache, so drop many at once.
@@ -161,7 +161,7 @@ class Window:
         return InputEstimator().likely(build_request(self._log.header, []))
 
     def _window(self) -> int:
-        return self._model.window or _UNKNOWN_WINDOW
+        return self._model.window or ASSUMED_WINDOW
 
     def _threshold(self) -> int:
         return self._window() - min(self._window() // 4, _MOST_RESERVED)

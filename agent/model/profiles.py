@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from agent.protocol import Usage
 
+ASSUMED_WINDOW = 128_000
+"""For sizing packs and summaries, where the model's window is unknown."""
+
 
 @dataclass(frozen=True)
 class Price:
