@@ -6,15 +6,11 @@ import json
 from acp import schema
 from acp.connection import StreamDirection
 
+from rigs.daemon_client import until
+
 
 def text(words):
     return schema.TextContentBlock(text=words)
-
-
-async def until(condition, seconds=30):
-    async with asyncio.timeout(seconds):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 class Editor:

@@ -10,8 +10,9 @@ from acp import RequestError, schema
 
 from agent.acp.server import mcp_settings
 from agent.store.log import SessionLog
+from rigs.daemon_client import until
 from rigs.script import call, calling
-from tests.acp.editor import line, shown, until
+from tests.acp.editor import line, shown
 from tests.harness import (
     UNSANDBOXED,
     assert_each_extends_the_last,

@@ -8,8 +8,9 @@ import pytest
 from acp import RequestError, schema
 from PIL import Image
 
+from rigs.daemon_client import until
 from rigs.script import Call, Reply, call, calling, http_error
-from tests.acp.editor import last_prompt, shown, until
+from tests.acp.editor import last_prompt, shown
 from tests.harness import running, shell, tool_replies, unique_sleep, write_files
 
 pytestmark = pytest.mark.anyio

@@ -184,6 +184,7 @@ def test_compacting_after_a_turn_that_was_quicker_than_its_checkpoint(
             await session.compact()
 
     asyncio.run(work())
+    assert len(model.requests) == 2  # The turn, and the request for its summary.
 
 
 def test_a_prefix_that_is_larger_than_guessed_is_not_compacted_at_every_step(agent, model):
