@@ -57,7 +57,7 @@ def set_value(name: Name, value: str) -> None:
 
     Examples:
     kimi-agent config set effort max
-    kimi-agent config set allow_hosts pypi.org,files.pythonhosted.org
+    kimi-agent config set allow_hosts example.com,docs.example.org
     """
     from agent.config.files import update_user_file
     from agent.config.settings import check_name, check_value

@@ -89,7 +89,7 @@ class Settings(msgspec.Struct, frozen=True):
     mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
     allow_hosts: Annotated[
-        tuple[_Name, ...], _expects("hosts such as pypi.org, *.example.com or 127.0.0.1:8080")
+        tuple[_Name, ...], _expects("hosts such as example.org, *.example.com or 127.0.0.1:8080")
     ] = ()
     secrets: Annotated[tuple[_Secret, ...], _expects("patterns as in .gitignore, without !")] = ()
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
