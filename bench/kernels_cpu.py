@@ -21,6 +21,7 @@ from torch import Tensor
 from transformers.models.kimi_linear import modeling_kimi_linear as linear
 from triton.runtime.jit import JITFunction
 
+from bench.goals import goal
 from serving.kernels import gpu, index_topk, kda
 from serving.kernels.inputs import IndexKeys
 from serving.kernels.reference.kda import unit
@@ -76,8 +77,8 @@ def kda_speed() -> list[bool]:
         ", ".join(f"{t * 1e6:.1f} at {n:,}" for t, n in zip(each, lengths, strict=True)),
     )
     return [
-        _goal("times the fastest peer", min(peers) / ours, at_least=5),
-        _goal("time a token at 65,536 over that at 2,048", each[-1] / each[0], at_most=1.25),
+        goal("times the fastest peer", min(peers) / ours, at_least=5),
+        goal("time a token at 65,536 over that at 2,048", each[-1] / each[0], at_most=1.25),
     ]
 
 
@@ -113,7 +114,7 @@ def indexer_speed() -> list[bool]:
             f"Indexer, {keys:,} keys: ours {ours:.1f} s; matmul of {at_once} queries at once "
             f"plus topk {plain:.1f} s"
         )
-        verdicts.append(_goal("times as fast", plain / ours, at_least=1.5))
+        verdicts.append(goal("times as fast", plain / ours, at_least=1.5))
     return verdicts
 
 
@@ -136,20 +137,11 @@ def indexer_memory() -> list[bool]:
         f"Triton's launcher allocates {by_triton / _MIB:.0f} MiB; the score matrix is "
         f"{matrix / _MIB:,.0f} MiB"
     )
-    return [_goal("the matrix over the larger", matrix / max(on_cpu, by_triton), at_least=16)]
+    return [goal("the matrix over the larger", matrix / max(on_cpu, by_triton), at_least=16)]
 
 
 def _peak_bytes() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-
-
-def _goal(label: str, value: float, at_least: float = 0, at_most: float = torch.inf) -> bool:
-    met = at_least <= value <= at_most
-    print(
-        f"  {'ok' if met else 'MISS'}: {label}: {value:.2f} (goal {at_least or at_most})",
-        flush=True,
-    )
-    return met
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from bench.goals import goal
 from rigs.long_task import TASK, LongTask
 from rigs.script import Raw, Reply, call, calling
 from rigs.scripted_model import Received, ScriptedModel
@@ -77,20 +78,20 @@ def packed_sessions(scratch: Path) -> list[bool]:
     repeated = sum(shared(*pair) for pair in pairwise(requests))
     steps = [later.time - earlier.time for earlier, later in pairwise(requests)]
     return [
-        _goal(
+        goal(
             f"input already sent, over {_STEPS} steps, %",
             100 * repeated / sum(len(r.raw) for r in requests),
             95,
             100,
         ),
-        _goal(
+        goal(
             "second session's first request, %",
             100 * shared(requests[0], second) / len(second.raw),
             98,
             100,
         ),
-        _goal("warm `kimi-agent pack`, whole command, s", statistics.median(times), 0, 2),
-        _goal("a step, scripted server included, ms", 1000 * statistics.median(steps), 0, 40),
+        goal("warm `kimi-agent pack`, whole command, s", statistics.median(times), at_most=2),
+        goal("a step, scripted server included, ms", 1000 * statistics.median(steps), at_most=40),
     ]
 
 
@@ -117,15 +118,9 @@ def long_run(scratch: Path, steps: int = 1000, window: int = 32_768) -> list[boo
     )
     faults = len(model.refusals) + task.overflows + len(task.forgotten)
     return [
-        _goal("growth of memory, MiB", late - early, -late, 2),
-        _goal("requests that were invalid, too long or without the task", faults, 0, 0),
+        goal("growth of memory, MiB", late - early, at_most=2),
+        goal("requests that were invalid, too long or without the task", faults, at_most=0),
     ]
-
-
-def _goal(label: str, value: float, least: float, most: float) -> bool:
-    met = least <= value <= most
-    print(f"  {'ok' if met else 'MISS':<5}{label}: {value:.2f}", flush=True)
-    return met
 
 
 if __name__ == "__main__":

@@ -59,6 +59,8 @@ def main() -> int:
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
+    if options.steps < 2 or options.runs < 1:
+        parser.error("give at least 2 steps and 1 run")
     peers = {} if options.alone else install_peers()
     go_offline()
     ours = {_US: kimi_agent(), **{name: kimi_agent(sandbox=name) for name in options.also}}
