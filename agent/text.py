@@ -19,7 +19,8 @@ _BYTE_ORDER_MARKS = (
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_LATIN1_SIGN = re.compile("[\udca0-\udcff]")
+_WESTERN_SIGN = re.compile("[\udc91-\udc97\udca0-\udcff]")  # Curly quotes, dashes and Latin-1.
+_NOT_IN_CP1252 = re.compile("[\udc81\udc8d\udc8f\udc90\udc9d]")
 _TWO_HANZI = re.compile("[\u4e00-\u9fff]{2}")
 # Controls other than tab and newline, and the marks that reorder a line.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -122,4 +123,6 @@ def _guess_legacy(data: bytes, as_utf8: str) -> str | None:
         chinese = data.decode("gb2312")
         if _TWO_HANZI.search(chinese) and data.decode("gbk").encode("gbk") == data:
             return "gbk"
-    return "latin-1" if _LATIN1_SIGN.search(as_utf8) and not _BEYOND_ASCII.search(as_utf8) else None
+    if not _WESTERN_SIGN.search(as_utf8) or _BEYOND_ASCII.search(as_utf8):
+        return None
+    return "latin-1" if _NOT_IN_CP1252.search(as_utf8) else "cp1252"

@@ -26,8 +26,7 @@ _TOKEN = re.compile(
 def as_user_text(name: object, data: bytes, limit: int = MIB) -> str:
     """Read one byte past `limit`, so that a longer file shows. Lines come to end in \\n."""
     if len(data) > limit:
-        size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // 2**10} KiB"
-        raise UsageError(f"{name} is larger than {size}. Shorten or split it.")
+        raise UsageError(f"{name} is larger than {limit // MIB} MiB. Shorten or split it.")
     if (decoded := decode(data)) is None:
         before, nul, _ = data.partition(b"\0")
         line = before.count(b"\n") + 1

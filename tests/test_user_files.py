@@ -142,8 +142,8 @@ def test_cut_utf_16_is_named(tmp_path):
 
 
 def test_a_huge_dev_container_is_refused(workspace):
-    write_files(workspace, {".devcontainer/devcontainer.json": json.dumps({"a": [1] * 200_000})})
-    with pytest.raises(UsageError, match="json is larger than 64 KiB"):
+    write_files(workspace, {".devcontainer/devcontainer.json": json.dumps({"a": [1] * 400_000})})
+    with pytest.raises(UsageError, match="json is not a file of 1 MiB or less"):
         read_image_source(workspace, None)
 
 
@@ -167,3 +167,9 @@ def test_an_endless_task_list_is_refused(cli):
 def test_signs_in_strings_comments_and_numbers_are_no_nesting(text):
     assert too_deep_at(text) is None
     assert too_deep_at(text + "\n" + "[" * 33) == text.count("\n") + 2
+
+
+@pytest.mark.parametrize("words", ["“quoted” – plain", "café, 5 €"])
+def test_windows_1252(tmp_path, words):
+    (path := tmp_path / "file").write_bytes(f"setup = '{words}'".encode("cp1252"))
+    assert read_settings(path) == {"setup": words}

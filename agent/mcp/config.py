@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from agent.errors import UsageError
+from agent.jsonc import Document
 from agent.mcp.entry import Entry, parse_entry
-from agent.mcp.jsonc import Document
 from agent.mcp.names import server_name
 from agent.project.mcp_files import MAX_BYTES
 from agent.text import shorten

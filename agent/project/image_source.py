@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from agent.errors import UsageError
-from agent.user_text import MIB, as_user_text
+from agent.jsonc import Document
+from agent.user_text import MIB, in_plain_words
 from agent.workspace.files import read_within
 
 OWN_DOCKERFILE = ".kimi-agent/Dockerfile"
 _DEVCONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
-_MAX_DEVCONTAINER_BYTES = MIB // 16  # json5 takes many seconds over a whole MiB.
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,10 @@ def read_image_source(workspace: Path, dockerfile: str | None) -> ImageSource:
 
 
 def _from_devcontainer(workspace: Path, path: Path, content: bytes) -> ImageSource:
-    import json5
-
-    source = as_user_text(path, content, _MAX_DEVCONTAINER_BYTES)
     try:
-        described = msgspec.convert(json5.loads(source), _DevContainer)
-    except (ValueError, RecursionError) as error:
-        cause = str(error).replace("<string>:", "line ")
+        described = msgspec.convert(Document(str(path), content).value, _DevContainer)
+    except msgspec.ValidationError as error:
+        cause = in_plain_words(error)
         raise UsageError(f"{path} cannot be used: {cause}. Correct it, or pass --image.") from None
     files = ((str(path.relative_to(workspace)), content),)
     notice = None

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent.errors import UsageError
 from agent.fix.results import EXIT_CODE, read_results
-from agent.mcp.jsonc import Document
+from agent.jsonc import Document
 from agent.tools.godot.log import parse_log
 from tests.faults.inputs import DEEP, LONG_NUMBER, damaged, soup
 

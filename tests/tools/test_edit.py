@@ -52,7 +52,7 @@ def test_encoding_and_mark_survive(mark, encoding):
 
 
 def test_text_that_the_encoding_cannot_hold_is_refused():
-    with pytest.raises(ToolError, match="latin-1, which cannot hold '你'"):
+    with pytest.raises(ToolError, match="cp1252, which cannot hold '你'"):
         edited("café x".encode("latin-1"), "x", "你")
 
 

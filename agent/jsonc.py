@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 from agent.errors import UsageError
-from agent.project.mcp_files import MAX_BYTES
 from agent.text import shorten
 from agent.user_text import TOO_MANY_DIGITS, as_user_text, check_depth, syntax_remedy
 
@@ -20,7 +19,7 @@ class Document:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        self._text = as_user_text(path, data, MAX_BYTES)
+        self._text = as_user_text(path, data)
         for pattern in (_COMMENT, _TRAILING_COMMA):
             self._text = pattern.sub(_blanked, self._text)
         check_depth(path, self._text)
