@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.errors import UsageError
 from agent.text import shorten
-from agent.user_text import TOO_MANY_DIGITS, as_user_text, check_depth, syntax_remedy
+from agent.user_text import as_user_text, check_depth, syntax_remedy, too_long_a_number
 
 # Not json5, which would read "C:\Users" as "C:Users" without a word.
 _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
@@ -45,7 +45,7 @@ class Document:
                 f"({error.msg.removesuffix(' at')}). {hint}"
             ) from None
         except ValueError:
-            raise UsageError(f"{self.path} holds {TOO_MANY_DIGITS}.") from None
+            raise too_long_a_number(self.path, self._text) from None
 
     def _without_repeats(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}

@@ -27,14 +27,19 @@ def as_user_text(name: object, data: bytes, limit: int = MIB) -> str:
     """Read one byte past `limit`, so that a longer file shows. Lines come to end in \\n."""
     if len(data) > limit:
         raise UsageError(f"{name} is larger than {limit // MIB} MiB. Shorten or split it.")
-    if (decoded := decode(data)) is None:
-        before, nul, _ = data.partition(b"\0")
-        line = before.count(b"\n") + 1
-        cause = f": line {line} holds a NUL byte" if nul else ""
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and len(data) % 2:
-            cause = ": it is UTF-16 that ends in half a character"
-        raise UsageError(f"{name} is not text{cause}. Save it as plain UTF-8.")
-    return re.sub(r"\r\n?", "\n", decoded.text)
+    decoded = decode(data)
+    is_utf_16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = decoded.text if decoded else data.decode("utf-16" if is_utf_16 else "utf-8", "replace")
+    text = re.sub(r"\r\n?", "\n", text)
+    if is_utf_16 and len(data) % 2:
+        cause = ": it is UTF-16 that ends in half a character"
+    elif "\0" in text:
+        cause = f": line {_line_at(text, text.index(chr(0)))} holds a NUL byte"
+    elif decoded:
+        return text
+    else:
+        cause = ""
+    raise UsageError(f"{name} is not text{cause}. Save it as plain UTF-8.")
 
 
 def read_user_text(source: Path | str, limit: int = MIB) -> str:
@@ -52,13 +57,20 @@ def too_deep_at(text: str) -> int | None:
         brackets += (sign in "[{") - (sign in "]}")
         dots = 0 if sign in ",=\n" else dots + (sign == ".")  # Each in a TOML key is a level.
         if brackets + dots > MOST_LEVELS:
-            return text.count("\n", 0, token.start()) + 1
+            return _line_at(text, token.start())
     return None
 
 
 def check_depth(name: object, text: str) -> None:
     if line := too_deep_at(text):
         raise UsageError(f"{name}, line {line}: this is {TOO_DEEP}.")
+
+
+def too_long_a_number(name: object, text: str) -> UsageError:
+    """For JSON or TOML whose parser refused one, without saying where."""
+    bare = _TOKEN.sub(lambda token: " " + "\n" * token[0].count("\n"), text)
+    longest = max(re.finditer(r"\d[\d_]*", bare), key=lambda number: len(number[0]))
+    return UsageError(f"{name}, line {_line_at(bare, longest.start())}: this is {TOO_MANY_DIGITS}.")
 
 
 def syntax_remedy(text: str, line: int, otherwise: str) -> str:
@@ -72,3 +84,7 @@ def in_plain_words(invalid: Exception) -> str:
     """One of msgspec's complaints, with no pattern or path syntax in it."""
     cause = str(invalid).replace("$.", "").rstrip(".")
     return re.sub(r"Expected `str` matching regex .*?( - at|$)", r"Empty, or holds a NUL\1", cause)
+
+
+def _line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1

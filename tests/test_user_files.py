@@ -108,7 +108,9 @@ REFUSED = [
     (read_settings, "#" * (MIB + 1), "larger than 1 MiB"),
     (read_settings, '\n\nsetup = "open', "Unterminated string.*line 3"),
     (read_settings, "# a\u2028b\nfoo = 1", "line 2: there is no setting"),
-    (read_settings, "max_steps = " + "9" * 5000, "too long a number"),
+    (read_settings, f"# {'9' * 6000}\nmax_steps = {'9' * 5000}", "line 2: .*too long a number"),
+    (read_settings, "#\n" * 9000 + "# \0", "line 9001 holds a NUL"),
+    (read_servers, f'{{"{"9" * 6000}":\n\n{"9" * 5000}}}', "line 3: .*too long a number"),
     (read_settings, f"version = '{'9' * 5000}'", "version '9{38}…, and"),
     (read_servers, '{\n"mcpServers"：{}}', "line 2.*fullwidth colon"),
     (read_servers, "{\n" + '"a":{' * 33, "line 2: .* more than 32 levels"),
@@ -133,6 +135,14 @@ def test_a_refusal_names_file_line_and_cause(tmp_path, read, text, said):
     (path := tmp_path / "mine").write_text(text)
     with pytest.raises(UsageError, match=f"mine.*{said}"):
         read(path)
+
+
+@each_way
+def test_a_nul_is_found_on_its_line(tmp_path, save):
+    (path := tmp_path / "mine").write_bytes(data := save("# one\n# two\n# \0\n"))
+    line = 5 if data.startswith(b"\n") else 3
+    with pytest.raises(UsageError, match=f"line {line} holds a NUL"):
+        read_settings(path)
 
 
 def test_cut_utf_16_is_named(tmp_path):

@@ -13,11 +13,11 @@ from agent.paths import write_private
 from agent.text import shorten
 from agent.user_text import (
     MIB,
-    TOO_MANY_DIGITS,
     as_user_text,
     check_depth,
     read_user_text,
     syntax_remedy,
+    too_long_a_number,
 )
 from agent.workspace.files import read_within
 
@@ -97,7 +97,7 @@ def _load_toml(path: Path, text: str) -> dict[str, Any]:
             remedy = syntax_remedy(text, int(found[1]), remedy)
         raise UsageError(f"{path} is not valid TOML: {cause}. {remedy}") from None
     except ValueError:
-        raise UsageError(f"{path} holds {TOO_MANY_DIGITS}.") from None
+        raise too_long_a_number(path, text) from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Entry]:
