@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.errors import UsageError
-from agent.pack.frozen import Shelf
+from agent.pack.ancestry import Ancestry
+from agent.pack.frozen import Frozen, Shelf
 from agent.pack.layout import Entries, describe_changes, lay_out, render, tokens_gone, tokens_in
 from agent.pack.sources import Sources, read_sources
 
@@ -39,18 +40,20 @@ def make_pack(
         raise UsageError(f"{workspace} has no text files to pack. Leave out --pack.")
     if rebuild:
         shelf.discard(sources)
-    entries = None if rebuild else shelf.closest(sources)
-    if entries and not _holds_withheld(entries, sources, workspace):
+    ancestry = Ancestry(workspace)
+    earlier = None if rebuild else shelf.closest(sources, ancestry)
+    if earlier and not _holds_withheld(earlier.entries, sources, workspace):
+        entries = earlier.entries
         text, changes = render(entries), describe_changes(entries, sources.texts, budget)
         frozen, added = tokens_in(text), tokens_in(changes)
         fits = frozen + added <= budget * _MOST_OVER_BUDGET
         if fits and _reuse_is_cheaper(frozen, added + tokens_gone(entries, sources.texts)):
             if freeze:
-                shelf.put(entries)
+                shelf.put(earlier)
             return Pack(text, changes, entries, True, sources.withheld)
     entries = lay_out(sources.texts, budget)
     if freeze:
-        shelf.put(entries)
+        shelf.put(Frozen(entries, ancestry.head()))
     return Pack(render(entries), "", entries, False, sources.withheld)
 
 

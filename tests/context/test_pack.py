@@ -10,7 +10,7 @@ from agent.pack.layout import tokens_in
 from agent.protocol import Notice
 from agent.syntax.outline import outline
 from rigs.script import call, calling
-from tests.harness import Agent, assert_each_extends_the_last, make_repository, write_files
+from tests.harness import Agent, assert_each_extends_the_last, git, make_repository, write_files
 
 
 def module(name, functions=20):
@@ -96,6 +96,30 @@ def test_another_projects_pack_is_not_reused(pack, workspace, tmp_path, shared):
     write_files(tmp_path / "other", {shared: "# Blog\n"})
     made = pack(folder=tmp_path / "other")
     assert not made.reused and "private" not in made.text
+
+
+def test_a_fork_does_not_get_text_from_commits_that_it_lacks(pack, workspace, tmp_path):
+    make_repository(workspace, FILES)
+    git(tmp_path, "clone", str(workspace), "fork")
+    write_files(workspace, {"pricing.py": "MARGIN = 'LEAK'\n"})
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "Private")
+    assert "LEAK" in pack().text
+    write_files(tmp_path / "export", FILES)
+    for name in ("fork", "export"):
+        made = pack(folder=tmp_path / name)
+        assert not made.reused and "LEAK" not in made.text
+
+
+@pytest.mark.parametrize("depth", [(), ("--depth", "1")], ids=["whole", "shallow"])
+def test_a_clone_at_a_later_commit_reuses_the_pack(pack, workspace, tmp_path, depth):
+    make_repository(workspace, FILES)
+    first = pack()
+    write_files(workspace, {"README.md": "# Store\n"})
+    git(workspace, "commit", "-am", "Rename")
+    git(tmp_path, "clone", *depth, workspace.as_uri(), "clone")
+    second = pack(folder=tmp_path / "clone")
+    assert second.reused and second.text == first.text and "# Store" in second.changes
 
 
 def test_changes_do_not_take_a_pack_far_over_its_budget(pack, workspace):
