@@ -125,11 +125,11 @@ async def every_screen(size: tuple[int, int], folder: Path) -> None:
             table,
         )
         await shot.enter("Add tax.")
-        await until(lambda: shot.app.approval)
+        await until(lambda: shot.app.questions.current)
         await shot.save("approve-diff", "3", *"Not now")
         await shot.save("approve-reason", "enter")
         await shot.save("approve-command", "1")
-        await until(lambda: not shot.app.approval)
+        await until(lambda: not shot.app.questions.current)
         shot.app.composer.insert("Also update the README.")
         await shot.pilot.press("ctrl+s")
         await shot.save("running")

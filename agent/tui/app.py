@@ -1,9 +1,7 @@
 """The screen, and what ties its parts to the session."""
 
 import asyncio
-import base64
 import contextlib
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import ClassVar
@@ -11,7 +9,7 @@ from typing import ClassVar
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import HorizontalGroup, VerticalGroup
+from textual.containers import HorizontalGroup
 from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Input, Static
@@ -29,9 +27,11 @@ from agent.tui.completion import Completion
 from agent.tui.composer import Composer
 from agent.tui.content import MUTED, plain
 from agent.tui.conversation import Conversation
-from agent.tui.help import ARGUMENTS, COMMANDS, with_custom
+from agent.tui.help import ARGUMENTS, with_custom
 from agent.tui.history import History
 from agent.tui.link import Link
+from agent.tui.questions import Questions
+from agent.tui.sending import Sender
 from agent.tui.state import SessionState
 from agent.tui.status import ActivityLine, PlanList, StatusLine, Waiting
 from agent.tui.themes import THEMES, resolve_theme
@@ -40,8 +40,6 @@ _REPLAY_SECONDS = 0.1
 _FRAME_SECONDS = 0.04
 _TICK_SECONDS = 0.125
 _SECOND_PRESS_SECONDS = 1.0
-_QUESTION_GRACE_SECONDS = 0.4
-_COMMAND = re.compile(r"/(\S+)(?:\s+(.*?))?\s*", re.DOTALL)
 
 
 class AgentApp(App[str]):
@@ -75,17 +73,16 @@ class AgentApp(App[str]):
             lambda: with_custom(self.state.commands), ARGUMENTS, self._find_files
         )
         self.composer = Composer(History(home, opening.workspace), self.completion)
-        self.approval: Approval | None = None
+        self.questions = Questions(self.composer)
         self._opening = opening
         self._save_theme = save_theme
         self._commands = Commands(self)
+        self._sender = Sender(self, self.composer, self._commands)
         self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
         self._plan = PlanList()
-        self._questions = VerticalGroup()
         self._changed = asyncio.Event()
         self._last_press = ("", 0.0)
         self._hint = ("", 0.0)
-        self._keys_pressed = 0
 
     def compose(self) -> ComposeResult:
         name = plain("kimi-agent", "bold $text-primary") + plain(f" {__version__}", MUTED)
@@ -95,7 +92,7 @@ class AgentApp(App[str]):
         yield self._plan
         yield self._activity
         yield self._waiting
-        yield self._questions
+        yield self.questions
         yield self.completion
         with HorizontalGroup(id="entry"):
             yield Static("❯", id="prompt")  # noqa: RUF001
@@ -109,15 +106,8 @@ class AgentApp(App[str]):
 
     async def on_event(self, event: events.Event) -> None:
         """Focus must move before the next key is routed, so this cannot wait for a widget."""
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            self._keys_pressed += 1
-            if (
-                self.approval
-                and self.approval.is_choosing
-                and self.approval.reroute(event, self.composer)
-            ):
-                return
-        await super().on_event(event)
+        if not (isinstance(event, events.Key | events.Paste) and self.questions.uses_up(event)):
+            await super().on_event(event)
 
     def on_unmount(self) -> None:
         self.link.close()
@@ -130,7 +120,7 @@ class AgentApp(App[str]):
         return await self.push_screen_wait(dialog)
 
     def offer_again(self, prompt: Block) -> None:
-        self.composer.put_back(prompt.text, [_decoded(url) for url in prompt.images])
+        self._sender.put_back(prompt.text, prompt.images)
 
     def choose_theme(self, name: str) -> None:
         self.theme = resolve_theme(name)
@@ -147,7 +137,7 @@ class AgentApp(App[str]):
 
     def action_escape(self) -> None:
         if self.state.activity.busy:
-            self._spawn(self._interrupt())
+            self._spawn(self._sender.interrupt())
         elif self._pressed_twice("escape", "Esc again rewinds."):
             self.action_command("rewind")
 
@@ -160,7 +150,7 @@ class AgentApp(App[str]):
         elif self._pressed_twice("ctrl+c", "Ctrl-C again leaves."):
             await self.action_quit()
         elif self.state.activity.busy:
-            self._spawn(self._interrupt())
+            self._spawn(self._sender.interrupt())
 
     async def action_leave_if_empty(self) -> None:
         if self.composer.text and len(self.screen_stack) == 1:
@@ -175,7 +165,7 @@ class AgentApp(App[str]):
         await self.conversation.toggle_details()
 
     def action_page(self, direction: int) -> None:
-        detail = self.approval.detail if self.approval else None
+        detail = self.questions.current.detail if self.questions.current else None
         room = detail and (
             detail.scroll_y if direction < 0 else detail.max_scroll_y - detail.scroll_y
         )
@@ -192,11 +182,11 @@ class AgentApp(App[str]):
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
         self.conversation.follow()
-        self._offer_keys_to_question()
-        self._spawn(self._submit(event))
+        self.questions.offer_keys()
+        self._spawn(self._sender.submit(event))
 
     def on_composer_wants_queued(self) -> None:
-        self._spawn(self._take_queued_back())
+        self._spawn(self._sender.take_queued_back())
 
     def on_choices_chosen(self, event: Completion.Chosen) -> None:
         self.composer.complete(event.value)
@@ -225,44 +215,6 @@ class AgentApp(App[str]):
             self.say("Another session is at work in this folder. /sessions shows it.", "notice")
         if self.link.joined and self._opening.settings:
             self.say("This session was running already, so it keeps its own options.", "notice")
-
-    async def _submit(self, event: Composer.Submitted) -> None:
-        text = event.text
-        try:
-            if command := self._as_command(text):
-                await self._commands.run(command[1], command[2] or "", event.images)
-            elif text.startswith("!") and text[1:].strip():
-                await self.link.call("session.shell", command=text[1:].strip())
-            elif text.strip():
-                await self.link.call(
-                    "session.send", text=text, images=event.images, steer=event.steer
-                )
-            else:
-                await self._steer_queued()
-        except AgentError as error:
-            if str(error) != "Interrupted.":
-                self.say(str(error), "error")
-                if not command or f"/{command[1]}" not in (known.value for known in COMMANDS):
-                    self.composer.put_back(text, event.images)
-
-    def _as_command(self, text: str) -> re.Match[str] | None:
-        """A message may also begin with a path."""
-        found = _COMMAND.fullmatch(text)
-        known = found and (found[1] in self.state.commands or re.fullmatch("[a-z]+", found[1]))
-        return found if known else None
-
-    async def _steer_queued(self) -> None:
-        for message in (await self.link.call("session.unqueue"))["messages"]:
-            images = [_decoded(url) for url in message["images"]]
-            await self.link.call("session.send", text=message["text"], images=images, steer=True)
-
-    async def _interrupt(self) -> None:
-        await self.link.call("session.interrupt")
-        await self._take_queued_back()
-
-    async def _take_queued_back(self) -> None:
-        for message in reversed((await self.link.call("session.unqueue"))["messages"]):
-            self.offer_again(Block("user", message["text"], images=message["images"]))
 
     async def _find_files(self, query: str) -> list[str]:
         return list((await self.link.call("session.files", query=query))["files"])
@@ -303,33 +255,13 @@ class AgentApp(App[str]):
             self._plan.show(state)
             self._status.show(state)
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
-            await self._show_question(next(iter(state.approvals.values()), None))
+            await self.questions.show(next(iter(state.approvals.values()), None))
             await self.conversation.show(state.transcript.blocks)
             await asyncio.sleep(_FRAME_SECONDS + self.conversation.seconds_to_rest)
             with contextlib.suppress(TimeoutError):
                 ticking = hint or (state.activity.busy and not state.approvals)
                 async with asyncio.timeout(_TICK_SECONDS if ticking else None):
                     await self._changed.wait()
-
-    async def _show_question(self, asked: ApprovalAsked | None) -> None:
-        if asked != (self.approval and self.approval.asked):
-            await self._questions.remove_children()
-            self.approval = Approval(asked) if asked else None
-            self.composer.focus()
-            if self.approval:
-                await self._questions.mount(self.approval)
-                self._offer_keys_to_question()
-
-    def _offer_keys_to_question(self) -> None:
-        """After a pause, and not over a draft: nobody may answer in the middle of a sentence."""
-        question, keys = self.approval, self._keys_pressed
-
-        def offer() -> None:
-            if question and question is self.approval and not self.composer.text:
-                paused = keys == self._keys_pressed
-                question.take_keys() if paused else self._offer_keys_to_question()
-
-        self.set_timer(_QUESTION_GRACE_SECONDS, offer)
 
     def _pressed_twice(self, key: str, hint: str) -> bool:
         (last, when), now = self._last_press, time.monotonic()
@@ -350,7 +282,3 @@ class AgentApp(App[str]):
                 self.say(str(error), "error")
 
         self.run_worker(reported())
-
-
-def _decoded(url: str) -> bytes:
-    return base64.b64decode(url.partition(",")[2])
