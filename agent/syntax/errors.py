@@ -21,6 +21,8 @@ _SCRIPTS = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".tsx")
 _SCRIPT_GAPS = (
     (r"&", "|"),  # In JSX text and attributes.
     (r"\bexport type \*", "export *"),
+    (r"\bexport default function ?\(", "export default function f("),
+    (r"([<,]\s*)(?:in out|in|out) (?=[A-Z_])", r"\1"),  # A type parameter's variance.
     (r"\bimport\((['\"])[^'\"\n]*\1\)", "module_"),
 )
 _LOOSE_JSON = re.compile(r"(^|/)([tj]sconfig[^/]*|\.vscode/.*|\.?devcontainer|\.eslintrc)\.json$")

@@ -35,6 +35,8 @@ def test_only_an_error_that_the_change_brought_in_is_reported(path, good, bad, l
         ("web/tsconfig.app.json", '{"a": [1,],}'),
         ("a.tsx", "const a = <a href='?a=1&b=2'>Tom & Jerry</a>\n"),
         ("a.ts", "export type * from './a'\nf<typeof import('a')>()\n"),
+        ("a.ts", "interface A<in out T, in U,\n  out V = T> { f(u: U): V }\nfor (k in A) {}\n"),
+        ("a.d.ts", "export default function (): string;\n"),
         ("a.js", "// @flow\nfunction f(a: number) {}\n"),
         ("database.yml", "a: 1\n<% if x %>\nc: 1\n"),
         ("a.txt", "def ("),
