@@ -127,6 +127,8 @@ REFUSED = [
     (read_task_list, task_line(workspace="~no-such-user"), "line 1: .*user is not a folder"),
     (read_task_list, task_line(workspace="a" * 5000), "line 1: .*a… is not a folder"),
     (read_task_list, task_line(issue="a" * (MIB + 1)), "line 1: `issue` is larger than 1 MiB"),
+    (read_task_list, task_line(test="a" * 70_000), "line 1: `test` is larger than 64 KiB"),
+    (read_task_list, task_line(protect=["a"] * 70_000), "line 1: `protect` is larger than 64"),
 ]
 
 

@@ -37,6 +37,9 @@ _SWE_BENCH = (
 )
 _MAX_BYTES = 256 * MIB
 _MOST_LINES, _LONGEST_LINE = 100_000, 16 * MIB
+# These become arguments of `fix`, and the system limits each of those to 128 KiB.
+_COMMAND_LINE_FIELDS = ("test", "setup", "image", "issue_file", "protect", "unprotect")
+_LONGEST_FIELD = 2**16
 _ID = re.compile(r"\w[\w.@+-]{0,199}")
 
 
@@ -143,6 +146,10 @@ def _parse(text: str, number: int, base: Path) -> Task:
     task.workspace = str(folder.resolve())
     if task.issue and len(task.issue.encode()) > MIB:
         raise ValueError("`issue` is larger than 1 MiB. Shorten it")
+    for name in _COMMAND_LINE_FIELDS:
+        if len(msgspec.json.encode(getattr(task, name))) > _LONGEST_FIELD:
+            remedy = "Put it in a script" if name in ("test", "setup") else "Shorten it"
+            raise ValueError(f"`{name}` is larger than {_LONGEST_FIELD // 1024} KiB. {remedy}")
     if task.issue and task.issue_file:
         raise ValueError("give `issue` or `issue_file`, not both")
     task.issue_file = task.issue_file and str(base / task.issue_file)
