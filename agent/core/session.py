@@ -1,6 +1,5 @@
 """A session: prompts in, events out."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import Callable
@@ -19,14 +18,14 @@ from agent.core.helpers import Parent, run_helper
 from agent.core.history import INTERRUPTED, last_counted_request, live_records, live_turns
 from agent.core.hooks import Hooks
 from agent.core.ledger import Ledger
-from agent.core.limits import Budget, LimitReached
-from agent.core.loop import Advice, run_loop
+from agent.core.limits import Budget
 from agent.core.mcp_servers import Servers
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
 from agent.core.prompt import harness_note
 from agent.core.recorder import TurnRecorder
 from agent.core.toolbox import Toolbox
+from agent.core.turn import Turn
 from agent.core.window import Window
 from agent.errors import AgentError, UsageError
 from agent.model.client import ModelClient
@@ -35,12 +34,10 @@ from agent.protocol import (
     USER_COMMAND,
     CommandsOffered,
     Emit,
-    Notice,
     Planned,
     Prompted,
     Result,
     SessionStarted,
-    Status,
     ToolFinished,
     ToolStarted,
     TurnBegan,
@@ -66,12 +63,7 @@ from agent.tools.task import TaskArguments
 from agent.tools.toolsets import SKILLS
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
-_MOST_OBJECTIONS = 3
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
-_UNFINISHED = (
-    "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
-    "may hold conflicts. The session's next turn can finish it, and `undo` restores the files."
-)
 
 
 class Session:
@@ -121,7 +113,7 @@ class Session:
         )
         self._fit_to_model()
         self._has_run = False
-        self._turn: asyncio.Task[None] | None = None
+        self._turn: Turn | None = None
 
     @property
     def turn_running(self) -> bool:
@@ -149,30 +141,9 @@ class Session:
             self._offer_commands()
         prompt = self._briefing.library.expanded(prompt)
         self._begin_turn(UserMessage(well_formed(prompt), images))
-        self._turn = asyncio.create_task(self._work(prompt))
-        status: Status = "done"
-        problem = None
-        try:
-            async with asyncio.timeout(self.settings.timeout):
-                await self._turn
-        except TimeoutError:
-            status = "limit"
-            problem = f"Reached the time limit of {self.settings.timeout:g} s (--timeout)."
-        except LimitReached as limit:
-            status, problem = "limit", str(limit)
-        except AgentError as error:
-            status, problem, self.error = "error", well_formed(str(error)), error
-        except asyncio.CancelledError:
-            status, problem = "interrupted", "Interrupted."
-        ending = asyncio.create_task(self._end_turn(last))
-        while not ending.done():  # An interruption now would only lose the checkpoint.
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([ending])
-        try:
-            ending.result()
-        except AgentError as error:
-            if self.error is None:
-                status, problem, self.error = "error", well_formed(str(error)), error
+        self._turn = self._new_turn(last)
+        self._has_run = True
+        status, problem, self.error = await self._turn.run(prompt, self.settings.timeout)
         with contextlib.suppress(AgentError):  # The disk may be what failed.
             self.log.append(TurnEnded(status, problem))
         self.log.sync()
@@ -191,7 +162,7 @@ class Session:
     def interrupt(self) -> None:
         """End the running turn. Cancelling `run_turn` does the same."""
         if self._turn:
-            self._turn.cancel()
+            self._turn.interrupt()
 
     async def run_command(self, command: str) -> ToolOutput:
         """The user's own, between turns. It runs where the agent's do, and the model sees it."""
@@ -315,14 +286,22 @@ class Session:
         self._emit(Prompted(prompt.text, prompt.images))
         self._recorder = self._recorders and self._recorders(self.id, turn, prompt.text, self._emit)
 
-    async def _end_turn(self, last: bool) -> None:
-        if last:  # First, so that no background job changes a file after the checkpoint.
-            await self.sandbox.close()
-        self.sandbox.forget_answers()
-        if self._calls.context.git and (operation := self._calls.context.git.unfinished):
-            self._emit(Notice(_UNFINISHED.format(operation=operation)))
-        if self._recorder:
-            await self._recorder.finish()
+    def _new_turn(self, last: bool) -> Turn:
+        profile = self.model.profile
+        coach = Coach(self._calls.context) if profile.is_small and not profile.is_kimi else None
+        return Turn(
+            self.log,
+            self._ledger,
+            self._window,
+            self._calls,
+            self._hooks,
+            TurnPolicy(self._ledger.budget, coach, self.steering, self._record_steering),
+            coach,
+            self._recorder,
+            self._emit,
+            first=not self._has_run,
+            last=last,
+        )
 
     def _record_steering(self, message: UserMessage) -> None:
         message = UserMessage(self._briefing.library.expanded(message.text), message.images)
@@ -332,32 +311,3 @@ class Session:
     async def _before_change(self) -> None:
         if self._recorder:
             await self._recorder.before_change()
-
-    async def _work(self, prompt: str) -> None:
-        profile = self.model.profile
-        coach = Coach(self._calls.context) if profile.is_small and not profile.is_kimi else None
-        policy = TurnPolicy(self._ledger.budget, coach, self.steering, self._record_steering)
-        if self._has_run:
-            await self.sandbox.guard_new_paths()
-        self._has_run = True
-        try:
-            # The sandbox starts while the first request is in flight; its failure ends both.
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self.sandbox.ready())
-                await self._loop(policy, await coach.open(prompt) if coach else Advice())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-
-    async def _loop(self, policy: TurnPolicy, advice: Advice) -> None:
-        for _ in range(1 + _MOST_OBJECTIONS):
-            await run_loop(
-                self.log, self._record, self._emit, self._window(), self._calls, policy, advice
-            )
-            if not (
-                objections := await self._hooks.objections("turn_end", text=self._ledger.answer)
-            ):
-                return
-            objections = self.context.redact(objections)
-            self._emit(Notice(objections))
-            advice = Advice(harness_note(f"The turn cannot end yet. {objections}"))
-        raise LimitReached(f"A turn_end hook still fails after {_MOST_OBJECTIONS} more tries.")
