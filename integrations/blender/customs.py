@@ -1,12 +1,12 @@
 """Taking out of the sandbox's data-blocks whatever could run, or name a file, on this machine."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import bpy
 
 from .kit.fingerprint import parts_of
+from .kit.type_cache import per_type
 
 _UNSAFE_NODES = ("Script", "OutputFile", "NodeImport")
 _BUILT_IN_FONT = "<builtin>"
@@ -57,7 +57,7 @@ def _paths(parts: list[Any]) -> list[tuple[Any, str]]:
     return [(part, name) for part in [*parts, *packed] for name in _path_properties(part.bl_rna)]
 
 
-@functools.cache
+@per_type
 def _path_properties(rna: Any) -> list[str]:
     strings = (prop for prop in rna.properties if prop.type == "STRING" and not prop.is_readonly)
     return [prop.identifier for prop in strings if prop.subtype in ("FILE_PATH", "DIR_PATH")]

@@ -260,6 +260,26 @@ bpy.ops.object.speaker_add()"""
     }
 
 
+def test_each_input_of_a_growing_node_group_counts_as_a_change(user):
+    user.do(
+        """
+bpy.ops.node.new_geometry_nodes_modifier()
+cube, missed = objects["Cube"], []
+modifier, digest = cube.modifiers[0], addon.kit.fingerprint.fingerprint
+for number in range(40):
+    interface = modifier.node_group.interface
+    name = interface.new_socket(f"S{number}", socket_type="NodeSocketFloat").identifier
+    bpy.context.view_layer.update()
+    before = digest(cube)
+    if hasattr(modifier, "properties"):
+        getattr(modifier.properties.inputs, name).value = 2.0
+    else:
+        modifier[name] = 2.0
+    missed += [name] * (digest(cube) == before)"""
+    )
+    assert user.get("missed") == []
+
+
 def test_nothing_that_could_run_comes_out_of_the_sandbox(user, model, tmp_path):
     user.edit(
         "bpy.context.preferences.filepaths.use_scripts_auto_execute = True\n"

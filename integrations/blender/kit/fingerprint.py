@@ -1,7 +1,6 @@
 """A digest of all that a data-block holds, apart from selection and what follows from the rest."""
 
 import contextlib
-import functools
 import hashlib
 from array import array
 from collections.abc import Collection
@@ -10,6 +9,7 @@ from typing import Any
 import bpy
 
 from .blocks import curves_of
+from .type_cache import per_type
 
 _IGNORED = frozenset(
     [
@@ -104,7 +104,7 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value]
 
 
-@functools.cache
+@per_type
 def _properties(rna: Any) -> list[tuple[str, str]]:
     return [
         (prop.identifier, prop.type)
