@@ -4,13 +4,11 @@ Sessions have the seeds N, N+1, and so on, and take the kinds of fault in turn. 
 not fire is checked but not counted, and another takes its place. A seed fixes the files, the calls,
 the fault and its planned moment, but not the machine's timing.
 
-Exits 1 if a session cannot be resumed or undone, or leaves a container or a process. Needs Linux
-and Docker, and for the full disks, the right to mount a tmpfs.
+Exits 1 if a session hangs, cannot be resumed or undone, or leaves a container or a process. Needs
+Linux and Docker, and for the full disks, the right to mount a tmpfs.
 """
 
 import argparse
-import multiprocessing
-import signal
 import sys
 import time
 from collections import Counter
@@ -20,6 +18,7 @@ from pathlib import Path
 
 from rigs.faults.disk import can_mount
 from rigs.faults.plan import DISK_FAULTS, Fault, fault_of
+from rigs.faults.processes import run_apart
 from rigs.faults.trial import Verdict, run_trial
 
 _MOST_ROUNDS = 12
@@ -28,21 +27,13 @@ _SEED_STRIDE = 100_000 * len(Fault)
 
 
 def verdicts(seeds: list[int], jobs: int, evidence: Path | None) -> Iterator[Verdict]:
-    context = multiprocessing.get_context("fork")
-    with context.Pool(jobs, _tidy_up_when_stopped, maxtasksperchild=1) as pool:
-        for _ in range(_MOST_ROUNDS):
-            missed = []
-            for verdict in pool.imap_unordered(partial(run_trial, evidence=evidence), seeds):
-                yield verdict
-                if not (verdict.fired or verdict.problems):
-                    missed.append(verdict.seed + _SEED_STRIDE)
-            seeds = missed
-
-
-def _tidy_up_when_stopped() -> None:
-    """Ctrl-C makes the pool send SIGTERM, which would leave disks mounted and sessions running."""
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    for _ in range(_MOST_ROUNDS):
+        missed = []
+        for verdict in run_apart(partial(run_trial, evidence=evidence), seeds, jobs):
+            yield verdict
+            if not (verdict.fired or verdict.problems):
+                missed.append(verdict.seed + _SEED_STRIDE)
+        seeds = missed
 
 
 def report(done: list[Verdict], seconds: float) -> None:
@@ -64,6 +55,8 @@ def main() -> int:
     parser.add_argument("--evidence", type=Path, help="a folder for failed sessions' files")
     parser.add_argument("--no-full-disk", action="store_true", help="leave those sessions out")
     options = parser.parse_args()
+    if options.jobs < 1:
+        parser.error("--jobs must be 1 or more.")
     seeds = list(range(options.seed, options.seed + options.sessions))
     if options.no_full_disk:
         seeds = [seed for seed in seeds if fault_of(seed) not in DISK_FAULTS]
