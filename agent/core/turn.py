@@ -105,8 +105,8 @@ class Turn:
 
     async def _close(self) -> None:
         context = self.calls.context
-        if self.last:  # First, so that no background job changes a file after the checkpoint.
-            await context.sandbox.close()
+        # First, so that nothing that is ending changes a file after the checkpoint.
+        await (context.sandbox.close() if self.last else context.sandbox.finish_abandoned())
         context.sandbox.forget_answers()
         if context.git and (operation := context.git.unfinished):
             self.emit(Notice(_UNFINISHED.format(operation=operation)))

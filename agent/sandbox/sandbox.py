@@ -179,9 +179,21 @@ class Sandbox:
             raise
 
     def abandon_job(self, job: int) -> None:
+        if channel := self._started_channel():
+            channel.post("poll", job=job, wait=0, stop=True)
+
+    async def finish_abandoned(self) -> None:
+        """Afterwards no cancelled command or write can change a file. Background jobs go on."""
+        if channel := self._started_channel():
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await channel.request("quiet")
+            except (ChannelLost, TimeoutError):
+                await self.close()
+
+    def _started_channel(self) -> Channel | None:
         task = self._connecting
-        if task and task.done() and not task.exception():
-            task.result().post("poll", job=job, wait=0, stop=True)
+        return task.result() if task and task.done() and not task.exception() else None
 
     async def start_job(self, argv: list[str], wait: float, limit: int) -> tuple[int, Output]:
         job = self.new_job()

@@ -54,6 +54,7 @@ class Server:
         self._running: dict[int, Job] = {}
         self._lines: dict[int, Line] = {}
         self._waits: list[_Wait] = []
+        self._awaiting_quiet: list[int] = []
 
     def serve(self) -> None:
         wake_reader, wake_writer = os.pipe()
@@ -69,6 +70,8 @@ class Server:
                 key.data()
             self._reap()
             self._waits = [wait for wait in self._waits if not self._settle(wait)]
+            while self._awaiting_quiet and not any(job.stopped for job in self._running.values()):
+                _reply(self._awaiting_quiet.pop(), {})
 
     def end_all_processes(self) -> None:
         descendants.kill_all(descendants.of_helper)
@@ -183,6 +186,10 @@ class Server:
         if request["stop"] and job.exit_code is not None:
             job.kill()
         self._waits.append(_Wait(request, job))
+
+    def _op_quiet(self, request: dict[str, Any], _: bytes) -> None:
+        """Answered after all earlier writes, once the jobs that were told to stop have ended."""
+        self._awaiting_quiet.append(request["id"])
 
     def _op_count(self, request: dict[str, Any], _: bytes) -> None:
         running = [job for job in self._running.values() if job.number in request["jobs"]]
