@@ -9,7 +9,9 @@ import typer
 from agent.cli import options
 from agent.cli.terminal import Terminal
 
-_MAX_STEPS = 15
+# A small model keeps to its first wrong idea through every refusal, so it may start afresh.
+_ATTEMPTS = 4
+_MAX_STEPS = 15 * _ATTEMPTS
 
 
 def demo(
@@ -64,11 +66,11 @@ async def _demonstrate(folder: Path, flags: dict[str, Any]) -> int:
     from agent.fix.job import PATCH, Job
     from agent.paths import Home
 
-    out, report = Terminal(sys.stdout), FixReport(as_json=False, attempts=1)
-    out.line(f"$ kimi-agent fix --test '{TEST_COMMAND}' --apply", "bold")
-    outcome = await fix(
-        Job(Opening(folder, flags), TEST_COMMAND, apply=True), Home.locate(), report.show
-    )
+    out, report = Terminal(sys.stdout), FixReport(as_json=False, attempts=_ATTEMPTS)
+    options = f"--attempts {_ATTEMPTS} --jobs 1 --apply"
+    out.line(f"$ kimi-agent fix --test '{TEST_COMMAND}' {options}", "bold")
+    job = Job(Opening(folder, flags), TEST_COMMAND, attempts=_ATTEMPTS, jobs=1, apply=True)
+    outcome = await fix(job, Home.locate(), report.show)
     if outcome.status == "fixed":
         out.diff(Path(outcome.out or "", PATCH).read_text(errors="replace"))
     report.finish(outcome)

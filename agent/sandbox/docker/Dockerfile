@@ -2,6 +2,8 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        bash ca-certificates curl gcc git libc6-dev make patchelf procps \
-        python-is-python3 python3 python3-pip python3-pytest python3-venv ripgrep \
+        bash ca-certificates curl g++ gcc git less libc6-dev locales make ncurses-base netbase \
+        patchelf pkg-config procps python-is-python3 python3 python3-dev python3-pip \
+        python3-pytest python3-venv ripgrep tzdata \
+ && localedef --inputfile=en_US --charmap=UTF-8 en_US.UTF-8 \
  && rm -rf /var/lib/apt/lists/*
