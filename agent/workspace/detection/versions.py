@@ -1,0 +1,57 @@
+"""Where a project says which version of a tool it wants. Only digits are taken from there."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from agent.errors import UsageError
+from agent.workspace.detection.files import ProjectFiles, table_at, text_at, texts_at
+
+Version = tuple[int, ...]
+
+DEV_CONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
+_OTHER_NAMES = {"node": "nodejs", "go": "golang"}
+_NUMBER = re.compile(
+    r"\s*(?:v|cpython[-@]|temurin-|openjdk-)?(\d{1,3}(?:\.\d{1,3})*)(?:\.x)*\+?\s*"
+)
+
+
+def numbers(texts: Iterable[str], parts: int | None) -> list[Version]:
+    """The first parts of each text that is a plain version and has so many. None takes all."""
+    found = (tuple(map(int, m[1].split("."))) for m in map(_NUMBER.fullmatch, texts) if m)
+    return [version[:parts] for version in found if len(version) >= (parts or 1)]
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def pinned(files: ProjectFiles, tool: str, parts: int | None, *own_files: str) -> Version | None:
+    """By a version manager's file, beside the manifest or at the root."""
+    names = f"{tool}|{_OTHER_NAMES.get(tool, tool)}"
+    for place in (files, files.root):
+        texts = [line for name in own_files for line in place.text(name).splitlines()]
+        texts += re.findall(rf"(?m)^(?:{names})[ \t]+(\S+)", place.text(".tool-versions"))
+        for name in ("mise.toml", ".mise.toml"):
+            texts += texts_at(place.toml(name), "tools", tool)
+        if found := numbers(texts, parts):
+            return found[0]
+    return None
+
+
+def dev_container(files: ProjectFiles) -> dict[str, Any]:
+    with contextlib.suppress(UsageError):  # It is only a hint here. `trust` names its faults.
+        return next(filter(None, (table_at(files.root.json(name)) for name in DEV_CONTAINERS)), {})
+    return {}
+
+
+def in_dev_container(files: ProjectFiles, tool: str, parts: int) -> list[Version]:
+    """By its image's tag, such as python:1-3.12-bookworm, or by a feature."""
+    described = dev_container(files)
+    image, _, tag = text_at(described, "image").rpartition(":")
+    texts = tag.split("-")[::-1] if image.endswith((tool, _OTHER_NAMES.get(tool, tool))) else []
+    for name, options in table_at(described, "features").items():
+        if name.partition(":")[0].endswith(f"/{tool}"):
+            texts.append(text_at(options, "version"))
+    return numbers(texts, parts)[:1]

@@ -1,0 +1,40 @@
+"""Splitting a shell script into its simple commands, without running it."""
+
+import os
+import re
+import shlex
+
+_OPERATORS = ";&|\n()`<>"
+_WRAPPERS = (
+    *("sudo", "env", "command", "exec", "time", "nice", "nohup", "xargs", "!", "{"),
+    *("if", "then", "else", "elif", "do", "while", "until"),
+)
+
+
+def split_commands(script: str) -> list[list[str]]:
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    try:
+        tokens = list(lexer)
+    except ValueError:  # An unclosed quote.
+        tokens = re.findall(r"[;&|\n()`<>]|[^\s;&|()`<>]+", script)
+    commands: list[list[str]] = [[]]
+    for token in tokens:
+        if token and not token.strip(_OPERATORS):
+            commands.append([])
+        else:
+            commands[-1].append(token)
+    return list(filter(None, commands))
+
+
+def unwrapped(words: list[str]) -> list[str]:
+    while words[1:] and (words[0] in _WRAPPERS or re.match(r"\w+=", words[0])):
+        words = words[1:]
+    return [os.path.basename(words[0]), *words[1:]]
+
+
+def script_commands(script: str) -> list[list[str]]:
+    """For a script as people write it in a file, with comments and continued lines."""
+    return split_commands(
+        re.sub(r"(?m)(^|\s)#(\s.*|!.*|)$|^\s*#.*$", "", script.replace("\\\n", " "))
+    )
