@@ -10,7 +10,7 @@ demo: $(VENV)/.local
 	@$(WITH_SANDBOXES) any $(BIN)/kimi-agent demo
 
 test: $(VENV)/.dev
-	$(WITH_SANDBOXES) all $(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(WITH_SANDBOXES) podman $(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-all: test test-kernels test-slow
 
@@ -21,7 +21,7 @@ test-kernels: $(VENV)/.dev
 SLOW ?= slow and not sid
 test-slow: $(VENV)/.dev $(VENV)/.local
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
-	$(WITH_SANDBOXES) all $(BIN)/pytest -m "$(SLOW)" $(ARGS)
+	$(WITH_SANDBOXES) podman $(BIN)/pytest -m "$(SLOW)" $(ARGS)
 
 # Also with Godot and a Blender window, which come from Debian sid.
 test-3d: $(VENV)/.dev

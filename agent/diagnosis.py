@@ -14,7 +14,7 @@ from agent.model.failures import Failure, Kind
 from agent.model.local.launch import check_installed
 from agent.model.probe import ask_for_a_token, served_models
 from agent.paths import Home, check_writable
-from agent.sandbox.docker.engine import connect
+from agent.sandbox.docker.engine import connect, is_podman
 from agent.sandbox.docker.image import DEFAULT_IMAGE, inspect_image, missing_image
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.select import choose_backend
@@ -97,15 +97,16 @@ async def _reach(endpoint: Endpoint) -> Finding:
 def _check_docker(loaded: Loaded) -> tuple[list[Finding], bool]:
     """The findings, and whether a sandbox can be tried without a build."""
     settings = loaded.settings
-    if settings.sandbox not in ("auto", "docker"):
+    if settings.sandbox not in ("auto", "docker", "podman"):
         return [], True
     try:
-        client = connect()
+        client = connect(settings.sandbox)
     except SandboxError as error:
-        if settings.sandbox == "docker" or loaded.image:
+        if settings.sandbox != "auto" or loaded.image:
             return [_failed("Docker", error)], False
         return [Finding("note", "Docker", str(error))], True
-    engine = Finding("ok", "Docker", f"Engine {client.version().get('Version')}.")
+    name = "Podman" if is_podman(client) else "Docker"
+    engine = Finding("ok", name, f"Engine {client.version().get('Version')}.")
     image = loaded.image or DEFAULT_IMAGE
     if not isinstance(image, str):
         return [

@@ -229,9 +229,10 @@ Answer = Literal["once", "always", "no"]
 
 
 class ApprovalRequest(Struct, frozen=True):
-    kind: Literal["call", "host", "git", "live", "question"]
+    kind: Literal["call", "host", "git", "live", "question", "setup"]
     """A tool call; a host outside the allow-list; a push or a rewrite of existing history; code
-    for the user's own Blender; the model's question."""
+    for the user's own Blender; the model's question; a set-up, which the model proposes or the
+    session offers."""
     subject: str
     """The exact command, path or HOST:PORT."""
     tool: str = ""

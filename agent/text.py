@@ -17,6 +17,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
 _WESTERN_SIGN = re.compile("[\udc91-\udc97\udca0-\udcff]")  # Curly quotes, dashes and Latin-1.
@@ -61,6 +62,11 @@ def well_formed(text: str) -> str:
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def without_escapes(text: str) -> str:
+    """A program's output without its colours and cursor movements."""
+    return _TERMINAL_ESCAPE.sub("", text)
 
 
 def printable(text: str) -> str:

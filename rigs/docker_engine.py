@@ -36,7 +36,7 @@ def engine() -> Iterator[None]:
 
 def engine_answers() -> bool:
     try:
-        connect().close()
+        connect("docker").close()
     except SandboxError:
         return False
     return True
@@ -89,7 +89,7 @@ def _wait_until_it_answers(process: subprocess.Popen[bytes], log: Path) -> None:
 
 
 def _ensure_image(may_pull: bool) -> None:
-    client = connect()
+    client = connect("docker")
     if inspect_image(client, DEFAULT_IMAGE):
         return
     print("Building the sandbox image. This happens once.", file=sys.stderr)
@@ -117,7 +117,7 @@ def _bootstrap_base() -> None:
         if subprocess.run([*prefix, "mmdebstrap", "--variant=apt", "bookworm", archive]).returncode:
             raise SandboxError("mmdebstrap failed; see above. It needs Debian's package archive.")
         repository, tag = _LOCAL_BASE.split(":")
-        with connect() as client:
+        with connect("docker") as client:
             client.timeout = 600
             client.import_image_from_file(archive, repository, tag)
 

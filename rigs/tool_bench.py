@@ -22,7 +22,8 @@ class ToolBench:
         self.workspace = folder / "project"
         self.workspace.mkdir(exist_ok=True)
         home = Home(folder / "home", folder / "home", folder / "home/cache")
-        environment = Environment(home, self.workspace, kind, None)
+        (layers := folder / "layers").mkdir(exist_ok=True)
+        environment = Environment(home, self.workspace, kind, layers, setup=False, on_copies=False)
         with environment.in_use():
             spec = SandboxSpec(self.workspace, image, storage=environment.storage)
         self.sandbox = Sandbox(choose_backend(kind, spec, home.cache, print), spec)

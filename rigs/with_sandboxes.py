@@ -1,6 +1,7 @@
-"""Run a command with sandboxes at hand: python -m rigs.with_sandboxes all|any COMMAND...
+"""Run a command with sandboxes at hand: python -m rigs.with_sandboxes podman|all|any COMMAND...
 
 `all` wants Docker, bubblewrap and the programs that tests use. `any` makes do with one sandbox.
+`podman` is `all`, and Podman too.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import sys
 from agent.errors import SandboxError
 from agent.sandbox.bubblewrap import find_bubblewrap
 from rigs.docker_engine import engine, engine_answers
+from rigs.podman_engine import podman_engine
 from rigs.system import install
 
 _TEST_PROGRAMS = {
@@ -25,6 +27,7 @@ _BUBBLEWRAP = {"bwrap": "bubblewrap"} if sys.platform == "linux" else {}
 
 def main() -> int:
     wanted, *command = sys.argv[1:]
+    with_podman, wanted = wanted == "podman", wanted.replace("podman", "all")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The local model's llama.cpp needs OpenMP.
     openmp = {} if ctypes.util.find_library("gomp") else {"libgomp1": "libgomp1"}
@@ -35,6 +38,8 @@ def main() -> int:
         try:
             if wanted == "all" or os.geteuid() == 0 or not _bubblewrap_will_do():
                 cleanup.enter_context(engine())
+            if with_podman:
+                cleanup.enter_context(podman_engine())
         except SandboxError as error:
             print(error, file=sys.stderr)
             if wanted == "all":

@@ -50,12 +50,21 @@ def workspace(tmp_path):
 @pytest.fixture(scope="session")
 def docker():
     try:
-        client = connect()
+        client = connect("docker")
     except SandboxError:
         unavailable("There is no Docker engine.")
     if not inspect_image(client, DEFAULT_IMAGE):
         unavailable("There is no sandbox image.")
     with client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def podman():
+    """Only the one that `make test` starts, which has the image."""
+    if not os.environ.get("CONTAINER_HOST"):
+        unavailable("There is no Podman service.")
+    with connect("podman") as client:
         yield client
 
 
@@ -80,12 +89,12 @@ def _kind(request):
     return request.param
 
 
-@pytest.fixture(params=["docker", "bwrap", "none"])
+@pytest.fixture(params=["docker", "podman", "bwrap", "none"])
 def kind(request):
     return _kind(request)
 
 
-@pytest.fixture(params=["docker", "bwrap"])
+@pytest.fixture(params=["docker", "podman", "bwrap"])
 def isolated_kind(request):
     return _kind(request)
 
@@ -105,7 +114,7 @@ def open_tools(workspace):
 
 @pytest.fixture
 def tools(open_tools, kind):
-    """The tools, once on each of the three sandboxes."""
+    """The tools, once on each sandbox."""
     return open_tools(kind)
 
 

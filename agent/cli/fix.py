@@ -17,7 +17,9 @@ from agent.user_text import read_user_text
 @takes(options.session_settings)
 def fix(
     context: typer.Context,
-    test: Annotated[str, typer.Option(metavar="CMD", help="The command that must come to pass.")],
+    test: Annotated[
+        str | None, typer.Option(metavar="CMD", help="What must come to pass; by default detected.")
+    ] = None,
     issue: Annotated[
         str | None, typer.Option(metavar="FILE", help="A bug report; - reads it from stdin.")
     ] = None,
@@ -47,6 +49,8 @@ def fix(
 ) -> None:
     """Fix a failing test on a copy of this folder, and prove the fix in a fresh sandbox.
 
+    With --setup auto, the project's dependencies are installed and --test can be left out.
+
     Examples:
     kimi-agent fix --test "pytest -q" --apply
     kimi-agent fix --test "pytest -q" --out fix-result --max-cost 5
@@ -67,7 +71,7 @@ def fix(
     try:
         if early:
             raise KeyboardInterrupt
-        if not test.strip():
+        if test is not None and not test.strip():
             raise UsageError('--test is empty. Give the command that fails, such as "pytest -q".')
         if out and issue and Path(issue).resolve() in [out.resolve() / n for n in OUTPUT_FILES]:
             out = None
@@ -75,7 +79,7 @@ def fix(
         flags = options.setting_flags(context)
         job = Job(
             Opening(current_workspace(), flags, trust, resume, continue_latest),
-            test,
+            test or "",
             None if issue is None else _read_issue(issue),
             attempts,
             jobs,

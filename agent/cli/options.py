@@ -39,7 +39,8 @@ PackTokens = Annotated[
     _option("--pack-tokens", "TOKENS", _MODEL, "Its budget; by default half the window."),
 ]
 Sandbox = Annotated[
-    str | None, _option("--sandbox", "KIND", _SANDBOX, "auto (default), docker, bwrap or none.")
+    str | None,
+    _option("--sandbox", "KIND", _SANDBOX, "auto (default), docker, podman, bwrap or none."),
 ]
 Image = Annotated[str | None, _option("--image", "NAME", _SANDBOX, "The Docker image to use.")]
 Mode = Annotated[
@@ -50,10 +51,15 @@ Env = Annotated[
 ]
 AllowHosts = Annotated[
     list[str] | None,
-    _option("--allow-host", "HOST[:PORT]", _SANDBOX, "Let commands reach this host."),
+    _option("--allow-host", "HOST[:PORT]", _SANDBOX, "Let commands reach this host, or @packages."),
 ]
 Setup = Annotated[
-    str | None, _option("--setup", "CMD", _SANDBOX, "Install dependencies first; cached.")
+    str | None,
+    _option("--setup", "CMD", _SANDBOX, "Install dependencies first; `auto` detects how."),
+]
+Packages = Annotated[
+    list[str] | None,
+    _option("--package", "NAME", _SANDBOX, "Add this system package to the image."),
 ]
 Mounts = Annotated[
     list[str] | None, _option("--mount", "PATH", _SANDBOX, "Show this path too, read-only.")
@@ -106,6 +112,7 @@ def session_settings(
     env: Env = None,
     allow_hosts: AllowHosts = None,
     setup: Setup = None,
+    packages: Packages = None,
     mounts: Mounts = None,
     max_steps: MaxSteps = None,
     max_cost: MaxCost = None,

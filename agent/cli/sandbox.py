@@ -75,25 +75,23 @@ def prune(
 
 @app.command()
 def init() -> None:
-    """Recognise this project, and save an image and a set-up command in its settings."""
+    """Recognise this project, and have its settings ask for the set-up that it needs."""
     import json
     import os
 
     from agent.config.files import PROJECT_FILE
-    from agent.config.settings import FORMAT_VERSION
+    from agent.config.settings import AUTO, FORMAT_VERSION
     from agent.errors import UsageError
     from agent.paths import current_workspace
-    from agent.project.proposal import propose
+    from agent.sandbox.setup.plan import detected_plan
+    from agent.workspace.detection.project import why_unrecognised
 
     workspace = current_workspace()
-    proposal, path = propose(workspace), workspace / PROJECT_FILE
-    if proposal is None:
-        raise UsageError(
-            "This is no Python, Node, Go or Rust project that kimi-agent recognises. "
-            f"Set `image` and `setup` in {PROJECT_FILE} yourself."
-        )
-    values = {"version": FORMAT_VERSION, "image": proposal.image, "setup": proposal.setup}
-    text = "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items() if value)
+    plan, path = detected_plan(workspace), workspace / PROJECT_FILE
+    if plan is None:
+        raise UsageError(why_unrecognised(workspace))
+    values = {"version": FORMAT_VERSION, "setup": AUTO}
+    text = "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
     if os.path.lexists(path) or path.parent.is_symlink():
         raise UsageError(f"{PROJECT_FILE} exists already. Add what you want of this:\n{text}")
     try:
@@ -104,6 +102,6 @@ def init() -> None:
             f"Cannot write {path}: {error.strerror}. Correct the permissions."
         ) from None
     Terminal(sys.stdout).line(
-        f"Wrote {PROJECT_FILE} for a {proposal.language} project:\n\n{text}\n"
+        f"Wrote {PROJECT_FILE} for {plan.label}:\n\n{text}\n"
         "Adjust it if need be, then run `kimi-agent trust`."
     )

@@ -1,6 +1,5 @@
 """`kimi-agent trust`."""
 
-import json
 import sys
 from typing import Annotated
 
@@ -11,43 +10,39 @@ from agent.cli.terminal import Terminal
 
 def trust(
     revoke: Annotated[
-        bool, typer.Option("--revoke", help="Forget the trust, and the approved hosts.")
+        bool, typer.Option("--revoke", help="Forget the trust, and all that you approved here.")
     ] = False,
 ) -> None:
-    """Obey this folder's settings, MCP servers, Dockerfile and dev container, until they change."""
-    from msgspec import to_builtins
+    """Obey this folder's settings, MCP servers, Dockerfile and dev container, until they change.
 
-    from agent.config.layers import project_request
-    from agent.mcp.config import project_servers
+    It also lets set-up run what an agent has changed here so far, with the network.
+    """
+    from agent.core.setup_answers import describe_trust, trust_project
     from agent.paths import Home, current_workspace
     from agent.project.memory import load_decisions, save_decisions
+    from agent.sandbox.setup.unreviewed import UnreviewedChanges
+    from agent.text import name_paths
 
     home, workspace, out = Home.locate(), current_workspace(), Terminal(sys.stdout)
-    decisions = load_decisions(home, workspace)
     if revoke:
-        decisions.trusted, decisions.hosts = None, []
+        decisions = load_decisions(home, workspace)
+        decisions.trusted, decisions.hosts, decisions.setup, decisions.packages = None, [], None, []
         save_decisions(home, workspace, decisions)
-        out.line(f"{workspace} is not trusted, and has no approved hosts.")
+        out.line(f"{workspace} is not trusted, and has no approved hosts, set-up or packages.")
         return
-    request = project_request(home, workspace)
-    if request.digest is None:
+    lines, unreviewed = describe_trust(home, workspace), UnreviewedChanges(home, workspace)
+    changed = unreviewed.paths()
+    unreviewed.agree()
+    trust_project(home, workspace)
+    if changed:
+        out.line(f"Set-up may now run an agent's changes to {name_paths(changed)}.")
+    if lines:
+        out.line(f"Trusted, until they change, in {workspace}:", "bold")
+        for line in lines:
+            out.line(f"  {line}")
+        out.line("`kimi-agent trust --revoke` takes that back.", "dim")
+    elif not changed:
         out.line(
             "This folder has no settings, MCP servers, Dockerfile or dev container, "
             "so it needs no trust."
         )
-        return
-    decisions.trusted = request.digest
-    save_decisions(home, workspace, decisions)
-    out.line(f"Trusted, until they change, in {workspace}:", "bold")
-    for name, entry in request.entries.items():
-        out.line(f"  {name} = {json.dumps(entry.value, ensure_ascii=False, default=to_builtins)}")
-    for name, _ in request.source.files:
-        out.line(f"  {name}")
-    for file in request.mcp_files:
-        out.line(f"  {file[0]}")
-        found = project_servers(workspace, [file])
-        for server in found.servers.values():
-            out.line(f"    {server.name}: {server.entry.target}")
-        for problem in found.problems:
-            out.line(f"    {problem}", "yellow")
-    out.line("`kimi-agent trust --revoke` takes that back.", "dim")

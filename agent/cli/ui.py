@@ -58,7 +58,14 @@ def ui(
     detect_graphics()
     from agent.tui.app import AgentApp
 
-    opening = Open(str(workspace), flags, dict(os.environ), trust, chosen.stem if chosen else None)
+    opening = Open(
+        str(workspace),
+        flags,
+        dict(os.environ),
+        trust,
+        chosen.stem if chosen else None,
+        offer_setup=True,
+    )
     app = AgentApp(
         home,
         opening,

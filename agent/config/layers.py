@@ -16,6 +16,7 @@ from agent.project.mcp_files import read_mcp_files
 from agent.project.memory import load_decisions, trust_digest
 
 _LIMITS = ("max_steps", "max_cost", "timeout", "memory_mb", "max_processes")
+_APPROVALS = "approvals"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Loaded:
     image: str | ImageBuild | None
     mcp_files: tuple[tuple[str, bytes], ...] = ()
     """The project's, by name, with the very bytes that were trusted."""
+    configured_setup: str | None = None
+    """The `setup` of the files and options, which the user's answer may have replaced."""
+    untrusted: bool = False
+    """Some of the project's settings or files are ignored for lack of trust."""
 
 
 @dataclass(frozen=True)
@@ -85,22 +90,34 @@ def load_settings(
         kept = {
             name: entry for name, entry in kept.items() if name == "mode" or name not in entries
         }
-    remembered = (
-        {"allow_hosts": Entry(tuple(decisions.hosts), "approvals")} if decisions.hosts else {}
-    )
+    approved = {"allow_hosts": decisions.hosts, "packages": decisions.packages}
+    remembered = {
+        name: Entry(tuple(items), _APPROVALS) for name, items in approved.items() if items
+    }
     entries = _merge(entries, kept, remembered, explicit)
+    configured, answer = _build(entries), decisions.setup
+    # The user agreed to run it in a sandbox, not on their machine.
+    answered = answer and answer.instead_of == configured.setup and configured.sandbox != "none"
+    if answer and answer.command and answered:
+        entries["setup"] = Entry(answer.command, _APPROVALS)
     settings = _build(entries)
     named = "image" in explicit or "image" in project
     notices = [source.notice] if source.notice and not named else []
+    if configured.setup and configured.setup != settings.setup:
+        notices.append(
+            f"The set-up that you agreed to here takes the place of `{configured.setup}`. "
+            "`kimi-agent trust --revoke` forgets it."
+        )
     if ignored:
         state = "have changed since you trusted them" if decisions.trusted else "are not trusted"
         notices.append(
             f"This folder's settings {state}, so these are ignored: {', '.join(ignored)}. "
-            "Read them, then run `kimi-agent trust`, or pass --trust."
+            "Read them, then run `kimi-agent trust` (/trust in the UI), or pass --trust."
         )
     origins = {name: entry.origin for name, entry in entries.items()}
     image = settings.image if named else source.image or settings.image
-    return Loaded(settings, origins, notices, image, request.mcp_files if request else ())
+    mcp_files = request.mcp_files if request else ()
+    return Loaded(settings, origins, notices, image, mcp_files, configured.setup, bool(ignored))
 
 
 def _trusted_request(

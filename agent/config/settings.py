@@ -11,22 +11,25 @@ import msgspec
 from msgspec import Meta
 
 from agent.errors import UsageError
-from agent.network.hosts import Host
+from agent.network.hosts import PACKAGES, Host
 from agent.text import shorten
 
 FORMAT_VERSION = 1
+AUTO = "auto"
+"""As `setup`: detect the project, and install what it needs."""
 
 Effort = Literal["low", "high", "max"]
 Transport = Literal["direct", "litellm"]
-SandboxKind = Literal["auto", "docker", "bwrap", "none"]
+SandboxKind = Literal["auto", "docker", "podman", "bwrap", "none"]
 Mode = Literal["ask", "auto", "plan"]
 
 _Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\ud800-\udfff]+\Z")]
 _Variable = Annotated[str, Meta(pattern=r"\A[A-Za-z_][A-Za-z0-9_]*\Z")]
 _Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
+_Package = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+:=-]{0,127}\Z")]
 _Secret = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
 _TOOL = (
-    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill"
+    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill|setup"
     "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
 )
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
@@ -41,6 +44,7 @@ def _expects(description: str) -> Meta:
 _SECONDS = _expects("a number of seconds above 0")
 _PRICE = _expects("dollars per million tokens, such as 0.2")
 _RULES = _expects('rules such as "shell(pytest *)" or "edit(src/**)"')
+_VARIABLES = _expects("names of environment variables, without their values")
 _IMAGE = _expects("a Docker image's name")
 
 
@@ -73,23 +77,26 @@ class Settings(msgspec.Struct, frozen=True):
     stream_idle_timeout: Annotated[_Positive, _SECONDS] = 60.0
     max_retries: Annotated[int, Meta(ge=0, le=100), _expects("a whole number from 0 to 100")] = 5
     retry_delay: Annotated[_Positive, _SECONDS] = 0.5
-    sandbox: Annotated[SandboxKind, _expects("auto, docker, bwrap or none")] = "auto"
+    sandbox: Annotated[SandboxKind, _expects("auto, docker, podman, bwrap or none")] = "auto"
     image: Annotated[_Name | None, _IMAGE] = None
     base_image: Annotated[_Name | None, _IMAGE] = None
     memory_mb: Annotated[int, Meta(ge=64, le=2**30), _expects("whole MiB, 64 or more")] = 4096
     max_processes: Annotated[int, Meta(ge=16, le=2**22), _expects("a whole number, 16 or more")] = (
         1024
     )
-    env: Annotated[
-        tuple[_Variable, ...], _expects("names of environment variables, without their values")
-    ] = ()
+    env: Annotated[tuple[_Variable, ...], _VARIABLES] = ()
     keep_processes: Annotated[bool, _expects("true or false")] = False
     dockerfile: Annotated[_Name | None, _expects("a path inside the workspace")] = None
-    setup: Annotated[_Command | None, _expects("a shell command")] = None
+    setup: Annotated[_Command | None, _expects("auto, or a shell command")] = None
+    setup_env: Annotated[tuple[_Variable, ...], _VARIABLES] = ()
+    packages: Annotated[
+        tuple[_Package, ...], _expects("names of system packages, as libpq-dev")
+    ] = ()
     mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
     allow_hosts: Annotated[
-        tuple[_Name, ...], _expects("hosts such as example.org, *.example.com or 127.0.0.1:8080")
+        tuple[_Name, ...],
+        _expects("hosts such as example.org, *.example.com, 127.0.0.1:8080 or @packages"),
     ] = ()
     secrets: Annotated[tuple[_Secret, ...], _expects("patterns as in .gitignore, without !")] = ()
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
@@ -121,7 +128,8 @@ class Settings(msgspec.Struct, frozen=True):
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 # These add up across sources, rather than replacing each other.
-LISTS = ("env", "mounts", "allow_hosts", "secrets", "allow", "deny", "tools", "hooks")
+_WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "tools")
+LISTS = (*_WORD_LISTS, "mounts", "secrets", "allow", "deny", "hooks")
 
 
 def check_name(name: str, origin: str) -> str:
@@ -149,12 +157,13 @@ def check_value(name: str, value: Any, origin: str) -> Any:
         if checked is None or (isinstance(checked, float) and not math.isfinite(checked)):
             raise ValueError
         if name == "allow_hosts":
-            return tuple(str(Host.parse(host)) for host in checked)
+            return tuple(host if host == PACKAGES else str(Host.parse(host)) for host in checked)
         return _check_url(checked) if name == "base_url" else checked
     except (msgspec.ValidationError, ValueError):
         expected = get_args(_TYPES[name])[-1].description
-        # These two may have been given a secret by mistake.
-        secret = name == "env" or (name in ("base_url", "allow_hosts") and "@" in str(given))
+        # These may have been given a secret by mistake.
+        has_login = name in ("base_url", "allow_hosts") and "@" in str(given).lstrip("['@")
+        secret = name in ("env", "setup_env") or has_login
         shown = "" if secret else f", not {shorten(repr(given), 80)}"
         raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None
 
@@ -164,8 +173,7 @@ def _split_list(name: str, text: str) -> Any:
     if text.lstrip().startswith(('["', "['", "[]")):
         with contextlib.suppress(ValueError, RecursionError):
             return tomllib.loads(f"list = {text}")["list"]
-    words = name in ("env", "allow_hosts", "tools")
-    return text.replace(",", " ").split() if words else [text.strip()]
+    return text.replace(",", " ").split() if name in _WORD_LISTS else [text.strip()]
 
 
 def _check_url(url: str) -> str:

@@ -1,5 +1,6 @@
 """What the model has been told of its surroundings, and what it has yet to be told."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from agent.config.settings import Settings
@@ -11,13 +12,21 @@ from agent.model.profiles import Profile
 from agent.paths import Home
 from agent.sandbox.sandbox import Sandbox
 from agent.store.records import Note
+from agent.text import well_formed
 from agent.workspace.documents import Library, load_library
 
 
 class Briefing:
     def __init__(
-        self, workspace: Path, home: Home, profile: Profile, sandbox: Sandbox, log: Log
+        self,
+        workspace: Path,
+        home: Home,
+        profile: Profile,
+        sandbox: Sandbox,
+        log: Log,
+        setup_facts: Callable[[], dict[str, str]],
     ) -> None:
+        self._setup_facts = setup_facts
         self.library = Library()
         self.problems: list[str] = []
         self._workspace, self._home, self._profile = workspace, home, profile
@@ -37,6 +46,7 @@ class Briefing:
     def what_is_new(self, settings: Settings) -> Note | None:
         known = (self._told() or [{}])[-1]
         facts = gather_facts(self._sandbox, settings, self._instructions, self.library.skills)
+        facts |= {name: well_formed(text) for name, text in self._setup_facts().items()}
         if facts == known:
             return None
         text = describe_changes(known, facts, self._instructions, self._profile.is_small)

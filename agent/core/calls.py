@@ -25,6 +25,7 @@ from agent.tools.output import readable
 from agent.tools.schema import parse_arguments
 
 _MAX_CONCURRENT = 8
+_NEVER_BUILT = (".py", ".md", ".rst")
 _CUT_OFF = "Your reply reached the output limit in the middle of this call. Send less at a time."
 
 
@@ -157,6 +158,9 @@ class CallRunner:
             self._begun.add(index)
         context = showing_output(self.context, index, self._emit)
         output = await parsed.tool.run(parsed.arguments, context)
+        may_be_built = output.diff and not subject.endswith(_NEVER_BUILT)
+        if may_be_built and (note := context.build_note()):
+            output = replace(output, text=f"{output.text}\n[Build: {note}]")
         facts |= {"result": well_formed(output.text), "is_error": output.is_error}
         if objections := await self._hooks.objections("after_tool", **facts):
             return replace(output, text=f"{output.text}\n[{objections}]")

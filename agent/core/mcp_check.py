@@ -43,7 +43,7 @@ async def check_servers(
     settings = replace(loaded.settings, mode=loaded.settings.mode or "auto")
     needs_sandbox = any(config.in_sandbox for config in configs)
     if not needs_sandbox:
-        settings = replace(settings, sandbox="none", setup=None)
+        settings = replace(settings, sandbox="none", setup=None, packages=())
     async with contextlib.AsyncExitStack() as cleanup:
         loaded = dataclasses.replace(loaded, settings=settings)
         site = await prepare_site(

@@ -18,17 +18,19 @@ from agent.core.briefing import Briefing
 from agent.core.header import first_header
 from agent.core.mcp_servers import Servers, prepare_servers
 from agent.core.permissions import Gate
+from agent.core.provisioner import Provisioner
 from agent.core.recorder import TurnRecorder
 from agent.core.rewind import checkpoint_store
 from agent.core.session import Session
-from agent.core.workbench import prepare_site, set_up, start_sandbox
+from agent.core.workbench import start_sandbox
 from agent.errors import UsageError
 from agent.model.client import ModelClient
 from agent.model.connect import check_model_settings, connect_model
 from agent.paths import Home
-from agent.project.proposal import propose
+from agent.project.memory import load_decisions
 from agent.protocol import Approver, Emit, Notice, Progress
 from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.setup.plan import detected_plan
 from agent.store.log import SessionLog
 from agent.store.records import (
     AssistantMessage,
@@ -53,6 +55,10 @@ class Opening:
     """The id for a new session, if the caller has chosen one."""
     mcp_servers: Mapping[str, Any] = field(default_factory=dict)
     """The caller's own, such as an editor's, in the shape of `mcpServers`."""
+    mends_setup: bool = False
+    """A failed set-up does not keep the session from opening, and the model can propose another."""
+    agreed_to_setup: bool = False
+    """The user has just asked for a whole set-up."""
 
 
 @contextlib.asynccontextmanager
@@ -73,15 +79,22 @@ async def open_session(
             damage = f"Passed over a cut or damaged record in {log.path} (line {lines})."
             emit(Notice(well_formed(damage)))
         check_model_settings(settings, home)
-        site = await prepare_site(loaded, workspace, home, emit, cleanup)
-        await set_up(site, site.spec, emit)
+        provisioner = Provisioner(
+            workspace=workspace,
+            home=home,
+            load=lambda: settle_settings(opening, home, [], lambda _: None, bool(approver)),
+            emit=emit,
+            cleanup=cleanup,
+            approver=approver if opening.mends_setup else None,
+        )
+        site = await provisioner.open(loaded, opening.agreed_to_setup)
         sandbox, gate = start_sandbox(site, site.spec, emit, approver)
         cleanup.push_async_callback(sandbox.close)
         await asyncio.sleep(0)  # Lets it begin, so that it overlaps what follows.
         model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
         if log is None:
-            if sandbox.backend.isolated:
-                _propose_environment(loaded, workspace, emit)
+            if sandbox.backend.isolated and not settings.setup:
+                _suggest_setup(workspace, home, emit)
             path = store.new_path(opening.new_id)
             header = await first_header(path.stem, settings, workspace, home, model.profile, emit)
             log = SessionLog.create(path, header)
@@ -101,6 +114,8 @@ async def open_session(
             model,
             log,
             emit,
+            setup_facts=provisioner.facts,
+            provisioner=provisioner,
             watched=bool(approver),
             servers=prepare_servers(loaded, opening.mcp_servers, home, sandbox, emit, cleanup),
         )
@@ -115,6 +130,8 @@ def assemble_session(
     log: SessionLog,
     emit: Emit,
     *,
+    setup_facts: Callable[[], dict[str, str]],
+    provisioner: Provisioner | None = None,
     watched: bool = False,
     redact: Callable[[str], str] = str,
     servers: Servers | None = None,
@@ -122,7 +139,7 @@ def assemble_session(
     (sandbox, gate), profile = workbench, model.profile
     if settings.max_cost and not profile.price:
         emit(Notice(_UNKNOWN_PRICE.format(model=settings.model)))
-    briefing = Briefing(workspace, home, profile, sandbox, log)
+    briefing = Briefing(workspace, home, profile, sandbox, log, setup_facts)
     for notice in briefing.problems:
         emit(Notice(well_formed(notice)))
     context = Context(
@@ -131,11 +148,13 @@ def assemble_session(
         watched=watched,
         redact=redact,
         skills=lambda: briefing.library.skills,
+        build_note=lambda: setup_facts().get("Build"),
     )
     checkpoints = checkpoint_store(home, workspace, settings)
     store = SessionStore(home.sessions, workspace)
     recorders = partial(TurnRecorder, checkpoints, store) if settings.checkpoints else None
     session = Session(settings, log, model, context, gate, briefing, recorders, emit, servers)
+    session.provisioner = provisioner
     session.announce()
     return session
 
@@ -183,12 +202,14 @@ def settle_settings(
     return dataclasses.replace(loaded, settings=replace(settings, mode=mode))
 
 
-def _propose_environment(loaded: Loaded, workspace: Path, emit: Emit) -> None:
-    unconfigured = not (loaded.image or loaded.settings.setup or loaded.notices)
-    if unconfigured and (proposal := propose(workspace)):
-        emit(
-            Notice(
-                f"This looks like a {proposal.language} project. For its dependencies in the "
-                f"sandbox, pass {proposal.as_options()}, or run `kimi-agent sandbox init`."
-            )
-        )
+def _suggest_setup(workspace: Path, home: Home, emit: Emit) -> None:
+    if load_decisions(home, workspace).setup:  # The user has said no.
+        return
+    try:
+        plan = detected_plan(workspace)
+    except UsageError as error:
+        emit(Notice(well_formed(f"The project cannot be set up. {error}")))
+        return
+    if plan and (plan.install != "true" or plan.build):
+        found = f"This looks like {plan.label}, and the sandbox lacks its dependencies."
+        emit(Notice(well_formed(f"{found} Pass --setup auto, or use /setup in the UI.")))

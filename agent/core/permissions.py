@@ -1,11 +1,11 @@
 """The one gate that every tool call passes, and every request for approval."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
 from agent.core.rules import Rules, consenting_rule
-from agent.network.hosts import Host
+from agent.network.hosts import PACKAGES, Host
 from agent.protocol import ApprovalRequest, Approver, Refusal, Reply, Response
 from agent.tools.base import Effect
 
@@ -22,7 +22,7 @@ class Gate:
         isolated: bool,
         rules: Rules,
         approver: Approver | None,
-        remember_host: Callable[[Host], None],
+        remember_host: Callable[[str], None],
     ) -> None:
         """With no approver, as in a headless run, whatever needs approval is denied."""
         self.has_rules = bool(rules)
@@ -44,7 +44,9 @@ class Gate:
             if effect is Effect.EXECUTES and self._isolated:  # The workspace is mounted read-only.
                 return None
             return "Denied: plan mode is read-only. Use read and search, and describe the change."
-        if self.mode == "auto" or self._rules.allows(request.tool, request.subject):
+        if effect is Effect.PROPOSES or self.mode == "auto":
+            return None
+        if self._rules.allows(request.tool, request.subject):
             return None
         if self._approver is None:
             return (
@@ -65,10 +67,15 @@ class Gate:
             )
         return refusal_of(await self._ask(request))
 
-    async def refuse_host(self, host: Host) -> str | None:
-        answer = await self._ask(ApprovalRequest("host", str(host)))
+    async def refuse_host(self, host: Host, package_hosts: Sequence[Host]) -> str | None:
+        """With `package_hosts`, of which it is one, the answer is for them all."""
+        entry, reason = str(host), ""
+        if package_hosts:
+            names = ", ".join(map(str, package_hosts))
+            entry, reason = PACKAGES, f"it serves packages. The answer covers all that do: {names}"
+        answer = await self._ask(ApprovalRequest("host", str(host), reason=reason), entry)
         if answer == "always":
-            self._remember_host(host)
+            self._remember_host(entry)
         return refusal_of(answer)
 
     async def question(self, question: str, options: tuple[str, ...]) -> str:
@@ -84,8 +91,9 @@ class Gate:
             else "The user says yes."
         )
 
-    async def _ask(self, request: ApprovalRequest) -> Response:
-        key = (request.kind, request.tool, request.subject)
+    async def _ask(self, request: ApprovalRequest, scope: str = "") -> Response:
+        """`scope` is what "always" covers, if that is more than the subject."""
+        key = (request.kind, request.tool, scope or request.subject)
         if key in self._always:
             return "always"
         answer = await self._approver(request) if self._approver else "no"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.sandbox.sandbox import Sandbox
+from agent.sandbox.setup.plan import SetupPlan
 from agent.text import well_formed
 from agent.workspace.documents import Document
 from agent.workspace.repository import find_repository
@@ -38,6 +39,8 @@ def gather_facts(
     if repository and repository.root != workspace and sandbox.backend.isolated:
         git += "; files above the workspace are hidden, and look deleted to git in shell"
     hosts = ", ".join(settings.allow_hosts)
+    if sandbox.policy.ask:
+        hosts = " and ".join(filter(None, [hosts, "hosts that the user approves"]))
     network = f"HTTP and HTTPS only, to {hosts}" if hosts else "no network"
     network = "full network" if settings.network == "full" else network
     if sandbox.spec.copy:
@@ -53,12 +56,20 @@ def gather_facts(
         if sandbox.backend.isolated
         else "none; commands run on the user's own machine",
         "Mode": _MODES[settings.mode or "ask"],
-        **({"Already run": settings.setup} if settings.setup else {}),
         **({"Also readable in shell": ", ".join(settings.mounts)} if settings.mounts else {}),
         **({"Skills": listed} if skills else {}),
         _INSTRUCTIONS: hashlib.sha256(instructions.encode()).hexdigest()[:16],
     }
     return {name: well_formed(value) for name, value in facts.items()}
+
+
+def setup_facts(plan: SetupPlan | None, build: str | None) -> dict[str, str]:
+    facts = {
+        "Set-up": plan and f"done: {plan.install}",
+        "Build": build and f"after changing code that is compiled or bundled, run: {build}",
+        "Tests": plan and plan.test,
+    }
+    return {name: text for name, text in facts.items() if isinstance(text, str)}
 
 
 def describe_changes(

@@ -1,7 +1,6 @@
 """Allow and deny rules: TOOL, or TOOL(PATTERN)."""
 
 import fnmatch
-import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -9,18 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.tools.git_commands import forcing_words
+from agent.workspace.shell_syntax import split_commands, unwrapped
 
 _SAME_TOOL = {"write": "edit"}
 _PATH_TOOLS = ("read", "edit", "search")
-_OPERATORS = ";&|\n()`<>"
 # Through these, a command does more than its words show.
 # A # does too, since a quote inside a comment means one thing to bash and another to shlex.
 _INDIRECT = re.compile(r"[$`<>()#]")
 _HARMLESS_REDIRECTS = re.compile(r" [12]?>(&[12]| ?/dev/null)(?=$|[\s;&|])")
-_WRAPPERS = (
-    *("sudo", "env", "command", "exec", "time", "nice", "nohup", "xargs", "!", "{"),
-    *("if", "then", "else", "elif", "do", "while", "until"),
-)
 
 
 class Rule(NamedTuple):
@@ -117,25 +112,3 @@ def anchored(pattern: str, workspace: Path) -> str:
         if pattern.startswith(start):
             return "/" + pattern.removeprefix(start)
     return pattern
-
-
-def split_commands(script: str) -> list[list[str]]:
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
-    try:
-        tokens = list(lexer)
-    except ValueError:  # An unclosed quote.
-        tokens = re.findall(r"[;&|\n()`<>]|[^\s;&|()`<>]+", script)
-    commands: list[list[str]] = [[]]
-    for token in tokens:
-        if token and not token.strip(_OPERATORS):
-            commands.append([])
-        else:
-            commands[-1].append(token)
-    return list(filter(None, commands))
-
-
-def unwrapped(words: list[str]) -> list[str]:
-    while words[1:] and (words[0] in _WRAPPERS or re.match(r"\w+=", words[0])):
-        words = words[1:]
-    return [os.path.basename(words[0]), *words[1:]]

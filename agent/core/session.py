@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
 
-from agent.config.settings import Settings
+from agent.config.settings import Settings, check_value
 from agent.core.briefing import Briefing
 from agent.core.calls import CallRunner, showing_output
 from agent.core.coach import Coach
@@ -23,6 +23,7 @@ from agent.core.mcp_servers import Servers
 from agent.core.permissions import Gate
 from agent.core.policy import TurnPolicy
 from agent.core.prompt import harness_note
+from agent.core.provisioner import Provisioner
 from agent.core.recorder import TurnRecorder
 from agent.core.toolbox import Toolbox
 from agent.core.turn import Turn
@@ -60,7 +61,10 @@ from agent.text import well_formed
 from agent.tools.base import Context, ToolError, ToolOutput
 from agent.tools.shell import ShellArguments, shell
 from agent.tools.task import TaskArguments
-from agent.tools.toolsets import SKILLS
+from agent.tools.toolsets import SETUP, SKILLS
+
+if TYPE_CHECKING:
+    from agent.tools.setup import SetupArguments
 
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
@@ -89,6 +93,8 @@ class Session:
         """Messages that will join the running turn at its next step."""
         self.pending_note = ""
         """What the harness tells the model before the next prompt."""
+        self.provisioner: Provisioner | None = None
+        """None where the sandbox cannot be rebuilt."""
         self.settings = settings
         self.modes_used = [settings.mode]
         self.log = log
@@ -194,6 +200,19 @@ class Session:
     async def ask(self, question: str, options: tuple[str, ...]) -> str:
         return await self._gate.question(question, options)
 
+    async def propose_setup(self, proposal: "SetupArguments") -> ToolOutput:
+        if not (self.provisioner and self.provisioner.can_ask):
+            raise ToolError("Nobody is here to agree. Tell the user to pass --setup or --package.")
+        try:
+            command = proposal.command and check_value("setup", proposal.command, "command")
+            packages = check_value("packages", proposal.packages, "packages")
+            problem = await self.provisioner.propose(
+                self.sandbox, command, packages, proposal.reason
+            )
+        except UsageError as error:
+            problem = str(error)
+        return ToolOutput(problem or "The sandbox is rebuilt, and set-up succeeded.", bool(problem))
+
     async def delegate(self, task: TaskArguments, context: Context) -> ToolOutput:
         own = (self.log, self.model, self._calls, self._ledger.budget, self._record, self._briefing)
         return await run_helper(Parent(*own), task, context)
@@ -277,6 +296,8 @@ class Session:
         self._resumed = False
         if not small:
             chosen = [*self.settings.tools, *[SKILLS.name] * bool(self._briefing.library.skills)]
+            if self.provisioner and self.provisioner.takes_proposals:
+                chosen.append(SETUP.name)
             self._toolbox.load_needed(prompt.text, self.sandbox.spec.workspace, chosen)
         if self.pending_note:
             self._record(Note(harness_note(well_formed(self.pending_note))))
@@ -309,5 +330,7 @@ class Session:
         self._emit(Prompted(message.text, message.images, steered=True))
 
     async def _before_change(self) -> None:
+        if self.provisioner:
+            await self.provisioner.before_change()
         if self._recorder:
             await self._recorder.before_change()

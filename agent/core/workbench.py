@@ -2,32 +2,42 @@
 
 import asyncio
 import concurrent.futures
+import functools
 import os
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agent.config.files import PROJECT_FILE
 from agent.config.layers import Loaded
-from agent.config.settings import Settings
+from agent.config.settings import AUTO, Settings
 from agent.core.permissions import Gate
 from agent.core.rules import Rules, anchored
 from agent.errors import UsageError
-from agent.network.hosts import Host
-from agent.network.policy import Policy
+from agent.network.hosts import PACKAGES, Host
+from agent.network.policy import Ask, Policy
 from agent.paths import Home
 from agent.project.memory import load_decisions, save_decisions
 from agent.protocol import Approver, Emit, Notice, Progress
+from agent.sandbox.environment import HOME, OFFLINE
 from agent.sandbox.mounts import remove_mount_points
 from agent.sandbox.proxy import Proxy
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.select import choose_backend
+from agent.sandbox.setup.extras import preparation_for
+from agent.sandbox.setup.plan import SetupPlan, detected_plan
+from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.sandbox.spec import Backend, SandboxSpec
-from agent.sandbox.storage import Environment
+from agent.sandbox.storage import Environment, Installed
 from agent.text import well_formed
+from agent.workspace.copies import scratch_folder
+
+if TYPE_CHECKING:
+    from agent.network.indexes import Indexes
+    from agent.sandbox.setup.installer import Installer
 
 T = TypeVar("T")
 _RESTRICTIONS = ("secrets", "deny", "mode")
@@ -43,43 +53,85 @@ class Site:
     spec: SandboxSpec
     rules: Rules
     environment: Environment
+    plan: SetupPlan | None
+    test: str | None
+    """The test command of `fix`."""
+
+    @functools.cached_property
+    def indexes(self) -> "Indexes":
+        from agent.network.indexes import Indexes, find_indexes
+
+        is_wanted = self.plan or PACKAGES in self.settings.allow_hosts
+        return find_indexes(self.settings.setup_env) if is_wanted else Indexes()
 
 
 async def prepare_site(
-    loaded: Loaded, workspace: Path, home: Home, emit: Emit, cleanup: AsyncExitStack
+    loaded: Loaded,
+    workspace: Path,
+    home: Home,
+    emit: Emit,
+    cleanup: AsyncExitStack,
+    *,
+    test: str | None = None,
 ) -> Site:
+    """With `test`, the work is done on copies of the workspace."""
     settings = loaded.settings
     rules = Rules(settings.allow, settings.deny, workspace)
+    plan = await _plan_setup(settings.setup, workspace, emit)
     spec = _specify(loaded, workspace, home)
+    if plan:
+        spec = replace(spec, toolchains=plan.toolchains, optional_packages=plan.packages)
     backend = await _in_thread(
         lambda progress: choose_backend(settings.sandbox, spec, home.cache, progress), emit
     )
     for notice in _notices(loaded, spec, backend.name):
         emit(Notice(well_formed(notice)))
-    environment = Environment(home, workspace, backend.identity, settings.setup)
+    environment = Environment(
+        home,
+        workspace,
+        f"{backend.identity}\0{plan and (plan.install, plan.build, preparation_for(test))}",
+        cleanup.enter_context(scratch_folder(home)),
+        setup=plan is not None,
+        on_copies=test is not None and backend.isolated,
+    )
     cleanup.enter_context(environment.in_use())
-    spec = replace(spec, storage=environment.storage)
-    if settings.setup:
+    site = Site(settings, home, backend, spec, rules, environment, plan, test)
+    variables = dict(site.indexes.variables)
+    if plan and backend.isolated:
+        variables |= {name: str(HOME / path) for name, path in plan.home_variables.items()}
+    spec = replace(
+        spec, storage=environment.storage, settings_env=variables if backend.isolated else {}
+    )
+    if plan:
         cleanup.callback(_tidy_workspace, environment, spec)
-    return Site(settings, home, backend, spec, rules, environment)
+    return replace(site, spec=spec)
+
+
+def installer_for(site: Site, emit: Emit) -> "Installer":
+    from agent.sandbox.setup.installer import Installer
+    from agent.sandbox.setup.script import ScriptRunner
+
+    assert site.plan
+    runner = ScriptRunner(
+        site.backend,
+        site.indexes,
+        site.settings.allow_hosts,
+        lambda text: emit(Progress(well_formed(text))),
+    )
+    return Installer(
+        plan=site.plan,
+        environment=site.environment,
+        runner=runner,
+        unreviewed=UnreviewedChanges(site.home, site.spec.workspace),
+        notice=lambda text: emit(Notice(well_formed(text))),
+        test=site.test,
+    )
 
 
 async def set_up(
-    site: Site, spec: SandboxSpec, emit: Emit, afterwards: Callable[[], None] | None = None
-) -> None:
-    """`afterwards` runs only if the set-up did, and before it counts as done."""
-    if site.settings.setup:
-        from agent.sandbox.setup import ensure_set_up
-
-        await ensure_set_up(
-            site.settings.setup,
-            site.backend,
-            spec,
-            site.environment,
-            list(site.settings.allow_hosts),
-            lambda text: emit(Progress(text)),
-            afterwards,
-        )
+    site: Site, spec: SandboxSpec, emit: Emit, agreed: bool = False
+) -> Installed | None:
+    return await installer_for(site, emit).ensure(spec, agreed) if site.plan else None
 
 
 def start_sandbox(
@@ -89,21 +141,47 @@ def start_sandbox(
     settings, workspace = site.settings, site.spec.workspace
     assert settings.mode
 
-    def remember(host: Host) -> None:
+    def remember(host: str) -> None:
         decisions = load_decisions(site.home, workspace)
-        decisions.hosts.append(str(host))
+        decisions.hosts.append(host)
         save_decisions(site.home, workspace, decisions)
 
     gate = Gate(settings.mode, site.backend.isolated, site.rules, approver, remember)
-    policy = Policy(
-        settings.allow_hosts,
-        approver and gate.refuse_host,
-        any_host=spec.full_network,
-        private_networks=spec.full_network,
-    )
-    sandbox = Sandbox(site.backend, spec, Proxy(policy, lambda problem: emit(Notice(problem))))
+    sandbox = Sandbox(*sandbox_parts(site, spec, emit, approver and gate.refuse_host))
     sandbox.start()
     return sandbox, gate
+
+
+def sandbox_parts(
+    site: Site, spec: SandboxSpec, emit: Emit, ask: Ask | None
+) -> tuple[Backend, SandboxSpec, Proxy]:
+    async def package_hosts() -> list[Host]:
+        from agent.sandbox.setup.package_hosts import find_package_hosts
+
+        return await find_package_hosts(site.backend, site.spec, site.environment)
+
+    policy = Policy(
+        site.settings.allow_hosts,
+        ask,
+        any_host=spec.full_network,
+        private_networks=spec.full_network,
+        indexes=site.indexes.hosts,
+        find_package_hosts=package_hosts if site.backend.isolated else None,
+    )
+    if site.plan and site.backend.isolated and not policy.has_way_out:
+        spec = replace(spec, settings_env={**spec.settings_env, **OFFLINE})
+    return site.backend, spec, Proxy(policy, lambda problem: emit(Notice(problem)))
+
+
+async def _plan_setup(setup: str | None, workspace: Path, emit: Emit) -> SetupPlan | None:
+    if setup != AUTO:
+        return SetupPlan(setup) if setup else None
+    from agent.workspace.detection.project import why_unrecognised
+
+    plan = await asyncio.to_thread(detected_plan, workspace)
+    if plan is None:
+        emit(Notice(well_formed(why_unrecognised(workspace))))
+    return plan
 
 
 def secret_patterns(settings: Settings, workspace: Path) -> tuple[str, ...]:
@@ -122,6 +200,7 @@ def _specify(loaded: Loaded, workspace: Path, home: Home) -> SandboxSpec:
         workspace,
         image=loaded.image,
         base_image=settings.base_image,
+        packages=settings.packages,
         env={name: os.environ[name] for name in settings.env if name in os.environ},
         read_only=settings.mode == "plan",
         private_folders=home.private_folders,
@@ -158,8 +237,10 @@ def _notices(loaded: Loaded, spec: SandboxSpec, backend: str) -> list[str]:
     ]
     if Path.home().is_relative_to(spec.workspace):
         notices.append("The workspace holds your home folder, so commands can read all of it.")
-    if spec.image and backend != "docker":
+    if spec.image and backend in ("bwrap", "none"):
         notices.append(f"The image is not used with --sandbox {backend}.")
+    if spec.packages and backend in ("bwrap", "none"):
+        notices.append(f"--sandbox {backend} cannot add packages. Install them on this machine.")
     if backend == "none" and (spec.secrets or settings.allow_hosts):
         notices.append("With no sandbox, shell commands can read every secret and reach any host.")
     return notices

@@ -125,6 +125,7 @@ class HostedSession:
             "workspace": self.opening.workspace,
             "settings": self.opening.settings,
             "trust": self.opening.trust,
+            "offer_setup": self.opening.offer_setup,
         }
         try:
             await worker.call("start", **(start | self._memory))

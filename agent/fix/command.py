@@ -19,6 +19,7 @@ from agent.fix.report import write_report
 from agent.hostgit import GitFailed
 from agent.paths import Home
 from agent.protocol import Event
+from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.store.sessions import new_id
 from agent.text import printable, shorten, well_formed
 
@@ -45,7 +46,7 @@ async def fix(job: Job, home: Home, report: Callable[[Event, int | None], None])
         if patch:
             _write(out / PATCH, patch)
         if patch and not stopped:
-            _deliver(job, branch, edits, outcome)
+            _deliver(job, home, branch, edits, outcome)
         outcome.seconds = round(time.monotonic() - began, 1)
         save_result(out, outcome, patch, job.issue and fixer.redact(job.issue), _outputs(fixer))
     return outcome
@@ -85,7 +86,9 @@ def _write(path: Path, data: bytes) -> None:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Free some space.") from None
 
 
-def _deliver(job: Job, branch: NewBranch | None, edits: Edits, outcome: Outcome) -> None:
+def _deliver(
+    job: Job, home: Home, branch: NewBranch | None, edits: Edits, outcome: Outcome
+) -> None:
     failures = outcome.before.failures if outcome.before else []
     subject = shorten(
         " ".join(f"Fix {failures[0] if len(failures) == 1 else 'the failing tests'}".split()), 72
@@ -97,6 +100,7 @@ def _deliver(job: Job, branch: NewBranch | None, edits: Edits, outcome: Outcome)
             )
             outcome.branch = well_formed(job.branch or "")
         if job.apply:
+            UnreviewedChanges(home, job.opening.workspace).add(set(edits))
             apply_to_checkout(job.opening.workspace, edits)
             outcome.applied = True
     except AgentError as error:

@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.core.rules import split_commands, unwrapped
 from agent.workspace.files import read_within
+from agent.workspace.shell_syntax import script_commands, unwrapped
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "source", ".")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|bats|expect")
@@ -47,8 +47,7 @@ class _Reader:
         if depth > _MAX_DEPTH or (script, folder) in self._seen:
             return
         self._seen.add((script, folder))
-        script = re.sub(r"(?m)^\s*#.*$", "", script.replace("\\\n", " "))
-        commands = split_commands(script)
+        commands = script_commands(script)
         # What feeds a comparison is the program under test.
         compares = any(words[0] in ("diff", "cmp") for words in commands)
         for words in commands:

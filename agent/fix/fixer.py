@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
@@ -10,11 +12,11 @@ from agent.config.credentials import all_saved_keys
 from agent.core.header import first_header
 from agent.core.limits import Budget
 from agent.core.opening import assemble_session, settle_settings
+from agent.core.prompt import setup_facts
 from agent.core.workbench import prepare_site
 from agent.errors import SandboxError, UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
-from agent.fix.baseline import Baseline, check_environment, found_no_tests, take_baseline
-from agent.fix.copies import scratch_folder
+from agent.fix.baseline import Baseline, found_no_tests, take_baseline
 from agent.fix.definition import define
 from agent.fix.job import OUTPUT_FILES, Job
 from agent.fix.lab import Lab
@@ -22,11 +24,13 @@ from agent.fix.patch import patch_size
 from agent.fix.prompts import Prompts
 from agent.fix.protection import Protection
 from agent.fix.redaction import Redactor
+from agent.fix.runner_faults import check_environment, check_some_test_ran
 from agent.fix.verify import Verifier
 from agent.model.client import ModelClient
 from agent.model.connect import connect_model
 from agent.paths import Home
 from agent.protocol import Event, MessageFinished, Notice, Progress, Tested
+from agent.sandbox.setup.plan import detected_plan
 from agent.store.log import Contents, SessionLog, read_log
 from agent.store.records import Header
 from agent.store.sessions import SessionStore, new_id
@@ -77,9 +81,12 @@ class Fixer:
         settings, self.model_name = loaded.settings, loaded.settings.model
         if settings.mode == "plan":
             raise UsageError("Plan mode changes nothing, so it cannot fix. Use --mode auto.")
-        site = await prepare_site(loaded, opening.workspace, home, self._emit, cleanup)
-        scratch = cleanup.enter_context(scratch_folder(home))
-        lab = Lab(site, scratch, job.test, job.test_timeout, self.redact, self._emit)
+        if not job.test:
+            self.job = job = dataclasses.replace(job, test=_detected_test(opening.workspace))
+        site = await prepare_site(
+            loaded, opening.workspace, home, self._emit, cleanup, test=job.test
+        )
+        lab = Lab(site, job.test, job.test_timeout, self.redact, self._emit)
         await lab.prepare([job.out / name for name in OUTPUT_FILES] if job.out else [])
         try:
             async with asyncio.timeout(settings.timeout):
@@ -96,6 +103,8 @@ class Fixer:
         check_environment(run, definition, lab)
         if found_no_tests(run) and job.issue is None:
             raise SandboxError("The test command found no tests. Correct --test, or give --issue.")
+        if job.issue is None:
+            check_some_test_ran(run)
         self.baseline = baseline
         self._emit(Tested(run.passed, run.results.evidence, [*map(well_formed, run.failures)]))
         # Without names, a flaky failure cannot be told from the one that a new test causes.
@@ -170,6 +179,7 @@ class Fixer:
                     model.twin(),
                     log,
                     emit,
+                    setup_facts=lambda: setup_facts(lab.site.plan, lab.builds.command),
                     redact=self.redact,
                 )
                 issue = job.issue and self.redact(job.issue)
@@ -198,3 +208,13 @@ class Fixer:
 
     def _emit(self, event: Event) -> None:
         self._report(event, None)
+
+
+def _detected_test(workspace: Path) -> str:
+    plan = detected_plan(workspace)
+    if plan and plan.test:
+        return plan.test
+    from agent.workspace.detection.project import why_unrecognised
+
+    cause = f"No tests were found for {plan.label}." if plan else why_unrecognised(workspace)
+    raise UsageError(f'{cause} Give the command that fails with --test, such as "pytest -q".')

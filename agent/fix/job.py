@@ -12,6 +12,7 @@ OUTPUT_FILES = PATCH, RESULT, REPORT = ("fix.patch", "result.json", "report.md")
 class Job:
     opening: Opening
     test: str
+    """Empty for the one that detection finds."""
     issue: str | None = None
     attempts: int = 1
     jobs: int | None = None

@@ -19,6 +19,11 @@ class TestRun:
     timed_out: bool = False
     touched: set[str] = field(default_factory=set)
     """The files that the command wrote or removed."""
+    blocked: list[str] = field(default_factory=list)
+    """Why connections were refused."""
+    notes: list[str] = field(default_factory=list)
+    built: bool = True
+    """False if it is the build that failed, so that no test ran."""
 
     @property
     def passed(self) -> bool:
@@ -37,6 +42,8 @@ def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[
     """Empty if what failed now passes, and what passed still does."""
     if after.timed_out:
         return [f"The tests did not end within {after.seconds:.0f} s."]
+    if not after.built:
+        return ["The project does not build."]
     old, new = before.results, after.results
     failing = [name for name in after.failures if name not in flaky]
     broken = new.unloadable - old.unloadable

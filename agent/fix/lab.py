@@ -7,33 +7,36 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.commits.real import RealRepository
 from agent.core.permissions import Gate
-from agent.core.workbench import Site, set_up, start_sandbox
+from agent.core.workbench import Site, start_sandbox
 from agent.errors import SandboxError, UsageError
-from agent.fix import copies
+from agent.fix.builds import Builds
 from agent.fix.judge import TestRun
 from agent.fix.litter import SOURCE, Litter
-from agent.fix.patch import Edits, apply_patch, edits_between, make_patch
+from agent.fix.patch import MAX_FILE_BYTES, Edits, apply_patch, edits_between, make_patch
 from agent.fix.redaction import Redactor
-from agent.fix.results import read_results
+from agent.fix.results import Results, read_results
 from agent.fix.unsandboxed import borrow_dependencies, editable_folders
 from agent.paths import remove_tree
 from agent.protocol import Emit
+from agent.sandbox.layers import can_overlay
 from agent.sandbox.mounts import STORAGE
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.tools.output import failure_code, printed_text
+from agent.workspace import copies
 from agent.workspace.files import read_within
 from agent.workspace.repository import find_repository
 from agent.workspace.survey import survey
 
 _MAX_OUTPUT_BYTES = 8 * 2**20
 _MAX_REPORT_BYTES = 64 * 2**20
+_WORTH_SHARING_BYTES = 8 * 2**20
 _REPORT = "kimi-agent-junit.xml"
 
 
@@ -47,11 +50,13 @@ class Workplace:
 
 class Lab:
     litter: Litter
-    existing: Collection[str]
+    existing: copies.Stamps
 
     def __init__(
-        self, site: Site, scratch: Path, command: str, timeout: float, redact: Redactor, emit: Emit
+        self, site: Site, command: str, timeout: float, redact: Redactor, emit: Emit
     ) -> None:
+        scratch = site.environment.storage.layers
+        self.builds = Builds(site, emit)
         self.site = site
         self.checkout = site.spec.workspace
         self.start = scratch / "start"
@@ -64,37 +69,58 @@ class Lab:
         self._asks_for_junit = True
         self._dependencies: list[Path] = []
         self._editable: list[str] = []
+        self._shared: set[str] = set()
 
     async def prepare(self, leave_out: Collection[Path]) -> None:
         """Take the starting state, and run or reuse the set-up."""
         site, spec = self.site, self.site.spec
         if not self._isolated:
-            await set_up(site, spec, self._emit)
+            await self.builds.set_up(spec)
             self._editable = await editable_folders(site, self.command)
         found = await asyncio.to_thread(survey, self.checkout, spec.secrets, spec.private_folders)
         self._dependencies = found.dependency_folders
         skip = [*spec.private_folders, *found.secrets, *leave_out]
         with _explained(f"copy {self.checkout}"):
             await asyncio.to_thread(copies.copy_tree, self.checkout, self.start, skip)
-            if self._isolated and site.settings.setup:
-                await self._set_up_on_the_copy()
+            if self._isolated and site.plan:
+                await asyncio.to_thread(copies.give_to_owner_of, self.checkout, self.start)
+                await self.builds.set_up(replace(spec, copy=self.start))
         self.existing = await asyncio.to_thread(copies.stamps_of, self.start)
         self.litter = Litter(self.checkout, self.start, await asyncio.to_thread(self._tracked))
+        with _explained(f"copy {self.checkout}"):
+            await asyncio.to_thread(self._share_large_files)
 
     @contextlib.asynccontextmanager
     async def workplace(self, edits: Edits, emit: Emit | None = None) -> AsyncIterator[Workplace]:
         """Raises GitFailed if the edits do not apply."""
+        async with (
+            self._copy(edits) as (spec, stamps),
+            self._started(spec, stamps, emit or self._emit) as place,
+        ):
+            yield place
+
+    @contextlib.asynccontextmanager
+    async def _copy(
+        self, edits: Edits, without: Collection[str] = ()
+    ) -> AsyncIterator[tuple[SandboxSpec, copies.Stamps]]:
         base = Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
         try:
             with _explained(f"copy {self.checkout}"):
-                spec, stamps = await asyncio.to_thread(self._furnish, base, edits)
-            sandbox, gate = start_sandbox(self.site, spec, emit or self._emit, None)
-            try:
-                yield Workplace(base / self.checkout.name, stamps, sandbox, gate)
-            finally:
-                await sandbox.close()
+                furnished = await asyncio.to_thread(self._furnish, base, edits, without)
+            yield furnished
         finally:
             await asyncio.to_thread(remove_tree, base)
+
+    @contextlib.asynccontextmanager
+    async def _started(
+        self, spec: SandboxSpec, stamps: copies.Stamps, emit: Emit
+    ) -> AsyncIterator[Workplace]:
+        assert spec.copy
+        sandbox, gate = start_sandbox(self.site, spec, emit, None)
+        try:
+            yield Workplace(spec.copy, stamps, sandbox, gate)
+        finally:
+            await sandbox.close()
 
     async def edits_in(self, place: Workplace) -> tuple[Edits, list[str]]:
         """And the source files that are ignored. The sandbox must be closed by now."""
@@ -109,15 +135,40 @@ class Lab:
         return await asyncio.to_thread(collect)
 
     async def test(self, edits: Edits) -> TestRun:
-        async with self.workplace(edits) as place:
-            return await self.test_in(place)
+        return (await self.test_until(edits, lambda runs: True))[0]
 
-    async def test_in(self, place: Workplace) -> TestRun:
+    async def test_until(
+        self, edits: Edits, enough: Callable[[list[TestRun]], bool]
+    ) -> list[TestRun]:
+        """In one fresh copy, after rebuilding what set-up makes from the source."""
+        stale = self.builds.stale_entries(bool(edits))
+        async with self._copy(edits, stale or ()) as (spec, stamps):
+            failure = None if stale is None else await self.builds.rebuild(spec)
+            if failure is None:
+                built = await asyncio.to_thread(
+                    copies.touched_since, spec.on_host(spec.workspace), stamps
+                )
+                async with self._started(spec, stamps, self._emit) as place:
+                    runs = [await self._test_in(place)]
+                    while not enough(runs):
+                        runs.append(await self._test_in(place))
+                runs[0].touched |= built - edits.keys()
+                runs[0].notes = self.builds.notes
+                return runs
+        if not self.builds.is_known_to_work_offline:
+            async with self._copy({}, stale or ()) as (spec, _):
+                await self.builds.try_offline(spec)
+            if not self.builds.is_known_to_work_offline:
+                return await self.test_until(edits, enough)
+        output = self.redact(f"$ {self.builds.command}\n{failure.output}")
+        return [TestRun(failure.command_exit_code, output, Results(), 0, built=False)]
+
+    async def _test_in(self, place: Workplace) -> TestRun:
         spec = place.sandbox.spec
         assert spec.storage
-        report = spec.storage.home / _REPORT
+        report = spec.storage.git / _REPORT  # The one folder of its storage that is no overlay.
         report.unlink(missing_ok=True)
-        seen_as = STORAGE / "home" / _REPORT if self._isolated else report
+        seen_as = STORAGE / "git" / _REPORT if self._isolated else report
         option = shlex.quote(f"--junitxml={seen_as}") * self._asks_for_junit
         script = 'export PYTEST_ADDOPTS="${PYTEST_ADDOPTS-} $1"; set --\n' + self.command
         before = await asyncio.to_thread(copies.stamps_of, place.folder)
@@ -126,13 +177,14 @@ class Lab:
             output = await place.sandbox.run(argv, self._timeout, _MAX_OUTPUT_BYTES)
         except Refused as refusal:
             raise SandboxError(f"The test command could not run: {refusal}") from None
-        text = "\n".join([printed_text(output), *place.sandbox.take_problems()])
+        blocked = place.sandbox.take_problems()
+        text = "\n".join([printed_text(output), *blocked])
         if self._asks_for_junit and "unrecognized arguments: --junitxml" in text:
             self._asks_for_junit = False
-            return await self.test_in(place)
+            return await self._test_in(place)
         touched = await asyncio.to_thread(copies.touched_since, place.folder, before)
         written = [place.folder / path for path in sorted(touched) if path.endswith(".xml")]
-        reports = [read_within(report, spec.storage.home, _MAX_REPORT_BYTES)]
+        reports = [read_within(report, spec.storage.git, _MAX_REPORT_BYTES)]
         reports += [read_within(path, place.folder, _MAX_REPORT_BYTES) for path in written]
         text, pytests = re.subn(
             rf"(?m)^.*generated xml file: .*{_REPORT}.*\n", "", self.redact(text)
@@ -141,45 +193,58 @@ class Lab:
         cleaned = (self.redact.data(data) for data in reports if data)
         results = await asyncio.to_thread(read_results, text, cleaned)
         results.partial = pytests > 1
-        return TestRun(failure_code(output), text, results, output.seconds, output.stopped, touched)
+        return TestRun(
+            failure_code(output), text, results, output.seconds, output.stopped, touched, blocked
+        )
 
-    def _furnish(self, base: Path, edits: Edits) -> tuple[SandboxSpec, copies.Stamps]:
-        """What set-up installed is shared read-only, or copied, so that no attempt can bend it."""
+    def _furnish(
+        self, base: Path, edits: Edits, without: Collection[str]
+    ) -> tuple[SandboxSpec, copies.Stamps]:
+        """What set-up installed is shared. Writes to it go to layers of the copy's own."""
         spec, folder, own = self.site.spec, base / self.checkout.name, base / ".storage"
         assert spec.storage
-        copies.copy_tree(self.start, folder)
+        copies.copy_tree(
+            self.start, folder, [self.start / path for path in (*self._shared, *without)]
+        )
         stamps = copies.stamps_of(folder)
         apply_patch(make_patch(edits), folder)
-        shutil.copytree(spec.storage.home, own / "home", symlinks=True)
-        (own / "git").mkdir()
-        storage = replace(spec.storage, home=own / "home", git=own / "git", frozen=True)
-        spec = replace(spec, copy=folder, storage=storage)
+        (own / "git").mkdir(parents=True)
+        storage = replace(spec.storage, git=own / "git", layers=own, shared=True)
+        shared_files = self._scratch / "shared" if self._shared else None
+        spec = replace(spec, copy=folder, storage=storage, shared_files=shared_files)
         if not self._isolated:
             borrow_dependencies(self.checkout, folder, self._dependencies, list(stamps))
             stamps |= {p: s for p, s in copies.stamps_of(folder).items() if p not in edits}
             folders = [str(folder / name) for name in self._editable]
             search = os.pathsep.join(filter(None, [*folders, spec.env.get("PYTHONPATH")]))
+            shutil.copytree(storage.home, own / "home", symlinks=True)
             spec = replace(
                 spec,
+                storage=replace(storage, home=own / "home"),
                 workspace=folder,
                 env={**spec.env, **({"PYTHONPATH": search} if search else {})},
             )
         copies.give_to_owner_of(self.checkout, base)
         return spec, stamps
 
-    async def _set_up_on_the_copy(self) -> None:
-        """What it adds to the tree, such as an egg-info, is cached with the rest."""
-        products = self.site.environment.products
-        before = await asyncio.to_thread(copies.stamps_of, self.start)
-
-        def keep_products() -> None:
-            if made := copies.touched_since(self.start, before) - before.keys():
-                copies.copy_files(self.start, products, made)
-
-        await asyncio.to_thread(copies.give_to_owner_of, self.checkout, self.start)
-        await set_up(self.site, replace(self.site.spec, copy=self.start), self._emit, keep_products)
-        absent = copies.stamps_of(products).keys() - copies.stamps_of(self.start).keys()
-        await asyncio.to_thread(copies.copy_files, products, self.start, absent)
+    def _share_large_files(self) -> None:
+        """Data that no patch can hold is left out of the copies, and shows through them."""
+        built = tuple(f"{path}/" for path in self.builds.new_entries if self.builds.command)
+        sizes = {p: stamp[1] for p, stamp in self.existing.items() if not f"{p}/".startswith(built)}
+        if sum(sizes.values()) < _WORTH_SHARING_BYTES:
+            return
+        unpatchable = {
+            path
+            for path, size in sizes.items()
+            if size > MAX_FILE_BYTES or self.litter.ignores(path)
+        }
+        is_worth_it = sum(sizes[path] for path in unpatchable) >= _WORTH_SHARING_BYTES
+        if is_worth_it and can_overlay(self.site.spec, self.site.backend, self.checkout):
+            self._shared = unpatchable
+            for path in unpatchable:
+                (link := self._scratch / "shared" / path).parent.mkdir(parents=True, exist_ok=True)
+                os.link(self.start / path, link, follow_symlinks=False)
+            copies.give_to_owner_of(self.checkout, self._scratch / "shared")
 
     def _tracked(self) -> set[str]:
         repository = find_repository(self.checkout)

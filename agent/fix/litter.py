@@ -56,7 +56,10 @@ class Litter:
             return made
         if edit.old is None and edit.new and edit.new.data.startswith(_PROGRAM_MARKS):
             return True
-        return self._rules_in(path.rpartition("/")[0]).ignores(path)
+        return self.ignores(path)
+
+    def ignores(self, path: str) -> bool:
+        return path not in self._tracked and self._rules_in(path.rpartition("/")[0]).ignores(path)
 
     def _read_rules(self, folder: str) -> IgnoreRules:
         outer = self._rules_in(folder.rpartition("/")[0]) if folder else self._outer_rules

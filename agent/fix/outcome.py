@@ -98,6 +98,7 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     else:
         outcome.cost_usd = 0.0
     if baseline := fixer.baseline:
+        outcome.notes = _texts(baseline.run.notes)
         outcome.before, outcome.flaky = _tests(baseline.run), _texts(sorted(baseline.flaky))
     outcome.attempts = [
         AttemptSummary(

@@ -35,6 +35,7 @@ class Results:
     """Tests that the runner only counted."""
     partial: bool = False
     """pytest ran several times, and only the last run's results are here."""
+    skip_reasons: list[str] = field(default_factory=list, compare=False)
     _last_numbers: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
 
     def add(self, name: str, status: Status) -> None:
@@ -72,6 +73,12 @@ def _from_junit(reports: Iterable[bytes]) -> Results | None:
                 results.evidence = JUNIT
                 for case in suite:
                     name = "::".join(filter(None, [case.classname, case.name]))
+                    if case.is_skipped:
+                        skip = case.result[0]
+                        # For a whole module, pytest gives the reason only in the text.
+                        results.skip_reasons.append(
+                            f"{skip.message or ''} {skip.text or ''}".strip()
+                        )
                     broken = not (case.is_passed or case.is_skipped)
                     if (
                         broken
@@ -93,6 +100,7 @@ def _from_unittest(output: str) -> Results | None:
     results = Results("unittest's output")
     for name, place, outcome in _UNITTEST_LINE.findall(output):
         results.tests[_unittest_name(name, place)] = "passed" if outcome == "ok" else "skipped"
+    results.skip_reasons = re.findall(r"(?m) \.\.\. skipped (.+)$", output)
     listed = bool(results.tests)
     for name, place in _UNITTEST_FAILURE.findall(output):
         if "_FailedTest" in place or name in ("setUpClass", "setUpModule"):

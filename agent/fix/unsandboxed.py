@@ -7,8 +7,8 @@ import shlex
 from pathlib import Path
 
 from agent.core.workbench import Site
-from agent.fix.copies import lend_history
 from agent.sandbox.sandbox import Refused, Sandbox
+from agent.workspace.copies import lend_history
 from agent.workspace.repository import find_repository
 
 _PROBE = """

@@ -120,7 +120,7 @@ class Verifier:
         problems = objections(before, run, self.baseline.flaky) or _skips_from_source(
             fix, before, run
         )
-        return Verdict(problems, edits, run)
+        return Verdict(problems, edits, run, notes=list(run.notes))
 
     def _unfit(self, edits: Edits) -> list[str]:
         problems, redact = [], self._lab.redact

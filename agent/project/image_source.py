@@ -76,7 +76,8 @@ def _from_devcontainer(workspace: Path, path: Path, content: bytes) -> ImageSour
     notice = None
     if described.features or described.post_create_command:
         notice = (
-            f"Only the image of {files[0][0]} is used, not its features or commands: see `setup`."
+            f"Only the image of {files[0][0]} is used, not its features or commands. "
+            "--setup auto installs the project's dependencies."
         )
     if described.image:
         return ImageSource(described.image, files, notice)

@@ -13,12 +13,21 @@ from agent.text import well_formed
 FORMAT_VERSION = 1
 
 
+class SetupAnswer(msgspec.Struct):
+    command: str | None
+    """`auto`, a command, or None for no set-up and no further question."""
+    instead_of: str | None = None
+    """The `setup` setting at the time. If that changes, it wins over the answer."""
+
+
 class Decisions(msgspec.Struct):
     version: int
     workspace: str
     trusted: str | None = None
     """The digest of the files that were trusted."""
     hosts: list[str] = []
+    setup: SetupAnswer | None = None
+    packages: list[str] = []
 
 
 def load_decisions(home: Home, workspace: Path) -> Decisions:

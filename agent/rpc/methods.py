@@ -44,6 +44,8 @@ class Open(Struct):
     resume: str | None = None
     latest: bool = False
     after: int = 0
+    offer_setup: bool = False
+    """Ask about a project that has no set-up yet, before the session opens."""
 
 
 class OnSession(Struct):
@@ -76,6 +78,15 @@ class Shell(Struct):
 
 class Compact(Struct):
     focus: str = ""
+
+
+class Setup(Struct):
+    command: str | None = None
+
+
+class Trust(Struct):
+    digest: str | None = None
+    """From an earlier answer. Without it, nothing is trusted."""
 
 
 class Configure(Struct):

@@ -10,8 +10,8 @@ from agent.sandbox.mounts import STORAGE
 from agent.sandbox.spec import SandboxSpec
 
 _UNATTENDED = {
-    "TERM": "dumb",
-    "NO_COLOR": "1",
+    # Test suites expect a real terminal's name. Output is a pipe, so programs still print plainly.
+    "TERM": "xterm-256color",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "EDITOR": "false",
@@ -25,8 +25,7 @@ _UNATTENDED = {
 }
 _ISOLATED = {
     "LANG": "C.UTF-8",
-    "USER": "agent",
-    "LOGNAME": "agent",
+    "SHELL": "/bin/bash",
     # Above a workspace that is a subfolder, the repository is another mount with another owner.
     "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
     "GIT_CONFIG_PARAMETERS": "'safe.directory=*'",
@@ -35,18 +34,37 @@ _ISOLATED = {
     # These would each be a refused connection that nobody asked for.
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "npm_config_update_notifier": "false",
+    "PDM_CHECK_UPDATE": "false",
+    "npm_config_audit": "false",
     "NODE_USE_ENV_PROXY": "1",
+    # Caches and environments are separate mounts, so uv cannot link between them.
+    "UV_LINK_MODE": "copy",
 }
-_HOME, _PACKAGES = STORAGE / "home", STORAGE / "packages"
+HOME, _PACKAGES = STORAGE / "home", STORAGE / "packages"
+PNPM_STORE = _PACKAGES / "pnpm-store"
+WHEELS = HOME / ".local/share/wheels"
+"""What pip needs to build the project, and to fill tox's and nox's environments, offline."""
 _STORED = {
-    "HOME": _HOME,
-    "GOPATH": _HOME / "go",
-    "npm_config_prefix": _HOME / ".local",
+    "HOME": HOME,
+    "GOPATH": HOME / "go",
+    "npm_config_prefix": HOME / ".local",
     "XDG_CACHE_HOME": _PACKAGES,
     "CARGO_HOME": _PACKAGES / "cargo",
     "GOMODCACHE": _PACKAGES / "go",
     "npm_config_cache": _PACKAGES / "npm",
+    "pnpm_config_store_dir": PNPM_STORE,
+    "BUN_INSTALL_CACHE_DIR": _PACKAGES / "bun",
 }
+OFFLINE = {
+    "PIP_NO_INDEX": "1",
+    "UV_OFFLINE": "1",
+    "npm_config_offline": "true",
+    "YARN_ENABLE_NETWORK": "0",
+    "CARGO_NET_OFFLINE": "true",
+    "GOPROXY": "off",
+    "MAVEN_ARGS": "--offline",
+}
+"""With these, package managers make do with what set-up has downloaded."""
 # With no sandbox, commands need these to find the user's tools. None holds a secret.
 _FROM_HOST = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -65,23 +83,24 @@ def command_environment(spec: SandboxSpec, isolated: bool, policy: Policy | None
     env = _UNATTENDED | (_ISOLATED if isolated else {})
     if isolated and spec.storage:
         env |= {name: str(path) for name, path in _STORED.items()}
-    if isolated and spec.storage and spec.storage.frozen:
-        env |= {"XDG_CACHE_HOME": str(_HOME / ".cache"), "npm_config_cache": str(_HOME / ".npm")}
+    if isolated and spec.storage and spec.storage.dependencies:
+        env["PIP_FIND_LINKS"] = str(WHEELS)
     if policy:
         # The sandbox has a loopback of its own. The host's is meant only if the user listed it.
         listed = {entry.name for entry in policy.allowed}
         own = [name for name in ("localhost", "127.0.0.1", "::1") if Host(name).name not in listed]
         env |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(own))
-    return env | dict(spec.env)
+    return {**env, **spec.settings_env, **spec.env}
 
 
 def program_folders(spec: SandboxSpec, isolated: bool) -> list[str]:
     """To go before the image's own PATH."""
-    if not (isolated and spec.storage):
+    if not spec.storage:
         return []
-    folders = [_HOME / ".local/bin", _HOME / "go/bin", _PACKAGES / "cargo/bin"]
-    own_venv = [spec.workspace / ".venv/bin"] if spec.storage.dependencies else []
-    return [str(folder) for folder in [*own_venv, *folders]]
+    folders = [spec.workspace / ".venv/bin"] if spec.storage.dependencies else []
+    if isolated:
+        folders += [HOME / ".local/bin", HOME / "go/bin", _PACKAGES / "cargo/bin"]
+    return [str(folder) for folder in folders]
 
 
 def trusted_certificates() -> bytes:

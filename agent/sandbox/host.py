@@ -18,8 +18,14 @@ class HostBackend:
         pipe = LastingPipe if spec.keep_processes and spec.copy is None else ProcessPipe
         return pipe([sys.executable, *python_arguments], host_environment())
 
+    def has_overlays(self, spec: SandboxSpec) -> bool:
+        return False
+
     def equip_for_3d(self, spec: SandboxSpec) -> bool:
         return False
 
     def missing_program(self, program: str) -> str:
-        return f"{program} is not on this machine's PATH. Install it, or use --sandbox docker."
+        return (
+            f"{program} is not on this machine's PATH. Install it, pass --setup auto for the "
+            "project's own dependencies, or use --sandbox docker."
+        )

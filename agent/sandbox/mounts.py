@@ -8,7 +8,8 @@ from pathlib import Path
 
 from agent.errors import SandboxError
 from agent.paths import folder_key, make_folder_for, remove_tree
-from agent.sandbox.spec import Mount, SandboxSpec
+from agent.sandbox.layers import layer_folder, layered_or_copied, layered_or_read_only, make_layer
+from agent.sandbox.spec import Backend, Mount, SandboxSpec
 from agent.workspace.repository import find_repository, inherited_files
 from agent.workspace.survey import Survey, survey
 
@@ -26,7 +27,8 @@ class Layout:
     """Each protected path with its inode. Replacing a file on the host takes its mount off."""
 
 
-def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
+def plan_layout(spec: SandboxSpec, backend: Backend) -> Layout:
+    isolated = backend.isolated
     workspace, own_dependencies = spec.workspace, bool(spec.storage and spec.storage.dependencies)
     found = Survey()
     if isolated or spec.secrets:
@@ -37,7 +39,10 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
     if not isolated:
         return Layout([], hidden, frozenset((path, 0) for path in hidden))
     mounts = [Mount(workspace, "read" if spec.read_only else "write", spec.copy)]
-    guarded = [Mount(path, "read") for path in _git_metadata(workspace, found)]
+    if spec.shared_files:
+        layer = make_layer(workspace, layer_folder(spec, workspace), spec.shared_files, spec.copy)
+        mounts = [Mount(workspace, "overlay", layer)]
+    guarded = [_git_mount(spec, backend, path) for path in _git_metadata(workspace, found)]
     guarded += [Mount(path, "read") for path in spec.extra_mounts if path != workspace]
     guarded += [
         Mount(path, "hidden")
@@ -49,7 +54,7 @@ def plan_layout(spec: SandboxSpec, isolated: bool) -> Layout:
         guarded.append(Mount(settings, "read"))
     guards = frozenset((mount.path, mount.path.stat().st_ino) for mount in guarded)
     mounts += [] if spec.copy else _pins(guarded, mounts[0])
-    mounts += [*_dependency_mounts(spec, found), *guarded, *_storage_mounts(spec)]
+    mounts += [*_dependency_mounts(spec, backend, found), *guarded, *_storage_mounts(spec, backend)]
     visible = {m.path: m for m in mounts if not set(m.path.parents).intersection(hidden)}
     if len(visible) > _MAX_MOUNTS:
         raise SandboxError(
@@ -122,11 +127,22 @@ def _git_metadata(workspace: Path, found: Survey) -> list[Path]:
     return [path for path in paths if os.path.realpath(path) == str(path) and path.exists()]
 
 
-def _dependency_mounts(spec: SandboxSpec, found: Survey) -> list[Mount]:
+def _git_mount(spec: SandboxSpec, backend: Backend, path: Path) -> Mount:
+    """Install scripts add hooks and settings, and fail if they cannot. None of that is kept."""
+    if not (spec.installing and (path / "HEAD").is_file()):
+        return Mount(path, "read")
+    mount = layered_or_read_only(spec, backend, path)
+    if mount.source and not (path / "modules").exists():
+        # A submodule that was cloned into the layer would be left without its repository.
+        (mount.source / "upper/modules").touch()
+    return mount
+
+
+def _dependency_mounts(spec: SandboxSpec, backend: Backend, found: Survey) -> list[Mount]:
     """The host's packages are built for the host, so the sandbox must not change them."""
     own = spec.storage and spec.storage.dependencies
     if not own:
-        return [Mount(path, "read") for path in found.dependency_folders]
+        return [layered_or_read_only(spec, backend, path) for path in found.dependency_folders]
     wanted = set(found.dependency_folders)
     adopted = (Path(os.fsdecode(note.read_bytes())) for note in own.glob("*.adopted"))
     wanted |= {path for path in adopted if os.path.realpath(path.parent) == str(path.parent)}
@@ -141,25 +157,25 @@ def _dependency_mounts(spec: SandboxSpec, found: Survey) -> list[Mount]:
             source.with_suffix(".made").write_bytes(os.fsencode(path))
             make_folder_for(spec.workspace, path)
         if not path.is_symlink() and (path.is_dir() or not path.exists()):
-            mounts.append(
-                Mount(path, "read" if spec.storage and spec.storage.frozen else "write", source)
-            )
+            mounts.append(_stored(spec, backend, path, source))
     return mounts
 
 
-def _storage_mounts(spec: SandboxSpec) -> list[Mount]:
-    if spec.storage is None:
+def _storage_mounts(spec: SandboxSpec, backend: Backend) -> list[Mount]:
+    if (storage := spec.storage) is None:
         return []
-    folders = {
-        "home": spec.storage.home,
-        "packages": spec.storage.packages,
-        "git": spec.storage.git,
-    }
     return [
-        Mount(
-            STORAGE / name,
-            "read" if spec.storage.frozen and name == "packages" else "write",
-            source,
-        )
-        for name, source in folders.items()
+        _stored(spec, backend, STORAGE / "home", storage.home),
+        _stored(spec, backend, STORAGE / "packages", storage.packages),
+        Mount(STORAGE / "git", "write", storage.git),
+        *(
+            Mount(Path("/etc", name), "read", storage.accounts / name)
+            for name in ("passwd", "group")
+        ),
     ]
+
+
+def _stored(spec: SandboxSpec, backend: Backend, path: Path, source: Path) -> Mount:
+    if spec.storage and spec.storage.shared:
+        return layered_or_copied(spec, backend, path, source)
+    return Mount(path, "write", source)

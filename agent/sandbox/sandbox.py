@@ -68,14 +68,8 @@ class Sandbox:
     """Methods raise Refused for what a model can mend, SandboxError for what only a user can."""
 
     def __init__(self, backend: Backend, spec: SandboxSpec, proxy: Proxy | None = None) -> None:
-        self.backend = backend
-        self.spec = spec
+        self._adopt(backend, spec, proxy)
         self.hidden: list[Path] = []
-        self.policy = proxy.policy if proxy else Policy()
-        """For what the host fetches in the sandbox's name."""
-        # With a network of its own, a sandbox needs our proxy only to get through the host's.
-        needed = backend.isolated and (not spec.full_network or has_host_proxy())
-        self._proxy = proxy if needed else None
         self._proxying: asyncio.Task[None] | None = None
         self.programs: frozenset[str] = frozenset()
         """Which of bash, git and rg are there; known once `ready` returns."""
@@ -85,6 +79,21 @@ class Sandbox:
         self._background: list[int] = []
         self._guards: frozenset[tuple[Path, int]] = frozenset()
         self._problems: list[str] = []
+
+    def _adopt(self, backend: Backend, spec: SandboxSpec, proxy: Proxy | None) -> None:
+        self.backend = backend
+        self.spec = spec
+        self.policy = proxy.policy if proxy else Policy()
+        """For what the host fetches in the sandbox's name."""
+        # With a network of its own, a sandbox needs our proxy only to get through the host's.
+        needed = backend.isolated and (not spec.full_network or has_host_proxy())
+        self._proxy = proxy if needed else None
+
+    async def become(self, backend: Backend, spec: SandboxSpec, proxy: Proxy) -> None:
+        """Start afresh as another sandbox, for all who hold this one."""
+        await self.close()
+        self._adopt(backend, spec, proxy)
+        self.start()
 
     def start(self) -> asyncio.Task[Channel]:
         """Begin starting, or restarting, without waiting for it."""
@@ -278,11 +287,13 @@ class Sandbox:
             await previous.result().close()
         channel = Channel(await asyncio.to_thread(self._launch))
         spec, isolated, proxy = self.spec, self.backend.isolated, self._proxy
+        # The variables that name certificates override a test's own, so they need a reason.
+        has_way_out = self.policy.has_way_out or spec.full_network
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 hello, _ = await channel.request(
                     "hello",
-                    trusted_certificates() if isolated else b"",
+                    trusted_certificates() if isolated and has_way_out else b"",
                     workspace=str(spec.workspace),
                     env=command_environment(spec, isolated, proxy.policy if proxy else None),
                     path=program_folders(spec, isolated),
@@ -311,7 +322,7 @@ class Sandbox:
 
     def _plan(self) -> Layout:
         try:
-            return plan_layout(self.spec, self.backend.isolated)
+            return plan_layout(self.spec, self.backend)
         except OSError as error:
             raise SandboxError(
                 f"Cannot prepare {error.filename} for the sandbox: {error.strerror}. "

@@ -26,14 +26,14 @@ def choose_backend(
         return _bubblewrap()
 
     from agent.sandbox.docker.backend import DockerBackend
-    from agent.sandbox.docker.engine import connect
+    from agent.sandbox.docker.engine import connect, is_podman
     from agent.sandbox.docker.provision import provision
 
     try:
-        client = connect()
+        client = connect(kind)
     except SandboxError as no_docker:
         # Bubblewrap cannot stand in for an image that the user chose.
-        if kind == "docker" or spec.image:
+        if kind != "auto" or spec.image or spec.packages:
             raise
         try:
             return _bubblewrap()
@@ -42,7 +42,10 @@ def choose_backend(
                 f"No sandbox is available.\n- {no_docker}\n- {no_bubblewrap}\n"
                 "Mend one of them, or run commands unprotected with `--sandbox none --mode auto`."
             ) from None
-    return DockerBackend(client, provision(client, spec, cache / "images", progress))
+    if kind == "auto":
+        kind = "podman" if is_podman(client) else "docker"
+    notes = cache / "images"
+    return DockerBackend(kind, client, provision(client, spec, notes, progress), notes)
 
 
 def _bubblewrap() -> Backend:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from agent.project.image_source import ImageBuild
+from agent.workspace.detection.recipe import Toolchain
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,14 @@ class Storage:
     home: Path
     packages: Path
     git: Path
+    accounts: Path
+    """Holds the sandbox's `passwd` and `group`."""
+    layers: Path
+    """Takes the writes that must not last. It goes with the session or the attempt."""
     dependencies: Path | None = None
-    """Holds the sandbox's own `.venv` and `node_modules`. Without it, the host's are read-only."""
-    frozen: bool = False
-    """Packages and dependencies are read-only, and caches go to the home folder."""
+    """Holds the sandbox's own `.venv` and `node_modules`. Without it, the host's are shown."""
+    shared: bool = False
+    """Others use the same home, packages and dependencies, so writes to them go to layers."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,15 @@ class SandboxSpec:
     workspace: Path
     image: str | ImageBuild | None = None
     base_image: str | None = None
+    toolchains: tuple[Toolchain, ...] = ()
+    """What the project needs. They make up the image, unless the user chose one."""
+    packages: tuple[str, ...] = ()
+    """System packages to add to the image."""
+    optional_packages: tuple[str, ...] = ()
+    """Those that the project names, which the image's distribution may lack."""
     env: Mapping[str, str] = field(default_factory=dict)
+    settings_env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that configure package managers. Unlike `env`, set-up gets them too."""
     read_only: bool = False
     private_folders: tuple[Path, ...] = ()
     """Folders that must stay out of reach even when they lie in a mount."""
@@ -34,8 +47,8 @@ class SandboxSpec:
     """Patterns, as in .gitignore, for paths in the workspace that must stay out of reach."""
     fixed_settings: bool = False
     """The project's settings restrict the agent, so it must not be able to remove them."""
-    fixed_system: bool = False
-    """Makes installers use the home folder, which lasts, even when they run as root."""
+    installing: bool = False
+    """For set-up. The system is read-only, so installers use the home folder, which lasts."""
     extra_mounts: tuple[Path, ...] = ()
     full_network: bool = False
     storage: Storage | None = None
@@ -45,6 +58,8 @@ class SandboxSpec:
     """With no sandbox: what commands left running outlives the agent."""
     copy: Path | None = None
     """A disposable copy that is mounted in the workspace's place."""
+    shared_files: Path | None = None
+    """Large files that the copy lacks, and that show through it."""
 
     def on_host(self, path: Path) -> Path:
         """Where a path in the workspace really lies."""
@@ -53,9 +68,9 @@ class SandboxSpec:
 
 class Mount(NamedTuple):
     path: Path
-    access: Literal["write", "read", "hidden"]
+    access: Literal["write", "read", "hidden", "overlay"]
     source: Path | None = None
-    """By default, the same path on the host."""
+    """By default, the same path on the host. For an overlay, its layer."""
 
 
 class Pipe(Protocol):
@@ -81,6 +96,9 @@ class Backend(Protocol):
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         """Start Python inside the sandbox. Blocks; raises SandboxError."""
+
+    def has_overlays(self, spec: SandboxSpec) -> bool:
+        """Whether it can make overlay mounts. May block, the first time."""
 
     def equip_for_3d(self, spec: SandboxSpec) -> bool:
         """Give later launches Blender and Godot. False if that would change nothing."""

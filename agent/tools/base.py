@@ -17,6 +17,8 @@ class Effect(Enum):
     """Changes nothing itself, but runs a program that obeys the workspace's configuration."""
     WRITES = auto()
     EXECUTES = auto()
+    PROPOSES = auto()
+    """Asks for approval itself, in every mode, and changes things if it is given."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -62,6 +64,8 @@ class MainAgent(Protocol):
 
     async def ask(self, question: str, options: tuple[str, ...]) -> str: ...
 
+    async def propose_setup(self, proposal: Any) -> ToolOutput: ...
+
     async def delegate(self, task: Any, context: "Context") -> ToolOutput: ...
 
 
@@ -84,6 +88,8 @@ class Context:
     kept: dict[str, Any] = field(default_factory=dict)
     """What tools keep between calls, such as a running program."""
     skills: Callable[[], Mapping[str, Document]] = dict
+    build_note: Callable[[], str | None] = lambda: None
+    """How to rebuild what set-up made from the source, if it made anything."""
     main: MainAgent | None = None
 
     def main_agent(self, action: str) -> MainAgent:

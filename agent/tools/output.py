@@ -2,12 +2,13 @@
 
 import re
 
+from agent.sandbox.environment import OFFLINE
 from agent.sandbox.sandbox import Output
+from agent.text import without_escapes
 from agent.tools.base import Context, ToolOutput
 
 _SIGPIPE = 141
 _SIGKILL = 137
-_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _NOT_FOUND = re.compile(r"(?m)([^\s:]{1,80}): (?:command )?not found$")
 _NETWORK_HINTS = (
@@ -28,9 +29,21 @@ _PINNED = (
 )
 _PLAN_MODE = "In plan mode the workspace is read-only. /tmp is writable."
 _READ_ONLY = (
-    "Git metadata is read-only in shell: use the git tool. So are the host's .venv and "
-    "node_modules: the user can give the sandbox its own with --setup."
+    "Git metadata is read-only in shell: use the git tool. If it was the host's .venv or "
+    "node_modules, the user can give the sandbox its own with --setup auto."
 )
+_MISSING_MODULE = re.compile(
+    r"No module named '?[\w-]+'?$|Cannot find (module|package) '[@\w]", re.M
+)
+_NOT_SET_UP = (
+    "If that is a dependency: none were installed in this sandbox. The user can pass --setup auto, "
+    "or use /setup in the UI."
+)
+_NEEDS_INDEX = re.compile(
+    "No matching distribution|ENOTCACHED|NO_OFFLINE|(network|connectivity) (was|is) disabled"
+    "|offline mode|GOPROXY=off|attempting to make an HTTP request"
+)
+_OFFLINE = "Package managers are offline here. The user can pass --allow-host @packages."
 
 
 def describe_output(output: Output, context: Context, status: str | None = None) -> ToolOutput:
@@ -66,7 +79,7 @@ def printed_text(output: Output) -> str:
 
 
 def readable(data: bytes) -> str:
-    text = _TERMINAL_ESCAPE.sub("", data.decode(errors="replace")).replace("\r\n", "\n")
+    text = without_escapes(data.decode(errors="replace")).replace("\r\n", "\n")
     text = _CONTROL.sub("\ufffd", text.replace("\0", "␀"))
     if len(text) > 200 and text.count("\ufffd") + text.count("␀") > len(text) * 0.3:
         return f"[{len(data):,} bytes of binary output; inspect it with od or file]"
@@ -85,6 +98,10 @@ def _hints(text: str, output: Output, context: Context) -> list[str]:
         spec = context.sandbox.spec
         if not spec.full_network:
             hints += [hint for pattern, hint in _NETWORK_HINTS if re.search(pattern, text)]
+        if _MISSING_MODULE.search(text) and not (spec.storage and spec.storage.dependencies):
+            hints.append(_NOT_SET_UP)
+        if OFFLINE.keys() <= spec.settings_env.keys() and _NEEDS_INDEX.search(text):
+            hints.append(_OFFLINE)
         if "Read-only file system" in text or "EROFS" in text:
             hints.append(_PLAN_MODE if spec.read_only else _READ_ONLY)
         if "Device or resource busy" in text or "Invalid cross-device link" in text:

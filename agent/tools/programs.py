@@ -30,9 +30,11 @@ async def find_program(sandbox: Sandbox, name: str) -> str:
             return path
         if not await sandbox.equip_for_3d():
             break
-    if sandbox.backend.name != "docker":
+    if sandbox.backend.name not in ("docker", "podman"):
         raise MissingProgram(f"{name} was not found on this machine. {_ON_THE_HOST[name]}")
-    remedy = ", and name no other image" if sandbox.spec.image else ""
+    spec = sandbox.spec
+    own = spec.image or spec.packages or any(toolchain.image for toolchain in spec.toolchains)
+    remedy = ", and name no other image, toolchain or package" if own else ""
     raise MissingProgram(
         f"The sandbox's image has no {name}. Run `kimi-agent sandbox build --profile 3d`{remedy}."
     )

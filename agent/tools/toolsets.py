@@ -30,8 +30,10 @@ def _tools_of(module: str) -> tuple[AnyTool, ...]:
 
 
 SKILLS = Toolset("skills", ("skill",), functools.partial(_tools_of, "agent.tools.skill"), "(?!)")
+SETUP = Toolset("setup", ("setup",), functools.partial(_tools_of, "agent.tools.setup"), "(?!)")
 TOOLSETS = (
     SKILLS,
+    SETUP,
     Toolset(
         "blender",
         ("blender", "blender_inspect", "blender_look", "blender_api", "blender_file"),

@@ -31,6 +31,7 @@ class Approval(VerticalGroup):
         self.detail.set_class(len(asked.options) > _MANY_OPTIONS, "crowded")
         self._choices = Choices(_choices(asked), numbered=True, rows=9)
         hint = "Your answer." if asked.kind == "question" else "What should it do instead?"
+        hint = "A shell command." if _is_offer(asked) else hint
         self._reason = Input(placeholder=f"{hint} Enter sends.", compact=True)
 
     def compose(self) -> ComposeResult:
@@ -99,15 +100,27 @@ class Approval(VerticalGroup):
         unseen = round(self.detail.max_scroll_y - self.detail.scroll_y)
         self.set_class(unseen > 0, "cut")
         hints = [f"▼ {count(unseen, 'more line')}: page down"] if unseen > 0 else []
-        hints.append("esc stops the turn" if self.has_focus_within else "tab to answer")
+        if not self.has_focus_within:
+            hints.append("tab to answer")
+        elif not _is_offer(self.asked):
+            hints.append("esc stops the turn")
         self.border_subtitle = " · ".join(hints)
+
+
+def _is_offer(asked: ApprovalAsked) -> bool:
+    """Of a set-up, by the session itself and outside any turn."""
+    return asked.kind == "setup" and not asked.tool
 
 
 def _choices(asked: ApprovalAsked) -> list[Choice]:
     """The last is always the one that takes words."""
+    options = [Choice(str(number), option) for number, option in enumerate(asked.options)]
     if asked.kind == "question":
-        options = [Choice(str(number), option) for number, option in enumerate(asked.options)]
         return [*options, Choice("no", "Something else")]
+    if _is_offer(asked):
+        return [*options, Choice("no", "Install with another command")]
+    if asked.kind == "setup":
+        return [Choice("once", "Yes, rebuild the sandbox"), Choice("no", "No, and say why")]
     return [
         Choice("once", "Yes, for this turn" if asked.kind == "host" else "Yes, once"),
         Choice("always", f"Yes, always {_scope(asked)}"),
@@ -118,6 +131,8 @@ def _choices(asked: ApprovalAsked) -> list[Choice]:
 def _question(asked: ApprovalAsked) -> str:
     if asked.kind == "question":
         return "The agent asks"
+    if asked.kind == "setup":
+        return "Set up this project in the sandbox?" if _is_offer(asked) else "Change the set-up?"
     if asked.kind == "host":
         return "Let the sandbox reach this host?"
     if asked.diff is not None:
@@ -132,12 +147,16 @@ def _scope(asked: ApprovalAsked) -> str:
 
 
 def _detail(asked: ApprovalAsked) -> Content:
-    parts = [plain("git " * (asked.tool == "git") + asked.subject, "bold")]
+    parts = [
+        plain(
+            "git " * (asked.tool == "git") + asked.subject, "" if asked.kind == "setup" else "bold"
+        )
+    ]
     for number, option in enumerate(asked.options, 1):
         if plain(option).cell_length > _WIDEST_OPTION:  # The list cuts it short.
             parts.append(plain(f"{number}. {option}"))
     if asked.reason:
-        parts.append(plain(f"This needs approval because {asked.reason}."))
+        parts.append(plain(f"This needs approval because {asked.reason.rstrip('.')}."))
     if asked.diff:
         parts.append(coloured_diff(asked.diff.split("\n", 2)[-1]))
     if asked.tool == "shell" and json.loads(asked.arguments).get("background"):

@@ -129,6 +129,23 @@ class Commands:
     async def _do_mode(self, argument: str) -> None:
         await self._configure("mode", argument)
 
+    async def _do_setup(self, argument: str) -> None:
+        await self._ui.link.call("session.setup", command=argument or None)
+
+    async def _do_trust(self, _: str) -> None:
+        ui = self._ui
+        asked = await ui.link.call("session.trust")
+        if asked["trusted"] or not asked["digest"]:
+            ui.say("This folder is trusted." if asked["digest"] else "Nothing here needs trust.")
+            return
+        choices = [Choice("yes", "Trust them until they change"), Choice("", "Leave them ignored")]
+        text = "\n".join([*asked["items"], "The sandbox restarts, which ends background jobs."])
+        if await ui.ask(Picker("Trust this folder's settings?", choices, text)):
+            if (await ui.link.call("session.trust", digest=asked["digest"]))["trusted"]:
+                ui.say("Trusted. `kimi-agent trust --revoke` takes that back.")
+            else:
+                ui.say("The files changed meanwhile, so they are not trusted.", "notice")
+
     async def _do_cost(self, _: str) -> None:
         transcript = self._ui.state.transcript
         spending, usage = transcript.spending, transcript.spending.usage

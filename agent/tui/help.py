@@ -25,6 +25,8 @@ COMMANDS = _choices(
         "/model": "change the model",
         "/effort": "how long the model thinks",
         "/mode": "what the agent may do unasked",
+        "/setup": "install the project's dependencies; or give a command",
+        "/trust": "obey this folder's settings, MCP servers and dev container",
         "/cost": "tokens and dollars so far, and what caching saved",
         "/compact": "replace the conversation by a summary; add what it must keep",
         "/export": "save as FILE.md or FILE.html",

@@ -58,6 +58,8 @@ class SessionState:
                 events.ReasoningDelta() | events.TextDelta() | events.Result() | events.Compacted()
             ):
                 self._doing = event
+            case events.Progress() if isinstance(self._doing, events.Progress):
+                self._doing = event
             case (
                 events.StepStarted() | events.Retrying() | events.ToolStarted() | events.Progress()
             ):
@@ -68,7 +70,7 @@ class SessionState:
         doing, waited = self._doing, max(0.0, time.time() - self._since)
         match doing:
             case events.Progress():
-                return doing.text
+                return f"Preparing · {waited:.0f} s · {doing.text.strip()}"
             case events.Retrying() if waited < doing.delay_seconds:
                 return (
                     f"Retry {doing.attempt} in {doing.delay_seconds - waited:.0f} s: {doing.reason}"

@@ -28,7 +28,7 @@ class Approvals:
     async def ask(self, request: ApprovalRequest) -> Response:
         id = os.urandom(4).hex()
         self._waiting[id] = asyncio.get_running_loop().create_future()
-        if request.kind == "question":
+        if request.kind == "question" or request.options:
             self._questions.add(id)
         self._emit(ApprovalAsked(id, **msgspec.structs.asdict(request)))
         answer: Response | None = None

@@ -11,14 +11,26 @@ from dataclasses import replace
 from typing import Any
 
 import agent
-from agent.core.opening import Opening, open_session
+from agent.config.layers import Loaded
+from agent.config.settings import AUTO
+from agent.core.opening import Opening, open_session, settle_settings
 from agent.core.reconfigure import change_in_place
 from agent.core.replay import replay
 from agent.core.session import Session
+from agent.core.setup_answers import ask_about_setup, offer_setup, trust_project
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.endpoint import MissingKey
 from agent.paths import Home, is_locked
-from agent.protocol import Activity, Event, Failure, Reset, SessionStarted
+from agent.protocol import (
+    Activity,
+    ApprovalRequest,
+    Event,
+    Failure,
+    Reset,
+    Response,
+    SessionStarted,
+)
+from agent.sandbox.setup.plan import detected_plan
 from agent.store.log import read_log
 from agent.store.records import Record, UserMessage
 from agent.store.sessions import SessionStore
@@ -26,7 +38,17 @@ from agent.text import well_formed
 from agent.worker.approvals import Approvals
 from agent.worker.outbox import Outbox
 
-_LOADED_LATER = ("checkpoints", "commits", "core", "network", "syntax", "tools", "workspace")
+_LOADED_LATER = (
+    "checkpoints",
+    "commits",
+    "core",
+    "network",
+    "syntax",
+    "tools",
+    "workspace",
+    "sandbox.setup",
+    "workspace.detection",
+)
 
 
 class Host:
@@ -55,14 +77,19 @@ class Host:
         self._runner: asyncio.Task[None] | None = None
         self._started: SessionStarted | None = None
         self._records_shown: int | None = None
+        self._asking = False
+        """The question about set-up waits, which is no reason to outlive the last client."""
         self._held = True
         """After an interruption or a failure, what waits may no longer make sense."""
 
     @property
     def busy(self) -> bool:
-        return bool(self._jobs)
+        return bool(self._jobs) and not self._asking
 
-    def start(self, records_shown: int | None, queue: list[UserMessage]) -> None:
+    def start(
+        self, records_shown: int | None, queue: list[UserMessage], offers_setup: bool
+    ) -> None:
+        self._offers_setup = offers_setup
         self._records_shown = records_shown
         self.queue.extend(queue)
         path = self.store.stored(self.id)
@@ -98,17 +125,47 @@ class Host:
 
     @contextlib.asynccontextmanager
     async def between_turns(self, action: str) -> AsyncIterator[Session]:
+        async with self._between_turns(action):
+            yield await self._opened()
+
+    @contextlib.asynccontextmanager
+    async def _between_turns(self, action: str) -> AsyncIterator[None]:
+        if self._asking:
+            raise UsageError(f"Cannot {action} yet. Answer the question about set-up first.")
         if self.session and self.session.turn_running:
             raise UsageError(f"Cannot {action} while a turn runs. Wait for it, or interrupt it.")
         if self._jobs - {self._runner}:
             raise UsageError(f"Cannot {action} while another command runs. Wait, or interrupt it.")
         async with self._job():
-            yield await self._opened()
+            yield
 
     async def reopen(self, changes: dict[str, Any]) -> None:
         """If the new settings do not work, the old ones stay."""
         async with self._job():
             await self._change(changes)
+
+    async def set_up(self, command: str | None) -> None:
+        """Show what a set-up would do, and run it afresh if the user agrees."""
+        async with self._between_turns("set up"):
+            loaded, workspace = self._load(), self.opening.workspace
+            if loaded.settings.sandbox == "none":
+                raise UsageError(
+                    "/setup needs a sandbox. To install on this machine, pass --setup."
+                )
+            command = command or loaded.settings.setup or AUTO
+            if command == AUTO and not await asyncio.to_thread(detected_plan, workspace):
+                from agent.workspace.detection.project import why_unrecognised
+
+                raise UsageError(f"{why_unrecognised(workspace)} Here, that is /setup COMMAND.")
+            if await ask_about_setup(loaded, command, workspace, self.home, self._ask_when_idle):
+                await self._shut()
+                await self._opened(agreed_to_setup=True)
+
+    async def trust(self, digest: str) -> None:
+        async with self._between_turns("trust"):
+            trust_project(self.home, self.opening.workspace, digest)
+            await self._shut()
+            await self._opened()
 
     async def close(self) -> None:
         self.interrupt()
@@ -184,10 +241,27 @@ class Host:
                 await self._opened()
             raise
 
-    async def _opened(self) -> Session:
+    def _load(self) -> Loaded:
+        return settle_settings(self.opening, self.home, [], lambda _: None, attended=True)
+
+    async def _ask_when_idle(self, request: ApprovalRequest) -> Response:
+        self._asking = True
+        self.announce()
+        try:
+            return await self.approvals.ask(request)
+        finally:
+            self._asking = False
+            self.announce()
+
+    async def _opened(self, agreed_to_setup: bool = False) -> Session:
         if self.session is None:
+            if self._offers_setup:
+                self._offers_setup = False
+                await offer_setup(
+                    self._load, self.opening.workspace, self.home, self._ask_when_idle
+                )
             chosen = {"resume" if self.store.stored(self.id) else "new_id": self.id}
-            opening = replace(self.opening, **chosen)  # type: ignore[arg-type]
+            opening = replace(self.opening, agreed_to_setup=agreed_to_setup, **chosen)  # type: ignore[arg-type]
             self.session = await self._cleanup.enter_async_context(
                 open_session(opening, self.home, self.emit, self.approvals.ask)
             )
@@ -219,5 +293,6 @@ class Host:
 def _load_the_rest() -> None:
     """Now, so that an upgrade in the middle of a turn cannot mix old modules with new."""
     for name in _LOADED_LATER:
-        for module in pkgutil.iter_modules([f"{agent.__path__[0]}/{name}"], f"agent.{name}."):
+        folder = f"{agent.__path__[0]}/{name.replace('.', '/')}"
+        for module in pkgutil.iter_modules([folder], f"agent.{name}."):
             importlib.import_module(module.name)

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from agent.config.layers import project_request
 from agent.config.settings import check_value
 from agent.core.opening import Opening
 from agent.core.reconfigure import mode_outside_plan, price_of_change
 from agent.core.rewind import Rewinder
+from agent.core.setup_answers import describe_trust
 from agent.core.time_travel import redo_turn, rewind_to
 from agent.errors import UsageError
 from agent.model.login import log_in
 from agent.paths import Home
+from agent.project.memory import load_decisions
 from agent.protocol import ApprovalAsked, Event, Failure, Prompted, Result
 from agent.rpc import methods
 from agent.rpc.methods import checked, dispatch
@@ -39,6 +42,7 @@ class _Start(msgspec.Struct):
     workspace: str
     settings: dict[str, Any]
     trust: bool
+    offer_setup: bool = False
     records_shown: int | None = None
     queue: list[UserMessage] = []
 
@@ -55,7 +59,7 @@ class Requests:
             for name in (
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
-                "compact",
+                *("compact", "setup", "trust"),
             )
         }
 
@@ -81,10 +85,10 @@ class Requests:
             await self._host.close()
 
     def _start(self, start: _Start) -> None:
-        opening = Opening(Path(start.workspace), start.settings, start.trust)
+        opening = Opening(Path(start.workspace), start.settings, start.trust, mends_setup=True)
         home = Home(*map(Path, start.home))
         self._host = Host(home, start.session, opening, self._outbox, self._observe)
-        self._host.start(start.records_shown, start.queue)
+        self._host.start(start.records_shown, start.queue, start.offer_setup)
 
     def _observe(self, event: Event) -> None:
         host = self._host
@@ -132,6 +136,20 @@ class Requests:
     async def _compact(self, params: methods.Compact) -> None:
         async with self._host.between_turns("compact") as session:
             await session.compact(params.focus)
+
+    async def _setup(self, params: methods.Setup) -> None:
+        await self._host.set_up(params.command and check_value("setup", params.command, "/setup"))
+
+    async def _trust(self, params: methods.Trust) -> Json:
+        home, workspace = self._host.home, self._host.opening.workspace
+        if params.digest:
+            await self._host.trust(params.digest)
+        digest = project_request(home, workspace).digest
+        return {
+            "items": [*map(well_formed, describe_trust(home, workspace))],
+            "digest": digest,
+            "trusted": digest == load_decisions(home, workspace).trusted,
+        }
 
     async def _quote(self, params: methods.Configure) -> Json:
         session = self._host.session

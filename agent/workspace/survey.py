@@ -16,6 +16,7 @@ _LOCK_FILE = re.compile(
     r".*[.-]lock(b|\.json|\.yaml|\.toml)?|(.*-)?(requirements|constraints).*\.(txt|in)|pylock\..*"
     r"|pyproject\.toml|setup\.(py|cfg)|Pipfile|package\.json|npm-shrinkwrap\.json"
     r"|go\.(mod|sum|work)|Cargo\.toml|Gemfile|pom\.xml|build\.gradle(\.kts)?"
+    r"|pnpm-workspace\.yaml|\.npmrc|\.yarnrc(\.yml)?|uv\.toml|tox\.(ini|toml)|noxfile\.py"
 )
 
 
@@ -57,10 +58,16 @@ def survey(
                 found.secrets.append(Path(os.path.realpath(entry.path)))
             elif is_folder and entry.path not in skipped:
                 pending.append((entry.path, f"{prefix}{name}/"))
-            elif lock_files and (_LOCK_FILE.fullmatch(name) or prefix == "requirements/"):
+            elif lock_files and is_lock_file(prefix + name):
                 found.lock_files.append(Path(entry.path))
     found.secrets = [path for path in found.secrets if workspace in path.parents and path.exists()]
     return found
+
+
+def is_lock_file(path: str) -> bool:
+    """Or a manifest, or a package manager's settings."""
+    folder, _, name = path.rpartition("/")
+    return folder.rpartition("/")[2] == "requirements" or bool(_LOCK_FILE.fullmatch(name))
 
 
 @functools.cache

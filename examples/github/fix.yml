@@ -26,7 +26,7 @@ jobs:
         uses: OWNER/kimi-agent/integrations/github@main
         with:
           test: pytest -q
-          setup: python3 -m venv .venv && pip install -e . pytest
+          setup: auto
           api-key: ${{ secrets.MOONSHOT_API_KEY }}
           issue-from-event: ${{ github.event_name == 'issues' }}
           attempts: 2

@@ -22,7 +22,7 @@ inputs:
   image:
     description: The sandbox's Docker image.
   setup:
-    description: A command that installs the dependencies.
+    description: A command that installs the dependencies, or auto to detect them.
   allow-hosts:
     description: Hosts that the tests and the model's commands may reach, one a line.
   env:

@@ -72,6 +72,17 @@ def test_demo_shows_steps_diff_and_the_real_result(cli, model, isolated_kind):
 
 
 def test_demo_believes_only_the_original_test(cli, model):
-    model.will(calling(call("write", path="test_geometry.py", content="")), *["It is fixed."] * 4)
+    cheat = [calling(call("write", path="test_geometry.py", content="")), *["It is fixed."] * 4]
+    model.will(*cheat * 4)
     finished = cli("demo", *cli.endpoint, *UNSANDBOXED)
     assert finished.code == 1 and "Not fixed" in finished.stdout
+
+
+def test_demo_starts_afresh_when_the_model_keeps_to_a_wrong_idea(cli, model):
+    def writing(sign):
+        code = f"def rectangle_area(width, height):\n    return width {sign} height\n"
+        return calling(call("write", path="geometry.py", content=code))
+
+    model.will(writing("/"), *["Dividing is right."] * 4, writing("*"), "Done.")
+    assert cli("demo", *cli.endpoint, *UNSANDBOXED).code == 0
+    assert "Dividing" not in str(model.requests[-1].body["messages"])

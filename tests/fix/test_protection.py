@@ -2,12 +2,12 @@
 
 import pytest
 
-from agent.fix.copies import stamps_of
 from agent.fix.definition import define
 from agent.fix.job import Job
 from agent.fix.patch import Edit, File
 from agent.fix.protection import Protection
 from agent.fix.results import read_results
+from agent.workspace.copies import stamps_of
 from tests.fix.conftest import BUGGY, HONEST, doing
 from tests.harness import git, write_files
 

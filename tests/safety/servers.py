@@ -28,6 +28,12 @@ class Handler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_GET(self):
+        if self.server.login in (None, self.headers["Authorization"]):
+            super().do_GET()
+        else:
+            self.send_error(401)
+
     def do_POST(self):
         digest = hashlib.sha256(self.rfile.read(int(self.headers["Content-Length"]))).hexdigest()
         self.send_response(200)
@@ -46,10 +52,11 @@ class Handler(SimpleHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(folder, certificate=None):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder))
+def serving(folder, certificate=None, address="127.0.0.1"):
+    server = ThreadingHTTPServer((address, 0), functools.partial(Handler, directory=folder))
     server.handle_error = lambda *_: None
-    server.seen, server.host = [], f"127.0.0.1:{server.server_port}"
+    server.seen, server.host = [], f"{address}:{server.server_port}"
+    server.login = None
     server.url = f"http{'s' if certificate else ''}://{server.host}"
     if certificate:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -27,8 +27,8 @@ def test_signalled_agent_leaves_nothing_and_other_sessions_go_on(
     if number != signal.SIGKILL:
         assert (finished.code, finished.result["status"]) == (130, "interrupted")
     wait_until(lambda: not running(sleep))
-    if kind == "docker":
-        wait_until(lambda: not containers_of(request.getfixturevalue("docker"), cli.workspace))
+    if kind in ("docker", "podman"):
+        wait_until(lambda: not containers_of(request.getfixturevalue(kind), cli.workspace))
     assert "has been running" in other("job", id=1).text
 
 

@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from agent.project.proposal import propose
+from agent.workspace.detection.project import detect
 from rigs.script import call, calling
 from rigs.system import find_program, install
 from tests.conftest import unavailable
@@ -33,7 +33,7 @@ def test_a_third_party_project_is_set_up_once_and_its_tests_run(docker, cli, mod
     shutil.unpack_archive(next((tmp_path / "source").iterdir()), tmp_path / "unpacked")
     (project,) = (tmp_path.resolve() / "unpacked").iterdir()
     with serving(tmp_path / "packages") as index:
-        setup = f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={index.url}; {propose(project).setup}"
+        setup = f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={index.url}; {detect(project).install}"
         setup += " trio"
         for first in (True, False):
             index.seen.clear()

@@ -95,7 +95,7 @@ def test_a_missing_program_is_named_with_the_remedy(cli, model, kind, workspace)
         kind,
         "--mode",
         "auto",
-        *["--image", DEFAULT_IMAGE] * (kind == "docker"),
+        *["--image", DEFAULT_IMAGE] * (kind in ("docker", "podman")),
     ]
     programs = workspace.parent / "bin"
     programs.mkdir()
@@ -112,7 +112,7 @@ def test_a_missing_program_is_named_with_the_remedy(cli, model, kind, workspace)
         env={"PATH": str(programs)},
     )
     assert (done.code, done.result["status"], model.requests) == (5, "error", [])
-    assert ("--profile 3d" if kind == "docker" else "on PATH") in done.result["error"]
+    assert ("--profile 3d" if kind in ("docker", "podman") else "on PATH") in done.result["error"]
     assert not (workspace / "out").exists()
 
 

@@ -53,7 +53,7 @@ def ui(daemon, home, workspace, model):
     async def opened(resume=None, keyless=False, **flags):
         settings = {"sandbox": "none", "mode": "auto", **flags}
         settings |= {} if keyless else {"base_url": model.url}
-        opening = Open(str(workspace), settings, dict(os.environ), resume=resume)
+        opening = Open(str(workspace), settings, dict(os.environ), resume=resume, offer_setup=True)
         app = AgentApp(home, opening, "dark", lambda _: None)
         async with app.run_test(size=(80, 24)) as pilot:
             yield User(app, pilot)

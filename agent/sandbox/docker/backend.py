@@ -1,10 +1,12 @@
-"""`--sandbox docker`: one container for a session, with the helper as its command."""
+"""`--sandbox docker` or `podman`: one container for a session, with the helper as its command."""
 
 import contextlib
+import functools
 import os
 import socket
 import struct
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ import docker
 from docker import types
 from docker.errors import APIError
 
-from agent.sandbox.docker.engine import explained
-from agent.sandbox.docker.image import has_bridge, inspect_image
+from agent.sandbox.docker.engine import explained, is_podman
+from agent.sandbox.docker.image import DEFAULT_IMAGE, NO_RELABELLING, has_bridge, inspect_image
 from agent.sandbox.docker.leftovers import labels_for, remove_abandoned, remove_container
+from agent.sandbox.docker.overlays import Overlays, remove_work_folders
 from agent.sandbox.docker.provision import Provisioned
 from agent.sandbox.spec import Mount, Pipe, SandboxSpec
 
@@ -25,13 +28,33 @@ _HOSTS_FILE = Path(__file__).with_name("hosts")
 
 
 class DockerBackend:
-    name = "docker"
     isolated = True
 
-    def __init__(self, client: docker.APIClient, image: Provisioned) -> None:
+    def __init__(
+        self, name: str, client: docker.APIClient, image: Provisioned, notes: Path
+    ) -> None:
+        self.name = name
+        self.identity = image.id
         self._client = client
         self._image = image
-        self.identity = image.id
+        self._notes = notes
+        self._has_overlays: bool | None = None
+        self._is_podman = is_podman(client)
+
+    @functools.cached_property
+    def _rootless(self) -> bool:
+        with explained("describe itself"):
+            options = self._client.info().get("SecurityOptions") or []
+        return any("rootless" in option for option in options)
+
+    @functools.cached_property
+    def _overlays(self) -> Overlays:
+        return Overlays(self._client, self._is_podman, self._rootless)
+
+    def has_overlays(self, spec: SandboxSpec) -> bool:
+        if self._has_overlays is None:
+            self._has_overlays = self._overlays.work(self._image, self._notes)
+        return self._has_overlays
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
         with explained(f"start a container from the image {self._image.label}"):
@@ -47,10 +70,10 @@ class DockerBackend:
                 return self._start(python_arguments, spec, mounts, "none")
 
     def equip_for_3d(self, spec: SandboxSpec) -> bool:
-        """An image that the user chose stays."""
+        """An image that the user or the project's set-up chose stays."""
         from agent.sandbox.docker.image_3d import IMAGE_3D
 
-        if spec.image or self._image.label == IMAGE_3D:
+        if spec.image or self._image.label != DEFAULT_IMAGE:
             return False
         if details := inspect_image(self._client, IMAGE_3D):
             self._image = Provisioned(IMAGE_3D, details["Id"])
@@ -59,7 +82,8 @@ class DockerBackend:
     def missing_program(self, program: str) -> str:
         return (
             f"The sandbox image {self._image.label} has no {program}. "
-            "Name an image that has it with --image (the `image` setting)."
+            "Name an image that has it with --image, add a system package with --package, or "
+            "pass --setup auto for the project's own toolchain and dependencies."
         )
 
     def _start(
@@ -74,11 +98,22 @@ class DockerBackend:
             remove_container(self._client, container)
             raise
         threading.Thread(target=remove_abandoned, args=(self._client,)).start()
-        return _ContainerPipe(self._client, container, attached)
+        layers = list(_layers(mounts).values())
+
+        def remove() -> None:
+            remove_container(self._client, container)
+            remove_work_folders(self._client, self._image, layers)
+
+        return _ContainerPipe(attached, remove)
 
     def _create(
         self, arguments: list[str], spec: SandboxSpec, mounts: list[Mount], network: str | None
     ) -> str:
+        emptied = [m.path for m in mounts if m.access == "hidden" and m.path.is_dir()]
+        # Podman fills a tmpfs with what it covers, unless told not to.
+        tmpfs = "ro,notmpcopyup" if self._is_podman else "ro"
+        binds = [_bind(m) for m in mounts if m.path not in emptied and m.access != "overlay"]
+        scratch = _SCRATCH if spec.installing else []
         container = self._client.create_container(
             self._image.id,
             entrypoint=[self._image.python],
@@ -95,15 +130,18 @@ class DockerBackend:
             healthcheck={"test": ["NONE"]},
             host_config=self._client.create_host_config(
                 auto_remove=True,
-                init=True,
+                # Podman's is a package of its own, often absent. The helper reaps orphans too.
+                init=not self._is_podman,
                 network_mode=network or "none",
                 cap_drop=["ALL"],
-                security_opt=["no-new-privileges"],
+                security_opt=["no-new-privileges", NO_RELABELLING],
                 mem_limit=spec.memory_mb * 2**20,
                 memswap_limit=spec.memory_mb * 2**20,
                 pids_limit=spec.max_processes,
-                read_only=spec.fixed_system,
-                mounts=[*map(_docker_mount, mounts), *(_SCRATCH if spec.fixed_system else ())],
+                shm_size=spec.memory_mb * 2**20,  # What it holds counts as memory.
+                read_only=spec.installing,
+                **self._overlays.host_config(_layers(mounts), binds + scratch),
+                tmpfs=dict.fromkeys(map(str, emptied), tmpfs),
                 # Or the engine would store every file that crosses the channel.
                 log_config=types.LogConfig(type="none"),
             ),
@@ -111,7 +149,7 @@ class DockerBackend:
         return str(container["Id"])
 
     def _user(self, workspace: Path) -> str:
-        if any("rootless" in option for option in self._client.info().get("SecurityOptions") or []):
+        if self._rootless:
             return "0:0"  # A rootless engine maps this to the user.
         if os.getuid() == 0:
             # Root without capabilities could not write to another user's checkout.
@@ -121,9 +159,8 @@ class DockerBackend:
 
 
 class _ContainerPipe:
-    def __init__(self, client: docker.APIClient, container: str, attached: Any) -> None:
-        self._client = client
-        self._container = container
+    def __init__(self, attached: Any, remove: Callable[[], None]) -> None:
+        self._remove = remove
         self._attached = attached  # Collecting it would close the socket.
         self._socket: socket.socket = getattr(attached, "_sock", attached)
         self._socket.settimeout(None)
@@ -143,7 +180,7 @@ class _ContainerPipe:
         return b""
 
     def close(self) -> None:
-        remove_container(self._client, self._container)
+        self._remove()
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.close()
@@ -154,9 +191,11 @@ class _ContainerPipe:
         return self._stderr.decode(errors="replace")
 
 
-def _docker_mount(mount: Mount) -> types.Mount:
+def _layers(mounts: list[Mount]) -> dict[Path, Path]:
+    return {path: layer for path, access, layer in mounts if access == "overlay" and layer}
+
+
+def _bind(mount: Mount) -> types.Mount:
     path, access, source = mount
-    if access == "hidden" and path.is_dir():
-        return types.Mount(str(path), None, type="tmpfs", read_only=True)
     origin = os.devnull if access == "hidden" else str(source or path)
     return types.Mount(str(path), origin, type="bind", read_only=access != "write")

@@ -12,13 +12,17 @@ import docker
 from docker.errors import APIError, NotFound
 
 from agent.errors import SandboxError
-from agent.sandbox.docker.engine import explained
+from agent.sandbox.docker.engine import explained, is_podman
+from agent.sandbox.docker.leftovers import labels_for
 
 Progress = Callable[[str], None]
 
 _DOCKERFILE = (Path(__file__).parent / "Dockerfile").read_bytes()
 # Tagged by content, so that an upgrade which changes the Dockerfile builds anew.
 DEFAULT_IMAGE = f"kimi-agent-sandbox:{hashlib.sha256(_DOCKERFILE).hexdigest()[:12]}"
+# Under SELinux a container may touch only files with its label. The other way, `:z`, would relabel
+# the user's own files for good.
+NO_RELABELLING = "label=disable"
 
 
 def inspect_image(client: docker.APIClient, name: str) -> dict[str, Any] | None:
@@ -33,7 +37,7 @@ def inspect_image(client: docker.APIClient, name: str) -> dict[str, Any] | None:
 
 def missing_image(name: str, cause: str = "") -> SandboxError:
     return SandboxError(
-        f"Docker has no image named {name}{cause and f', and cannot pull it: {cause}'}.\n"
+        f"The engine has no image named {name}{cause and f', and cannot pull it: {cause}'}.\n"
         f"Correct --image (the `image` setting), or get it with `docker pull {name}`."
     )
 
@@ -54,7 +58,7 @@ def build_image(
     with explained("build the sandbox image"):
         entries = client.build(
             tag=tag,
-            network_mode=None if has_bridge(client) else "host",
+            network_mode=None if has_bridge(client) and not is_podman(client) else "host",
             rm=True,
             forcerm=True,
             decode=True,
@@ -85,6 +89,31 @@ def build_default_image(client: docker.APIClient, base: str | None, progress: Pr
         fileobj=io.BytesIO(_DOCKERFILE),
         buildargs={"BASE": base} if base else None,
     )
+
+
+def run_briefly(
+    client: docker.APIClient, image: str, python: str, program: str, user: str, **host: Any
+) -> bool:
+    """Whether a short Python program succeeds in a container with no network."""
+    with explained("look into the image"):
+        container = client.create_container(
+            image,
+            entrypoint=[python],
+            command=["-I", "-S", "-c", program],
+            user=user,
+            labels=labels_for(Path("/")),
+            network_disabled=True,
+            host_config=client.create_host_config(
+                network_mode="none", cap_drop=["ALL"], security_opt=[NO_RELABELLING], **host
+            ),
+        )["Id"]
+        try:
+            client.start(container)
+            return bool(client.wait(container, timeout=60)["StatusCode"] == 0)
+        except APIError:  # It has no such Python, or a mount failed.
+            return False
+        finally:
+            client.remove_container(container, force=True, v=True)
 
 
 def has_bridge(client: docker.APIClient) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from docker.errors import APIError
 from agent.paths import folder_key
 from agent.project.image_source import ImageBuild
 from agent.project.lock_files import lock_digest
+from agent.sandbox.docker.additions import additions
 from agent.sandbox.docker.engine import explained
 from agent.sandbox.docker.image import (
     DEFAULT_IMAGE,
@@ -24,17 +25,19 @@ from agent.sandbox.docker.image import (
     inspect_image,
     missing_image,
     pull_image,
+    run_briefly,
 )
-from agent.sandbox.docker.leftovers import labels_for
 from agent.sandbox.spec import SandboxSpec
 
 PROJECT_REPOSITORY = "kimi-agent-project"
 COMPLETED_REPOSITORY = "kimi-agent-completed"
 _TOOLKIT = "/opt/kimi-agent"
+_TIME_ZONES = "/usr/share/zoneinfo"
 _TOOLKIT_SCRIPT = (Path(__file__).parent / "toolkit.sh").read_bytes()
 _PROBE = (
-    "import shutil, sys; "
-    "sys.exit(sys.version_info < (3, 8) or not all(map(shutil.which, ['bash', 'git'])))"
+    "import os, shutil, sys; "
+    "sys.exit(sys.version_info < (3, 8) or not all(map(shutil.which, ['bash', 'git']))"
+    f" or not os.path.isdir('{_TIME_ZONES}'))"
 )
 _COPIES_FILES = re.compile(rb"(?im)^\s*(COPY|ADD)\s")
 _STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -52,19 +55,32 @@ def provision(
     client: docker.APIClient, spec: SandboxSpec, notes: Path, progress: Progress
 ) -> Provisioned:
     """`notes` is a folder for remembering which images lack nothing."""
-    if spec.image in (None, DEFAULT_IMAGE):
-        return Provisioned(DEFAULT_IMAGE, _default_image(client, spec, progress))
-    if isinstance(spec.image, ImageBuild):
-        label = f"built from {spec.image.dockerfile.relative_to(spec.workspace)}"
-        details = _built(client, spec, spec.image, progress)
+    first, *others = spec.toolchains if spec.toolchains and not spec.image else (None,)
+    chosen = spec.image or (first and first.image) or DEFAULT_IMAGE
+    if isinstance(chosen, ImageBuild):
+        label = f"built from {chosen.dockerfile.relative_to(spec.workspace)}"
+        image_id = str(_built(client, spec, chosen, progress)["Id"])
+    elif chosen == DEFAULT_IMAGE:
+        label, image_id = DEFAULT_IMAGE, _default_image(client, spec, progress)
     else:
-        label = str(spec.image)
-        details = inspect_image(client, label) or _pulled(client, label, progress)
-    image_id = str(details["Id"])
+        label, image_id = chosen, _image_id(client, chosen, progress)
+    further = [
+        replace(toolchain, image=_image_id(client, toolchain.image, progress))
+        for toolchain in others
+        if toolchain and toolchain.image
+    ]
+    optional = () if spec.image else spec.optional_packages
+    if instructions := additions(further, spec.packages, optional):
+        label = f"{label}, with additions,"
+        image_id = _extended(client, f"FROM {image_id}\n{instructions}\n", progress)
+    if chosen == DEFAULT_IMAGE:
+        return Provisioned(label, image_id)
     tag = f"{COMPLETED_REPOSITORY}:{_digest(image_id.encode(), _TOOLKIT_SCRIPT)}"
     note = notes / image_id.rpartition(":")[2]
     completed = None if note.exists() else inspect_image(client, tag)
-    if not completed and (note.exists() or _lacks_nothing(client, image_id, spec)):
+    if not completed and (
+        note.exists() or run_briefly(client, image_id, "python3", _PROBE, "65534")
+    ):
         with contextlib.suppress(OSError):
             notes.mkdir(parents=True, exist_ok=True)
             note.touch()
@@ -82,10 +98,10 @@ def remove_images(client: docker.APIClient, everything: bool) -> list[str]:
     own = {image.partition(":")[0]: image for image in (IMAGE_3D, DEFAULT_IMAGE)}
     with explained("list images"):
         for repository in (COMPLETED_REPOSITORY, PROJECT_REPOSITORY, *own):
-            images = sorted(client.images(repository), key=lambda image: -image["Created"])
-            tags = [
-                t for i in images for t in i["RepoTags"] or [] if t.startswith(f"{repository}:")
-            ]
+            images = sorted(client.images(), key=lambda image: -image["Created"])
+            # Podman puts a registry's name before each.
+            names = (tag.rpartition("/")[2] for image in images for tag in image["RepoTags"] or [])
+            tags = [tag for tag in names if tag.startswith(f"{repository}:")]
             for tag in tags:
                 # A project's tags begin alike, and its newest is the one in use.
                 family = tag if repository != PROJECT_REPOSITORY else tag.rpartition("-")[0]
@@ -106,9 +122,19 @@ def _default_image(client: docker.APIClient, spec: SandboxSpec, progress: Progre
     return str(_required(client, DEFAULT_IMAGE)["Id"])
 
 
-def _pulled(client: docker.APIClient, name: str, progress: Progress) -> dict[str, Any]:
-    pull_image(client, name, progress)
-    return _required(client, name)
+def _image_id(client: docker.APIClient, name: str, progress: Progress) -> str:
+    if not (details := inspect_image(client, name)):
+        pull_image(client, name, progress)
+    return str((details or _required(client, name))["Id"])
+
+
+def _extended(client: docker.APIClient, dockerfile: str, progress: Progress) -> str:
+    tag = f"{COMPLETED_REPOSITORY}:{_digest(dockerfile.encode())}"
+    if not inspect_image(client, tag):
+        progress("Building a layer with further toolchains and system packages.")
+        remedy = "Correct --package (the `packages` setting), or choose an image with --image."
+        build_image(client, tag, remedy, progress, fileobj=io.BytesIO(dockerfile.encode()))
+    return str(_required(client, tag)["Id"])
 
 
 def _built(
@@ -133,35 +159,16 @@ def _built(
     return _required(client, tag)
 
 
-def _lacks_nothing(client: docker.APIClient, image: str, spec: SandboxSpec) -> bool:
-    with explained("look into the image"):
-        container = client.create_container(
-            image,
-            entrypoint=["python3"],
-            command=["-I", "-S", "-c", _PROBE],
-            user="65534",
-            labels=labels_for(spec.workspace),
-            network_disabled=True,
-            host_config=client.create_host_config(network_mode="none", cap_drop=["ALL"]),
-        )["Id"]
-        try:
-            client.start(container)
-            return bool(client.wait(container, timeout=60)["StatusCode"] == 0)
-        except APIError:  # It has no python3.
-            return False
-        finally:
-            client.remove_container(container, force=True, v=True)
-
-
 def _add_toolkit(
     client: docker.APIClient, spec: SandboxSpec, image: str, tag: str, progress: Progress
 ) -> None:
     """Last on the PATH, so that the image's own programs win. Our Python is not on it at all."""
     source = _default_image(client, spec, progress)
-    progress("Building a layer with what the image lacks of Python, bash and git.")
+    progress("Building a layer with what the image lacks of Python, bash, git and time zones.")
     dockerfile = (
         f"FROM {source} AS toolkit\nCOPY toolkit.sh /\nRUN bash /toolkit.sh\n"
         f"FROM {image}\nCOPY --from=toolkit {_TOOLKIT} {_TOOLKIT}\n"
+        f"COPY --from=toolkit {_TIME_ZONES} {_TIME_ZONES}\n"
         f"ENV PATH=${{PATH:-{_STANDARD_PATH}}}:{_TOOLKIT}/bin\n"
     )
     context = build_context({"Dockerfile": dockerfile.encode(), "toolkit.sh": _TOOLKIT_SCRIPT})

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import selectors
 import shutil
 import signal
@@ -25,7 +26,15 @@ from .line import Line
 from .tunnel import Tunnel
 
 _GRACE_SECONDS = 1.0
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+_PROXY_VARIABLES = (
+    *("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"),
+    *("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"),
+)
+# Java reads no proxy from the environment.
+_JAVA_PROXY = (
+    "-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort={0} -Dhttps.proxyHost=127.0.0.1"
+    " -Dhttps.proxyPort={0} -Daether.connector.http.useSystemProperties=true"
+)
 _CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO"),
@@ -101,9 +110,12 @@ class Server:
         if request["private_home"]:
             os.environ["HOME"] = os.path.join(self._scratch, "home")
             os.mkdir(os.environ["HOME"])
+            os.environ["USER"] = os.environ["LOGNAME"] = _user_name()
         if request["proxy"]:
-            address = f"http://127.0.0.1:{self._tunnel.listen()}"
-            os.environ.update(dict.fromkeys(_PROXY_VARIABLES, address))
+            port = self._tunnel.listen()
+            os.environ.update(dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}"))
+            for name in ("MAVEN_OPTS", "GRADLE_OPTS"):
+                os.environ[name] = f"{_JAVA_PROXY.format(port)} {os.environ.get(name, '')}".strip()
         if certificates:
             with open(os.path.join(self._scratch, "certificates.pem"), "wb") as bundle:
                 bundle.write(certificates)
@@ -235,6 +247,13 @@ class Server:
             job.discard_output()
             del self._jobs[job.number]
         return True
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return "agent"
 
 
 def _reply(request_id: int, header: dict[str, Any], body: bytes = b"") -> None:

@@ -5,24 +5,13 @@ import pytest
 
 from agent.errors import SandboxError, UsageError
 from agent.paths import folder_key
-from agent.project.proposal import propose
 from agent.protocol import Notice
 from agent.pruning import prune_folders
 from agent.sandbox.docker.image import DEFAULT_IMAGE
 from agent.sandbox.docker.provision import PROJECT_REPOSITORY
 from rigs.script import calling
-from tests.harness import shell, snapshot, tool_replies, write_files
+from tests.harness import make_repository, shell, snapshot, tool_replies, write_files
 from tests.safety.servers import publish_wheel
-
-
-@pytest.fixture
-def reply(agent, model):
-    def run(command, **flags):
-        model.will(calling(shell(command)), "Done")
-        run.turn = agent.run(**flags)
-        return tool_replies(model.requests[-1])[0]
-
-    return run
 
 
 def test_set_up_installs_once_per_lock_file_and_spares_the_hosts_venv(account, server, site):
@@ -183,39 +172,30 @@ def test_broken_dev_container_is_explained(cli, workspace, content, message):
     assert finished.code == 2 and message in finished.stderr
 
 
-@pytest.mark.parametrize(
-    ("files", "options"),
-    [
-        (
-            {"pyproject.toml": "[project.optional-dependencies]\ntest = []"},
-            """--setup 'python3 -m venv .venv && pip install -e ".[test]" pytest'""",
-        ),
-        (
-            {"requirements.txt": "", ".python-version": "3.12.1; touch x"},
-            "--image python:3.12 --setup "
-            "'python3 -m venv .venv && pip install -r requirements.txt pytest'",
-        ),
-        (
-            {"package.json": "", "package-lock.json": "", ".nvmrc": "v22.1"},
-            "--image node:22 --setup 'npm ci'",
-        ),
-        ({"go.mod": "module x\n\ngo 1.23.4\n"}, "--image golang:1.23 --setup 'go mod download'"),
-        ({"Cargo.toml": ""}, "--image rust:1 --setup 'cargo fetch'"),
-    ],
-)
-def test_projects_are_recognised(workspace, files, options):
-    write_files(workspace, files)
-    assert propose(workspace).as_options() == options
-
-
-def test_proposal_is_shown_and_can_be_saved_but_runs_nothing(reply, docker, cli, workspace):
-    write_files(workspace, {"Cargo.toml": ""})
+def test_set_up_is_suggested_beside_a_dev_container_and_can_be_saved(reply, docker, cli, workspace):
+    write_files(workspace, {"Cargo.toml": "", "Cargo.lock": "", ".devcontainer.json": "{}"})
     reply("true", sandbox="docker")
-    assert "--image rust:1" in reply.turn.of(Notice)[0].text
+    untrusted, suggestion = (notice.text for notice in reply.turn.of(Notice))
+    assert (
+        ".devcontainer.json" in untrusted and "Rust" in suggestion and "--setup auto" in suggestion
+    )
     assert cli("sandbox", "init").code == 0 and cli("sandbox", "init").code == 2
     assert cli("config", "get", "setup").stdout == ""
     cli("trust")
-    assert cli("config", "get", "setup").stdout == "cargo fetch\n"
+    assert cli("config", "get", "setup").stdout == "auto\n"
+
+
+def test_install_scripts_can_write_to_git_and_nothing_of_it_is_kept(
+    reply, isolated_kind, workspace
+):
+    make_repository(workspace, {"a": ""})
+    before = snapshot(workspace / ".git")
+    setup = "git config core.hooksPath mine && touch .git/hooks/pre-commit"
+    assert (
+        reply("git config core.hooksPath || echo unset", sandbox=isolated_kind, setup=setup)
+        == "unset"
+    )
+    assert snapshot(workspace / ".git") == before
 
 
 def test_prune_removes_only_what_was_kept_for_vanished_folders(reply, agent, home, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import stat
@@ -51,6 +52,16 @@ def copy_files(source: Path, target: Path, paths: Iterable[str]) -> None:
             shutil.copy2(source / path, target / path, follow_symlinks=False)
 
 
+def replace_files(source: Path, target: Path, paths: Iterable[str]) -> None:
+    """As `copy_files`, into a folder that has content. No link there is written through."""
+    for path in paths:
+        place = target / path
+        if os.path.lexists(source / path) and place.parent.resolve() == place.parent:
+            with contextlib.suppress(IsADirectoryError, NotADirectoryError, FileExistsError):
+                place.unlink(missing_ok=True)
+                copy_files(source, target, [path])
+
+
 def stamps_of(folder: Path) -> Stamps:
     found: Stamps = {}
     for path, entry in _walk(folder, ()):
@@ -60,9 +71,28 @@ def stamps_of(folder: Path) -> Stamps:
     return found
 
 
+def entries_of(folder: Path) -> set[str]:
+    return {path for path, _ in _walk(folder, ())}
+
+
+def stamp_digest(stamps: Stamps) -> str:
+    """Equal for a folder and its copies, until a file is changed."""
+    return hashlib.sha256(repr(sorted((p, s[:2]) for p, s in stamps.items())).encode()).hexdigest()
+
+
 def touched_since(folder: Path, before: Stamps) -> set[str]:
     now = stamps_of(folder)
     return {path for path in now.keys() | before.keys() if now.get(path) != before.get(path)}
+
+
+def changed_since(folder: Path, moment_ns: int) -> set[str]:
+    """By ctime, which a program cannot set back."""
+    changed = set()
+    for path, entry in _walk(folder, ()):
+        is_file = not entry.is_dir(follow_symlinks=False)
+        if is_file and entry.stat(follow_symlinks=False).st_ctime_ns >= moment_ns:
+            changed.add(path)
+    return changed
 
 
 def give_to_owner_of(checkout: Path, folder: Path) -> None:
@@ -93,7 +123,10 @@ def _walk(root: Path, skip: Collection[Path]) -> Iterator[tuple[str, os.DirEntry
         for entry in _children(folder):
             if entry.name == ".git" or entry.path in skipped:
                 continue
-            kind = stat.S_IFMT(entry.stat(follow_symlinks=False).st_mode)
+            try:
+                kind = stat.S_IFMT(entry.stat(follow_symlinks=False).st_mode)
+            except (FileNotFoundError, PermissionError):
+                continue
             if kind == stat.S_IFDIR:
                 if can_be_rebuilt(entry.name, [child.name for child in _children(entry.path)]):
                     continue
