@@ -41,9 +41,9 @@ def prune_folders(home: Home, everything: bool) -> Iterator[str]:
                 yield f"Removed the checkpoints of {journal.workspace}, which no longer exists."
 
 
-def prune_docker(everything: bool) -> Iterator[str]:
+def prune_docker(kind: str, everything: bool) -> Iterator[str]:
     try:
-        client = connect()
+        client = connect(kind)
     except SandboxError as error:
         yield f"Containers and images were not looked at. {error}"
         return

@@ -43,8 +43,9 @@ def build(
         raise UsageError("--blender and --no-godot are for the 3D image. Add --profile 3d.")
     if blender and not re.fullmatch(r"\d+\.\d+\.\d+", blender):
         raise UsageError(f"--blender takes a version of three numbers, such as {BLENDER_VERSION}.")
-    usual_base = base or load_settings(Home.locate(), current_workspace()).settings.base_image
-    client, out = connect(), Terminal(sys.stderr)
+    settings = load_settings(Home.locate(), current_workspace()).settings
+    usual_base = base or settings.base_image
+    client, out = connect(settings.sandbox), Terminal(sys.stderr)
     try:
         if profile != "3d" or not (base or inspect_image(client, DEFAULT_IMAGE)):
             build_default_image(client, usual_base, out.progress)
@@ -63,11 +64,13 @@ def prune(
     ] = False,
 ) -> None:
     """Remove abandoned containers, outdated images, and what was kept for vanished folders."""
+    from agent.config.layers import own_settings
     from agent.paths import Home
     from agent.pruning import prune_docker, prune_folders
 
-    out, line = Terminal(sys.stdout), None
-    for line in chain(prune_folders(Home.locate(), everything), prune_docker(everything)):
+    home, out, line = Home.locate(), Terminal(sys.stdout), None
+    engine = own_settings(home).sandbox
+    for line in chain(prune_folders(home, everything), prune_docker(engine, everything)):
         out.line(line)
     if line is None:
         out.line("Nothing to remove.")

@@ -146,7 +146,9 @@ def _dependency_mounts(spec: SandboxSpec, backend: Backend, found: Survey) -> li
     wanted = set(found.dependency_folders)
     adopted = (Path(os.fsdecode(note.read_bytes())) for note in own.glob("*.adopted"))
     wanted |= {path for path in adopted if os.path.realpath(path.parent) == str(path.parent)}
-    wanted |= {p.with_name("node_modules") for p in found.lock_files if p.name == "package.json"}
+    packages = [path for path in found.lock_files if path.name == "package.json"]
+    if packages and not _uses_plug_n_play(spec.workspace):
+        wanted |= {path.with_name("node_modules") for path in packages}
     if any(spec.workspace / name in found.lock_files for name in _PYTHON_MANIFESTS):
         wanted.add(spec.workspace / ".venv")
     mounts = []
@@ -159,6 +161,13 @@ def _dependency_mounts(spec: SandboxSpec, backend: Backend, found: Survey) -> li
         if not path.is_symlink() and (path.is_dir() or not path.exists()):
             mounts.append(_stored(spec, backend, path, source))
     return mounts
+
+
+def _uses_plug_n_play(workspace: Path) -> bool:
+    from agent.workspace.detection.files import ProjectFiles
+    from agent.workspace.detection.node import uses_plug_n_play
+
+    return uses_plug_n_play(ProjectFiles(workspace))
 
 
 def _storage_mounts(spec: SandboxSpec, backend: Backend) -> list[Mount]:

@@ -150,7 +150,11 @@ def test_python_runs_the_projects_own_runner(found, files, command):
             "yarn test",
         ),
         (
-            {**package(packageManager="yarn@4.5.0"), "yarn.lock": ""},
+            {
+                **package(packageManager="yarn@4.5.0"),
+                "yarn.lock": "",
+                ".yarnrc.yml": "nodeLinker: node-modules",
+            },
             "npm install --global @yarnpkg/cli-dist@4.5.0 && yarn install --immutable",
             "yarn test",
         ),
@@ -186,6 +190,14 @@ MATRIX = "{v: [18, 22.x, 23, '3.12', 3.13]}"
         (
             {"setup.py": "", **workflow("with: {python-version: 3.10}", "run: pytest")},
             "python:3.10",
+        ),
+        (
+            {
+                "setup.py": "",
+                "v": "3.14\n",
+                **workflow("with: {python-version-file: v}", "run: tox"),
+            },
+            "python:3.14",
         ),
         (NPM, "node:lts"),
         ({**NPM, ".nvmrc": "v22.1"}, "node:22.1"),

@@ -153,6 +153,20 @@ def test_vitest_works_under_the_named_pnpm_which_leaves_no_litter(
     assert text.startswith("9.15.0\n") and "expected -1 to be 5" in text and is_clean(workspace)
 
 
+@pytest.mark.parametrize("manager", ["yarn@1.22.22", "yarn@4.9.2"])
+def test_both_kinds_of_yarn_install_what_the_tests_import(fix, model, bwrap, workspace, manager):
+    package = {
+        "packageManager": manager,
+        "dependencies": {"ms": "2"},
+        "scripts": {"test": "node a.js"},
+    }
+    write_files(workspace, {"package.json": json.dumps(package), "lib.js": "require('ms')('')"})
+    write_files(workspace, {"a.js": "require('./lib')"})
+    model.will(*doing(call("edit", path="lib.js", old="''", new="'1s'")))
+    outcome = fix("", flags=ON_THE_HOSTS_NODE)
+    assert (outcome.status, outcome.files) == ("fixed", {"lib.js": "M"}), outcome.error
+
+
 def test_vitest_works_on_the_hosts_own_node_modules(reply, bwrap, workspace):
     write_files(workspace, vite_project())
     subprocess.run(["npm", "install", "--silent"], cwd=workspace, check=True)

@@ -25,11 +25,11 @@ read -r _; sleep 3; kill $!; rm -r "$1"
 
 
 def connect(kind: str = "auto") -> docker.APIClient:
-    """`auto` takes Podman where Docker does not answer, unless DOCKER_HOST names an engine."""
+    """Podman stands in where Docker does not answer, unless Docker was asked for or named."""
     try:
         client = _podman() if kind == "podman" else _docker()
     except SandboxError:
-        if kind != "auto" or os.environ.get("DOCKER_HOST") or not _has_podman():
+        if kind in ("docker", "podman") or os.environ.get("DOCKER_HOST") or not _has_podman():
             raise
         client = _podman()
     _drop_missing_credential_helpers(client)

@@ -27,6 +27,8 @@ class Workflow:
     versions: dict[str, list[str]] = field(default_factory=dict)
     """By tool, such as python or pnpm."""
     variables: dict[str, str] = field(default_factory=dict)
+    python_version_files: set[str] = field(default_factory=set)
+    """From any job, since such a file names the project's usual Python."""
 
     def arguments_of(self, *program: str) -> list[list[str]]:
         """What follows those words, in each command that has them."""
@@ -73,6 +75,8 @@ def _add_github_jobs(workflow: Any, file_name: str, found: Workflow) -> None:
             for step in (listed if isinstance(listed, list) else [])
             if not _SIDE_JOB.search(text_at(step, "if").lower())
         ]
+        named = (text_at(step, "with", "python-version-file") for step in steps)
+        found.python_version_files |= {path for path in named if not path.endswith(".toml")} - {""}
         commands = [words for step in steps for words in _commands(text_at(step, "run"))]
         if not _is_test_job(f"{file_name} {name}", commands):
             continue

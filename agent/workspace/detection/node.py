@@ -65,6 +65,14 @@ def detect(files: ProjectFiles, workflow: Workflow) -> Recipe | None:
     )
 
 
+def uses_plug_n_play(files: ProjectFiles) -> bool:
+    """Yarn's default since version 2. It has no node_modules, and fails on one that is a mount."""
+    named = re.search(r'"packageManager"\s*:\s*"yarn@[2-9]', files.start_of("package.json"))
+    is_berry = named or "__metadata:" in files.start_of("yarn.lock")
+    has_other_linker = re.search(r"(?m)^nodeLinker:\W*(node|pnpm)", files.start_of(".yarnrc.yml"))
+    return bool(is_berry and not has_other_linker)
+
+
 def _manager(files: ProjectFiles, package: Any, workflow: Workflow) -> tuple[str, str]:
     """Its name, and its version where that is known."""
     wanted = table_at(package, "devEngines", "packageManager")
@@ -96,7 +104,11 @@ def _install(files: ProjectFiles, kind: str, version: str) -> tuple[str, ...]:
     if kind == "npm" and not version:
         return (install,)
     tool = "@yarnpkg/cli-dist" if kind == "berry" else kind
-    return (f"npm install --global {tool}@{version or 'latest'}", install)
+    get_tool = f"npm install --global {tool}@{version or 'latest'}"
+    if uses_plug_n_play(files):
+        # With the cache in the project, .pnp.cjs holds on the host too.
+        return (get_tool, f"YARN_ENABLE_GLOBAL_CACHE=false {install}")
+    return (get_tool, install)
 
 
 def _built_by_install(package: Any, manager: str) -> str | None:

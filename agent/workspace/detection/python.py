@@ -123,7 +123,8 @@ def _options(name: str, values: list[str]) -> list[str]:
 
 def _version(files: ProjectFiles, pyproject: Any, workflow: Workflow) -> versions.Version:
     """The default image's, if the project allows it, since that needs no download."""
-    if pinned := versions.pinned(files, "python", 2, ".python-version"):
+    own_files = (".python-version", *sorted(workflow.python_version_files))
+    if pinned := versions.pinned(files, "python", 2, *own_files):
         return pinned
     tested = versions.numbers(workflow.versions.get("python", []), 2)
     named = tested or versions.in_dev_container(files, "python", 2)
