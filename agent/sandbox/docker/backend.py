@@ -44,8 +44,9 @@ class DockerBackend:
     @functools.cached_property
     def _rootless(self) -> bool:
         with explained("describe itself"):
-            options = self._client.info().get("SecurityOptions") or []
-        return any("rootless" in option for option in options)
+            info = self._client.info()
+        # Podman 4 says it only in a field of its own.
+        return bool(info.get("Rootless")) or "rootless" in str(info.get("SecurityOptions"))
 
     @functools.cached_property
     def _overlays(self) -> Overlays:
