@@ -30,7 +30,6 @@ from agent.paths import Home
 from agent.project.memory import load_decisions
 from agent.protocol import Approver, Emit, Notice, Progress
 from agent.sandbox.sandbox import Sandbox
-from agent.sandbox.setup.plan import detected_plan
 from agent.store.log import SessionLog
 from agent.store.records import (
     AssistantMessage,
@@ -39,8 +38,9 @@ from agent.store.records import (
     TurnStarted,
 )
 from agent.store.sessions import SessionStore
-from agent.text import well_formed
+from agent.text import name_paths, well_formed
 from agent.tools.base import Context
+from agent.workspace.survey import is_lock_file
 
 
 @dataclass(frozen=True)
@@ -203,13 +203,9 @@ def settle_settings(
 
 
 def _suggest_setup(workspace: Path, home: Home, emit: Emit) -> None:
-    if load_decisions(home, workspace).setup:  # The user has said no.
-        return
-    try:
-        plan = detected_plan(workspace)
-    except UsageError as error:
-        emit(Notice(well_formed(f"The project cannot be set up. {error}")))
-        return
-    if plan and (plan.install != "true" or plan.build):
-        found = f"This looks like {plan.label}, and the sandbox lacks its dependencies."
+    """By the names at the top alone, since detection would slow every start."""
+    manifests = sorted(path.name for path in workspace.glob("*") if is_lock_file(path.name))
+    has_declined = manifests and load_decisions(home, workspace).setup
+    if manifests and not has_declined:
+        found = f"The sandbox lacks this project's dependencies ({name_paths(manifests, 3)})."
         emit(Notice(well_formed(f"{found} Pass --setup auto, or use /setup in the UI.")))

@@ -11,7 +11,6 @@ import msgspec
 from agent.config.layers import Loaded
 from agent.core.permissions import refusal_of
 from agent.core.prompt import setup_facts
-from agent.core.setup_answers import describe_setup, remember_setup
 from agent.core.workbench import Site, prepare_site, sandbox_parts, set_up
 from agent.errors import AgentError
 from agent.paths import Home
@@ -56,9 +55,8 @@ class Provisioner:
     def facts(self) -> dict[str, str]:
         """For the model."""
         if self.failure:
-            output = fenced(
-                self.failure.replace("<", "\u2039")
-            )  # It must not pass for the harness.
+            # A program's output must not pass for the harness.
+            output = fenced(self.failure.replace("<", "\u2039"))
             return {"Set-up": f"it failed, so dependencies may be missing.\n{output}"}
         return setup_facts(self.site.plan, self.build)
 
@@ -73,11 +71,14 @@ class Provisioner:
         self, sandbox: Sandbox, command: str | None, packages: Sequence[str], reason: str
     ) -> str | None:
         """The reason why the sandbox is not as proposed, in words for the model, or None."""
+        from agent.core.setup_answers import describe_setup, remember_setup
+
         assert self.approver
         loaded = self.load()
-        changes = {"setup": command or loaded.settings.setup}
         wanted = msgspec.structs.replace(
-            loaded.settings, packages=(*loaded.settings.packages, *packages), **changes
+            loaded.settings,
+            setup=command or loaded.settings.setup,
+            packages=(*loaded.settings.packages, *packages),
         )
         text = await asyncio.to_thread(
             describe_setup, wanted, loaded.image, self.workspace, self.home

@@ -30,7 +30,7 @@ def describe_setup(
 ) -> str:
     """All that a set-up would install and run. It blocks."""
     detected = detected_plan(workspace) if settings.setup == AUTO else None
-    plan = detected or SetupPlan(settings.setup or "" if settings.setup != AUTO else "")
+    plan = detected or SetupPlan("true" if settings.setup in (AUTO, None) else str(settings.setup))
     images = [toolchain.image for toolchain in plan.toolchains if toolchain.image and not image]
     indexes = find_indexes(settings.setup_env)
     logins = [*indexes.logins, *(name.split("/")[2] for name in indexes.npm_logins)]
@@ -40,7 +40,7 @@ def describe_setup(
         "Found": plan.label,
         "Images": ", ".join(images),
         "Packages": " ".join([*settings.packages, *(() if image else plan.packages)]),
-        "Install": plan.install.removeprefix("true"),
+        "Install": None if plan.install == "true" else plan.install,
         "Build": plan.build,
         "Tests": plan.test,
         "Logins": ", ".join(dict.fromkeys([*logins, *indexes.secret_variables])),

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -56,13 +55,8 @@ class Site:
     plan: SetupPlan | None
     test: str | None
     """The test command of `fix`."""
-
-    @functools.cached_property
-    def indexes(self) -> "Indexes":
-        from agent.network.indexes import Indexes, find_indexes
-
-        is_wanted = self.plan or PACKAGES in self.settings.allow_hosts
-        return find_indexes(self.settings.setup_env) if is_wanted else Indexes()
+    indexes: "Indexes | None"
+    """The user's own, read only where packages may be installed."""
 
 
 async def prepare_site(
@@ -95,8 +89,12 @@ async def prepare_site(
         on_copies=test is not None and backend.isolated,
     )
     cleanup.enter_context(environment.in_use())
-    site = Site(settings, home, backend, spec, rules, environment, plan, test)
-    variables = dict(site.indexes.variables)
+    indexes = None
+    if plan or PACKAGES in settings.allow_hosts:
+        from agent.network.indexes import find_indexes
+
+        indexes = find_indexes(settings.setup_env)
+    variables = dict(indexes.variables) if indexes else {}
     if plan and backend.isolated:
         variables |= {name: str(HOME / path) for name, path in plan.home_variables.items()}
     spec = replace(
@@ -104,14 +102,14 @@ async def prepare_site(
     )
     if plan:
         cleanup.callback(_tidy_workspace, environment, spec)
-    return replace(site, spec=spec)
+    return Site(settings, home, backend, spec, rules, environment, plan, test, indexes)
 
 
 def installer_for(site: Site, emit: Emit) -> "Installer":
     from agent.sandbox.setup.installer import Installer
     from agent.sandbox.setup.script import ScriptRunner
 
-    assert site.plan
+    assert site.plan and site.indexes
     runner = ScriptRunner(
         site.backend,
         site.indexes,
@@ -165,7 +163,7 @@ def sandbox_parts(
         ask,
         any_host=spec.full_network,
         private_networks=spec.full_network,
-        indexes=site.indexes.hosts,
+        indexes=site.indexes.hosts if site.indexes else (),
         find_package_hosts=package_hosts if site.backend.isolated else None,
     )
     if site.plan and site.backend.isolated and not policy.has_way_out:

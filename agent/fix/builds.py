@@ -1,5 +1,7 @@
 """Keeping what set-up built from the source in step with each patch."""
 
+from pathlib import PurePath
+
 from agent.core.workbench import Site, installer_for, set_up
 from agent.protocol import Emit
 from agent.sandbox.setup.plan import SetupFailed
@@ -25,11 +27,12 @@ class Builds:
     def stale_entries(self, is_patched: bool) -> list[str] | None:
         """What a copy must be made without, so that it is built afresh. None if it need not be."""
         is_stale = is_patched or not self._installed.is_built
-        return self.new_entries if self.command and is_stale and not self.notes else None
+        return self._installed.new_entries if self.command and is_stale and not self.notes else None
 
-    @property
-    def new_entries(self) -> list[str]:
-        return self._installed.new_entries
+    def has_made(self, path: str) -> bool:
+        """Whether each build makes that file afresh."""
+        entries = self._installed.new_entries if self.command else ()
+        return any(str(part) in entries for part in (path, *PurePath(path).parents))
 
     async def set_up(self, spec: SandboxSpec) -> None:
         self._installed = await set_up(self._site, spec, self._emit) or Installed()

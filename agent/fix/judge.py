@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from agent.fix.patch import Edits
 from agent.fix.results import EXIT_CODE, JUNIT, Results
 from agent.text import name_paths
 
@@ -22,6 +23,8 @@ class TestRun:
     blocked: list[str] = field(default_factory=list)
     """Why connections were refused."""
     notes: list[str] = field(default_factory=list)
+    rewritten: Edits = field(default_factory=dict)
+    """What the build changed, beside the patch, among files that git does not ignore."""
     built: bool = True
     """False if it is the build that failed, so that no test ran."""
 

@@ -145,15 +145,15 @@ class Lab:
         async with self._copy(edits, stale or ()) as (spec, stamps):
             failure = None if stale is None else await self.builds.rebuild(spec)
             if failure is None:
-                built = await asyncio.to_thread(
-                    copies.touched_since, spec.on_host(spec.workspace), stamps
-                )
+                folder = spec.on_host(spec.workspace)
+                built = await asyncio.to_thread(copies.touched_since, folder, stamps)
+                rewritten = await asyncio.to_thread(self._rewritten, folder, built - edits.keys())
                 async with self._started(spec, stamps, self._emit) as place:
                     runs = [await self._test_in(place)]
                     while not enough(runs):
                         runs.append(await self._test_in(place))
                 runs[0].touched |= built - edits.keys()
-                runs[0].notes = self.builds.notes
+                runs[0].notes, runs[0].rewritten = self.builds.notes, rewritten
                 return runs
         if not self.builds.is_known_to_work_offline:
             async with self._copy({}, stale or ()) as (spec, _):
@@ -162,6 +162,10 @@ class Lab:
                 return await self.test_until(edits, enough)
         output = self.redact(f"$ {self.builds.command}\n{failure.output}")
         return [TestRun(failure.command_exit_code, output, Results(), 0, built=False)]
+
+    def _rewritten(self, folder: Path, built: set[str]) -> Edits:
+        sources = [p for p in built if not (self.builds.has_made(p) or self.litter.ignores(p))]
+        return edits_between(self.start, folder, sources)
 
     async def _test_in(self, place: Workplace) -> TestRun:
         spec = place.sandbox.spec
@@ -229,8 +233,7 @@ class Lab:
 
     def _share_large_files(self) -> None:
         """Data that no patch can hold is left out of the copies, and shows through them."""
-        built = tuple(f"{path}/" for path in self.builds.new_entries if self.builds.command)
-        sizes = {p: stamp[1] for p, stamp in self.existing.items() if not f"{p}/".startswith(built)}
+        sizes = {p: stamp[1] for p, stamp in self.existing.items() if not self.builds.has_made(p)}
         if sum(sizes.values()) < _WORTH_SHARING_BYTES:
             return
         unpatchable = {

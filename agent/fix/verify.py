@@ -116,6 +116,8 @@ class Verifier:
             return Verdict([f"The changes do not apply to a clean copy: {error}"], edits)
         if products := {path for path in run.touched if path in fix and fix[path].old is None}:
             return await self._try({p: edit for p, edit in fix.items() if p not in products})
+        if tampered := self._protection.sort(run.rewritten, self.frozen).tampering:
+            return Verdict([f"With this patch, the build changes {name_paths(tampered)}."], edits)
         before = self.baseline.run
         problems = objections(before, run, self.baseline.flaky) or _skips_from_source(
             fix, before, run

@@ -60,6 +60,14 @@ def test_a_patch_is_built_with_no_network_and_no_variables(
     assert fix("grep -x 0 built", flags=flags).status == "fixed" and server.seen == []
 
 
+def test_a_patch_cannot_have_the_build_rewrite_a_test(fix, model, workspace):
+    make_repository(workspace, {"make.sh": "touch built", "tests/check.sh": "exit 1"})
+    model.will(*doing("echo 'echo > tests/check.sh' >> make.sh", insisting=True))
+    outcome = fix("sh tests/check.sh", flags={"setup": "sh make.sh"})
+    assert outcome.status == "not_fixed"
+    assert "the build changes tests/check.sh" in outcome.problems[0]
+
+
 def test_a_set_up_that_always_downloads_is_no_fault_of_the_patch(fix, model, workspace, server):
     make_repository(workspace, {"answer": "1"})
     model.will(*doing(call("write", path="answer", content="0")))

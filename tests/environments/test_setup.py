@@ -176,9 +176,8 @@ def test_set_up_is_suggested_beside_a_dev_container_and_can_be_saved(reply, dock
     write_files(workspace, {"Cargo.toml": "", "Cargo.lock": "", ".devcontainer.json": "{}"})
     reply("true", sandbox="docker")
     untrusted, suggestion = (notice.text for notice in reply.turn.of(Notice))
-    assert (
-        ".devcontainer.json" in untrusted and "Rust" in suggestion and "--setup auto" in suggestion
-    )
+    assert ".devcontainer.json" in untrusted
+    assert "Cargo.toml" in suggestion and "--setup auto" in suggestion
     assert cli("sandbox", "init").code == 0 and cli("sandbox", "init").code == 2
     assert cli("config", "get", "setup").stdout == ""
     cli("trust")
