@@ -133,6 +133,8 @@ def test_an_approval_can_be_remembered_for_the_project(
     assert asked == [("host", server.host)] * times_asked
 
 
+# Podman would add a bridge to this machine's own network.
+@pytest.mark.parametrize("isolated_kind", ["docker", "bwrap"], indirect=True)
 def test_full_network_is_an_explicit_setting(agent, model, isolated_kind):
     model.will(
         calling(shell('echo "proxy=$https_proxy"; tail -n +3 /proc/net/dev | wc -l')), "Done"
