@@ -28,13 +28,13 @@ def download(folder, *arguments):
 
 def test_a_third_party_project_is_set_up_once_and_its_tests_run(docker, cli, model, tmp_path):
     download(tmp_path / "source", "--no-deps", "--no-binary=jinja2", "jinja2==3.1.6")
-    for_the_image = ("--python-version=3.11", "--only-binary=:all:")
-    download(tmp_path / "packages", *for_the_image, "markupsafe", "flit_core<4", "pytest<9", "trio")
     shutil.unpack_archive(next((tmp_path / "source").iterdir()), tmp_path / "unpacked")
     (project,) = (tmp_path.resolve() / "unpacked").iterdir()
+    for_the_image = ("--python-version=3.11", "--only-binary=:all:")
+    needed = ("markupsafe", "flit_core<4", "-r", project / "requirements/tests.txt")
+    download(tmp_path / "packages", *for_the_image, *needed)
     with serving(tmp_path / "packages") as index:
         setup = f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={index.url}; {detect(project).install}"
-        setup += " trio"
         for first in (True, False):
             index.seen.clear()
             model.will(
