@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.workspace.files import read_within
+from agent.workspace.kinds import MAKEFILES
 from agent.workspace.shell_syntax import script_commands, unwrapped
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "source", ".")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|bats|expect")
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "hatch", "bundle")
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?!=)([^\n;]*)((?:;.*)?(?:\n(?:\t.*|#.*|$))*)")
 _VARIABLE = re.compile(r"(?m)^(?:export +)?(\w+) *[:?]*= *(.*)$")
 _CHECK = re.compile(r"(checks?|verify|run[_-]?tests?)([_.*-]|$)")
@@ -107,7 +107,7 @@ class _Reader:
     def _follow_make(self, arguments: list[str], folder: str, depth: int) -> None:
         below, named = _after(arguments, "-C"), _after(arguments, "-f", "--file")
         folder = os.path.normpath(os.path.join(folder, below or ""))
-        names = [named] if named else _MAKEFILES
+        names = [named] if named else MAKEFILES
         # Those that do not exist too, since a new one could take precedence.
         paths = [os.path.normpath(os.path.join(folder, name)) for name in names]
         text = "\n".join(map(self._text, paths)).replace("\\\n", " ")

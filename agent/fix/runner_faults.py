@@ -9,6 +9,7 @@ from agent.fix.judge import TestRun
 from agent.fix.lab import Lab
 from agent.fix.prompts import excerpt
 from agent.fix.results import EXIT_CODE
+from agent.sandbox.environment import OFFLINE_ERRORS
 from agent.text import shorten
 from agent.workspace.files import read_within
 from agent.workspace.survey import is_lock_file
@@ -37,8 +38,7 @@ _NODE_IMPORT = re.compile(
     r" ['\"]((?:@[\w.-]+/)?\w[\w.-]*)"
 )
 _DOWNLOAD = re.compile(
-    r"No matching distribution|ENOTCACHED|NO_OFFLINE|(network|connectivity) (was|is) disabled"
-    r"|offline mode|GOPROXY=off|attempting to make an HTTP request|Failed to (fetch|download)"
+    rf"{OFFLINE_ERRORS}|Failed to (fetch|download)"
     r"|failed to (get|download) |go: downloading|Could not (resolve dependencies|transfer)"
     r"|npm (error|ERR!) (code E403|network)|curl: \((22|56)\)|Error when performing the request"
 )

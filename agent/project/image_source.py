@@ -11,9 +11,9 @@ from agent.errors import UsageError
 from agent.jsonc import Document
 from agent.user_text import MIB, in_plain_words
 from agent.workspace.files import read_within
+from agent.workspace.kinds import DEV_CONTAINERS
 
 OWN_DOCKERFILE = ".kimi-agent/Dockerfile"
-_DEVCONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class _DevContainer(msgspec.Struct, rename="camel"):
 
 def describing_file(workspace: Path, dockerfile: str | None) -> str | None:
     present = (
-        name for name in (OWN_DOCKERFILE, *_DEVCONTAINERS) if os.path.lexists(workspace / name)
+        name for name in (OWN_DOCKERFILE, *DEV_CONTAINERS) if os.path.lexists(workspace / name)
     )
     return dockerfile or next(present, None)
 
@@ -61,7 +61,7 @@ def read_image_source(workspace: Path, dockerfile: str | None) -> ImageSource:
     if name is None:
         return ImageSource()
     path, content = _read(workspace, workspace / name)
-    if name in _DEVCONTAINERS:
+    if name in DEV_CONTAINERS:
         return _from_devcontainer(workspace, path, content)
     return ImageSource(ImageBuild(path, content, workspace), ((name, content),))
 

@@ -65,6 +65,11 @@ OFFLINE = {
     "MAVEN_ARGS": "--offline",
 }
 """With these, package managers make do with what set-up has downloaded."""
+OFFLINE_ERRORS = (
+    "No matching distribution|ENOTCACHED|NO_OFFLINE|(network|connectivity) (was|is) disabled"
+    "|offline mode|GOPROXY=off|attempting to make an HTTP request"
+)
+"""A pattern for what they print when that is not enough."""
 # With no sandbox, commands need these to find the user's tools. None holds a secret.
 _FROM_HOST = (
     *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),

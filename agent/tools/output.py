@@ -2,7 +2,7 @@
 
 import re
 
-from agent.sandbox.environment import OFFLINE
+from agent.sandbox.environment import OFFLINE, OFFLINE_ERRORS
 from agent.sandbox.sandbox import Output
 from agent.text import without_escapes
 from agent.tools.base import Context, ToolOutput
@@ -38,10 +38,6 @@ _MISSING_MODULE = re.compile(
 _NOT_SET_UP = (
     "If that is a dependency: none were installed in this sandbox. The user can pass --setup auto, "
     "or use /setup in the UI."
-)
-_NEEDS_INDEX = re.compile(
-    "No matching distribution|ENOTCACHED|NO_OFFLINE|(network|connectivity) (was|is) disabled"
-    "|offline mode|GOPROXY=off|attempting to make an HTTP request"
 )
 _OFFLINE = "Package managers are offline here. The user can pass --allow-host @packages."
 
@@ -100,7 +96,7 @@ def _hints(text: str, output: Output, context: Context) -> list[str]:
             hints += [hint for pattern, hint in _NETWORK_HINTS if re.search(pattern, text)]
         if _MISSING_MODULE.search(text) and not (spec.storage and spec.storage.dependencies):
             hints.append(_NOT_SET_UP)
-        if OFFLINE.keys() <= spec.settings_env.keys() and _NEEDS_INDEX.search(text):
+        if OFFLINE.keys() <= spec.settings_env.keys() and re.search(OFFLINE_ERRORS, text):
             hints.append(_OFFLINE)
         if "Read-only file system" in text or "EROFS" in text:
             hints.append(_PLAN_MODE if spec.read_only else _READ_ONLY)

@@ -1,7 +1,9 @@
-"""Telling what a folder is from its name and its marker files."""
+"""Telling what a folder is from its name and its marker files, and the names of such files."""
 
 from collections.abc import Collection
 
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+DEV_CONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
 DEPENDENCY_FOLDERS = frozenset({"node_modules", ".venv"})
 CACHE_FOLDERS = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".godot"})
 _TOOL_FOLDERS = frozenset({".tox", ".nox", ".gradle", ".terraform", "bower_components"})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agent.errors import SandboxError
 from agent.workspace.detection.recipe import Toolchain
+from agent.workspace.kinds import MAKEFILES
 from agent.workspace.shell_syntax import script_commands
 
 _SCRIPT_ENDINGS = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".mk")
@@ -31,7 +32,7 @@ class SetupPlan:
         """The workspace's files that the install command runs."""
         words = [word for command in script_commands(self.install) for word in command]
         named = {w for w in words if w.endswith(_SCRIPT_ENDINGS) or w.startswith("./")}
-        named |= {"Makefile", "makefile", "GNUmakefile"} if "make" in words else set()
+        named |= set(MAKEFILES) if "make" in words else set()
         paths = (os.path.normpath(name) for name in named if not name.startswith(("/", "..")))
         return {path for path in paths if os.path.isfile(workspace / path)}
 

@@ -5,15 +5,15 @@ import re
 from agent.workspace.detection.ci import Workflow
 from agent.workspace.detection.files import ProjectFiles
 from agent.workspace.detection.recipe import Recipe, Toolchain
+from agent.workspace.kinds import MAKEFILES
 
-_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 MANIFESTS = ("CMakeLists.txt", "Makefile")
 # Outside the workspace, where it cannot clash with the user's own build.
 _BUILD = '"$HOME/cmake-build$PWD"'
 
 
 def detect(files: ProjectFiles, workflow: Workflow) -> Recipe | None:
-    targets = re.findall(r"(?m)^(test|tests|check)\s*:", "\n".join(map(files.text, _MAKEFILES)))
+    targets = re.findall(r"(?m)^(test|tests|check)\s*:", "\n".join(map(files.text, MAKEFILES)))
     if files.has("CMakeLists.txt"):
         given = (word for words in workflow.arguments_of("cmake") for word in words)
         switches = {word for word in given if re.fullmatch(r"-D\w*TEST\w*=(?i:on|true|1)", word)}
@@ -25,6 +25,6 @@ def detect(files: ProjectFiles, workflow: Workflow) -> Recipe | None:
             test=f"ctest --test-dir {_BUILD} --output-on-failure --no-tests=error",
             packages=("cmake",),
         )
-    if files.has(*_MAKEFILES):
+    if files.has(*MAKEFILES):
         return Recipe("make", Toolchain(None), test=f"make {targets[0]}" if targets else None)
     return None

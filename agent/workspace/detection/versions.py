@@ -7,10 +7,10 @@ from typing import Any
 
 from agent.errors import UsageError
 from agent.workspace.detection.files import ProjectFiles, table_at, text_at, texts_at
+from agent.workspace.kinds import DEV_CONTAINERS
 
 Version = tuple[int, ...]
 
-DEV_CONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json")
 _OTHER_NAMES = {"node": "nodejs", "go": "golang"}
 _NUMBER = re.compile(
     r"\s*(?:v|cpython[-@]|temurin-|openjdk-)?(\d{1,3}(?:\.\d{1,3})*)(?:\.x)*\+?\s*"
