@@ -64,6 +64,20 @@ Packages = Annotated[
 Mounts = Annotated[
     list[str] | None, _option("--mount", "PATH", _SANDBOX, "Show this path too, read-only.")
 ]
+AddDir = Annotated[
+    list[str] | None, _option("--add-dir", "PATH", _SANDBOX, "Work in this folder too.")
+]
+Worktree = Annotated[
+    str | None, _option("--worktree", "NAME", _SANDBOX, "Work in a new git worktree and branch.")
+]
+Publish = Annotated[
+    list[str] | None,
+    _option("--publish", "PORT[:HOST_PORT]", _SANDBOX, "Put this port on your loopback."),
+]
+Connect = Annotated[
+    list[str] | None,
+    _option("--connect", "[HOST:]PORT", _SANDBOX, "Let commands reach this TCP service."),
+]
 Trust = Annotated[
     bool,
     typer.Option("--trust", help="Obey all of this project's settings.", rich_help_panel=_SANDBOX),
@@ -114,6 +128,10 @@ def session_settings(
     setup: Setup = None,
     packages: Packages = None,
     mounts: Mounts = None,
+    add_dir: AddDir = None,
+    worktree: Worktree = None,
+    publish: Publish = None,
+    connect: Connect = None,
     max_steps: MaxSteps = None,
     max_cost: MaxCost = None,
     timeout: Timeout = None,

@@ -95,6 +95,11 @@ class Settings(msgspec.Struct, frozen=True):
         tuple[_Package, ...], _expects("names of system packages, as libpq-dev")
     ] = ()
     mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()
+    add_dir: Annotated[tuple[_Name, ...], _expects("a list of folders")] = ()
+    worktree: Annotated[_Name | None, _expects("a name for the worktree and its branch")] = None
+    gpus: Annotated[_Name | None, _expects("all, a count, or device=ID,ID")] = None
+    publish: Annotated[tuple[_Name, ...], _expects("ports such as 5173 or 3000:13000")] = ()
+    connect: Annotated[tuple[_Name, ...], _expects("services such as 5432 or db.lan:5432")] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
     allow_hosts: Annotated[
         tuple[_Name, ...],
@@ -131,8 +136,8 @@ class Settings(msgspec.Struct, frozen=True):
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
 # These add up across sources, rather than replacing each other.
-_WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "tools")
-LISTS = (*_WORD_LISTS, "mounts", "secrets", "undo_exempt", "allow", "deny", "hooks")
+_WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "publish", "connect", "tools")
+LISTS = (*_WORD_LISTS, "mounts", "add_dir", "secrets", "undo_exempt", "allow", "deny", "hooks")
 
 
 def check_name(name: str, origin: str) -> str:
