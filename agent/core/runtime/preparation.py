@@ -4,7 +4,6 @@ import asyncio
 import concurrent.futures
 import contextlib
 import os
-import pwd
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +15,7 @@ from agent.config.hosts import PACKAGES
 from agent.config.layers import LoadedSettings
 from agent.config.settings import AUTO
 from agent.core.rules import Rules, secret_patterns
+from agent.core.runtime.added_folders import holds_home
 from agent.core.runtime.factory import RuntimeFactory
 from agent.errors import UsageError
 from agent.protocol.events import Emit, Notice, Progress, ShowProgress
@@ -111,15 +111,11 @@ def _setup_identity(plan: SetupPlan, test: str | None) -> tuple[object, ...]:
 
 
 def _refuse_home(workspace: Path) -> None:
-    homes = [Path.home()]
-    with contextlib.suppress(KeyError):  # HOME may have been pointed elsewhere.
-        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
-    for home in (Path(os.path.realpath(home)) for home in homes if os.path.isdir(home)):
-        if workspace != workspace.parent and any(map(workspace.samefile, [home, *home.parents])):
-            raise UsageError(
-                f"{workspace} is your home folder, or holds it, so the agent could read your keys "
-                "and change your shell's settings. Start kimi-agent in a project's folder."
-            )
+    if workspace != workspace.parent and holds_home(workspace):
+        raise UsageError(
+            f"{workspace} is your home folder, or holds it, so the agent could read your keys "
+            "and change your shell's settings. Start kimi-agent in a project's folder."
+        )
 
 
 def _tidy_workspace(environment: Environment, spec: SandboxSpec) -> None:

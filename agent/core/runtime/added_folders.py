@@ -1,0 +1,109 @@
+"""Decides which folders may be added to a session, beside its workspace."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.sandbox.mounts import STORAGE
+from agent.storage.paths import Home
+from agent.workspace.ignore.folders import GIT, is_git_folder
+
+_SYSTEM = (
+    *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/proc", "/run"),
+    *("/sbin", "/sys", "/usr", STORAGE),
+)
+_PROJECTS_IN_THE_SYSTEM = ("/usr/src", "/usr/local/src", "/run/media")
+_SCRATCH = ("/tmp", "/var/tmp", "/var/lib")
+
+
+class FolderLeftOut(UsageError):
+    """A folder cannot be added, for a reason that need not stop the session."""
+
+
+def check_added_folder(
+    name: str, workspace: Path, home: Home, added: Collection[Path] = ()
+) -> Path:
+    """Returns the real path of a folder that may be added, or raises UsageError with the cause.
+
+    A relative name starts at the workspace. `added` holds the folders that are added already.
+    """
+    named = workspace / os.path.expanduser(name)
+    if not os.path.isdir(named):
+        problem = "it is not a folder" if os.path.exists(named) else "it does not exist"
+        raise FolderLeftOut(f"Cannot add {name}: {problem}. Correct the path, or make the folder.")
+    path, writable = Path(os.path.realpath(named)), (workspace, *added)
+    if outer := next((folder for folder in writable if _holds(folder, path)), None):
+        raise FolderLeftOut(f"There is no need to add {name}: {outer} is open already.")
+    if danger := _danger_of(path, home):
+        raise UsageError(f"Cannot add {name}: {danger}. Name a project's folder.")
+    refuse_changeable_link(name, workspace, writable)
+    if inner := next((folder for folder in writable if _holds(path, folder)), None):
+        raise FolderLeftOut(
+            f"Cannot add {name}: it holds {inner}, and undo cannot cover a file twice. "
+            f"Add the folders beside that one by name, or start kimi-agent in {path}."
+        )
+    return path
+
+
+def refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
+    """Refuses a name that passes through a link which the agent could have pointed elsewhere."""
+    named = workspace / os.path.expanduser(name)
+    for link in _links_on_the_way(named):
+        if any(_holds(folder, link.parent) for folder in writable):
+            raise UsageError(
+                f"Cannot add {name}: {link} is a link that the agent can change. "
+                f"If you mean {os.path.realpath(named)}, name that."
+            )
+
+
+def holds_home(folder: Path) -> bool:
+    """Whether a folder is the user's home folder, or lies above it."""
+    homes = [Path.home()]
+    with contextlib.suppress(KeyError):  # HOME may have been pointed elsewhere.
+        homes.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    return any(_holds(folder, home) for home in homes if os.path.isdir(home))
+
+
+def _danger_of(path: Path, home: Home) -> str | None:
+    if path == path.parent:
+        return "that is the whole disk"
+    if holds_home(path):
+        return (
+            "it is your home folder, or holds it, so the agent could read your keys and change "
+            "your shell's settings"
+        )
+    is_system = _lies_in(path, _SYSTEM) and not _lies_in(path, _PROJECTS_IN_THE_SYSTEM)
+    if is_system or any(_holds(path, Path(folder)) for folder in _SCRATCH):
+        return "it is a system folder, and would replace the sandbox's own"
+    if any(_holds(path, own) or _holds(own, path) for own in home.private_folders):
+        return "it would show kimi-agent's own files, such as your saved keys"
+    if any(map(_is_gits_own, (path, *path.parents))):
+        return "it is part of git's own files, which stay read-only"
+    return None
+
+
+def _is_gits_own(folder: Path) -> bool:
+    present = [name for name in ("HEAD", "objects", "refs") if os.path.exists(folder / name)]
+    return folder.name.lower() == GIT or is_git_folder(present)
+
+
+def _lies_in(path: Path, folders: Iterable[str | Path]) -> bool:
+    return any(_holds(Path(folder), path) for folder in folders)
+
+
+def _holds(folder: Path, path: Path) -> bool:
+    """Whether a folder is a path, or lies above it. A disk may take several names for one."""
+    real = Path(os.path.realpath(path))
+    places = filter(os.path.exists, (real, *real.parents))
+    return os.path.exists(folder) and any(map(folder.samefile, places))
+
+
+def _links_on_the_way(path: Path) -> Iterator[Path]:
+    for step in (*reversed(path.parents), path):
+        if os.path.islink(step):
+            link = Path(os.path.realpath(step.parent), step.name)
+            yield link
+            yield from _links_on_the_way(link.parent / link.readlink())
