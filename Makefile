@@ -45,6 +45,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.faults $$([ $$(id -u) = 0 ] || echo --no-full-disk)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.lost_work
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.large_trees
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ports
 	$(BIN)/python -m bench.limits
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context

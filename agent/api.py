@@ -44,11 +44,15 @@ class Session:
     """Made by `open_session`. It runs one turn at a time."""
 
     def __init__(
-        self, options: SessionOptions, on_event: _OnEvent | None, approve: _Approve | None
+        self,
+        options: SessionOptions,
+        on_event: _OnEvent | None,
+        approve: _Approve | None,
+        doors: bool,
     ) -> None:
         self._on_event = on_event
         self._approve = approve
-        front_end = FrontEnd(self._emit, self._ask if approve else None)
+        front_end = FrontEnd(self._emit, self._ask if approve else None, asks_a_person=doors)
         self._controller = SessionController(options, Home.locate(), front_end)
         self._is_sending = False
         self._fault: Exception | None = None
@@ -113,6 +117,7 @@ async def open_session(
     trust: bool = False,
     on_event: _OnEvent | None = None,
     approve: _Approve | None = None,
+    doors: bool = False,
     **settings: Any,
 ) -> AsyncIterator[Session]:
     """A new session in that folder, or a stored one. Leaving it removes its sandbox."""
@@ -121,7 +126,7 @@ async def open_session(
     if inspect.iscoroutinefunction(on_event):
         raise UsageError("`on_event` cannot be async. Pass a function, such as Queue.put_nowait.")
     options = SessionOptions(Path(workspace).resolve(), _flags(settings), trust, resume)
-    session = Session(options, on_event, approve)
+    session = Session(options, on_event, approve, doors)
     async with session._controller:
         session._raise_fault()
         yield session
@@ -136,6 +141,7 @@ def run(
     trust: bool = False,
     on_event: _OnEvent | None = None,
     approve: _Approve | None = None,
+    doors: bool = False,
     **settings: Any,
 ) -> Result:
     """Run one turn, and wait for it."""
@@ -146,7 +152,13 @@ def run(
 
     async def one_turn() -> Result:
         async with open_session(
-            workspace, resume=resume, trust=trust, on_event=on_event, approve=approve, **settings
+            workspace,
+            resume=resume,
+            trust=trust,
+            on_event=on_event,
+            approve=approve,
+            doors=doors,
+            **settings,
         ) as session:
             return await session._send(message, is_last=True)
 

@@ -33,7 +33,7 @@ class EditorSession:
         """Checks the settings and the key. What is slow waits for `warm_up`."""
         self.id = view.updates.session
         self.view = view
-        front_end = FrontEnd(self._show, Permissions(view, self.cancel).ask)
+        front_end = FrontEnd(self._show, Permissions(view, self.cancel).ask, asks_a_person=True)
         self._controller = SessionController(options, home, front_end)
         self._records = records
         self.settings = self._controller.settings_with({}, records)

@@ -73,6 +73,8 @@ def _details(card: CallCard, request: ApprovalRequest) -> list[Content]:
         content = card.changes(request.diff)
     elif request.kind == "host":
         content = [verbatim(f"Let the sandbox reach {request.subject}?")]
+    elif request.kind == "host_command":
+        content = [verbatim("Run this outside the sandbox?"), verbatim(request.subject)]
     elif request.kind == "unsaved":
         content = [verbatim(f"Let the agent change {request.subject}, with no undo?")]
     elif request.tool.startswith("mcp__"):
@@ -101,8 +103,15 @@ def _choices(request: ApprovalRequest) -> _Choices:
             "once": ("allow_always", "Allow while the session is open", "once"),
             "no": ("reject_once", "Reject", "no"),
         }
+    if request.kind == "host_command":
+        return {
+            "once": ("allow_once", "Run it once on this machine", "once"),
+            "no": ("reject_once", "Reject", "no"),
+        }
     if request.kind == "host":
         once, always = "Allow for this turn", "Always allow in this project"
+    elif request.kind == "door":
+        once, always = "Allow while the session is open", "Always allow in this project"
     else:
         subject = "command" if request.tool in ("shell", "git") else "call"
         once, always = "Allow", f"Always allow this {'file' if request.diff else subject}"

@@ -114,7 +114,7 @@ def load_settings(
         kept = {
             name: entry for name, entry in kept.items() if name == "mode" or name not in entries
         }
-    approved = {"allow_hosts": decisions.hosts, "packages": decisions.packages}
+    approved = decisions.approved()
     remembered = {
         name: SettingEntry(tuple(items), _APPROVALS) for name, items in approved.items() if items
     }

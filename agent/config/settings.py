@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from agent.config.hosts import PACKAGES, Host
+from agent.config.ports import PublishedPort, TcpService
 from agent.errors import UsageError
 from agent.text.wording import shorten
 
@@ -29,7 +30,7 @@ _Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
 _Package = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+:=-]{0,127}\Z")]
 _Pattern = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
 _TOOL = (
-    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill|setup"
+    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill|setup|access"
     "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
 )
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
@@ -98,8 +99,8 @@ class Settings(msgspec.Struct, frozen=True):
     add_dir: Annotated[tuple[_Name, ...], _expects("a list of folders")] = ()
     worktree: Annotated[_Name | None, _expects("a name for the worktree and its branch")] = None
     gpus: Annotated[_Name | None, _expects("all, a count, or device=ID,ID")] = None
-    publish: Annotated[tuple[_Name, ...], _expects("ports such as 5173 or 3000:13000")] = ()
-    connect: Annotated[tuple[_Name, ...], _expects("services such as 5432 or db.lan:5432")] = ()
+    publish: Annotated[tuple[_Name, ...], _expects("PORT[:HOST_PORT], such as 5173")] = ()
+    connect: Annotated[tuple[_Name, ...], _expects("[HOST:]PORT, such as 5432")] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
     allow_hosts: Annotated[
         tuple[_Name, ...],
@@ -163,17 +164,25 @@ def check_value(name: str, value: Any, origin: str) -> Any:
         value = _split_list(name, value)
     elif isinstance(value, str):
         value = value.strip()
+    if name in ("publish", "connect"):  # People write ports as numbers, and one without a list.
+        items = value if isinstance(value, list | tuple) else [value]
+        value = [str(item) if type(item) is int else item for item in items]
     try:
         checked = msgspec.convert(value, _TYPES[name], strict=False)
         if checked is None or (isinstance(checked, float) and not math.isfinite(checked)):
             raise ValueError
         if name == "allow_hosts":
             return tuple(host if host == PACKAGES else str(Host.parse(host)) for host in checked)
+        if name in ("publish", "connect"):
+            parse = PublishedPort.parse if name == "publish" else TcpService.parse
+            return tuple(str(parse(entry)) for entry in checked)
         return _check_url(checked) if name == "base_url" else checked
     except (msgspec.ValidationError, ValueError):
         expected = get_args(_TYPES[name])[-1].description
         # These may have been given a secret by mistake.
-        has_login = name in ("base_url", "allow_hosts") and "@" in str(given).lstrip("['@")
+        has_login = name in ("base_url", "allow_hosts", "connect") and "@" in str(given).lstrip(
+            "['@"
+        )
         secret = name in ("env", "setup_env") or has_login
         shown = "" if secret else f", not {shorten(repr(given), 80)}"
         raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None

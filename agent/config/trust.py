@@ -28,6 +28,19 @@ class Decisions(msgspec.Struct):
     hosts: list[str] = []
     setup: SetupAnswer | None = None
     packages: list[str] = []
+    ports: list[str] = []
+    services: list[str] = []
+    folders: list[str] = []
+
+    def approved(self) -> dict[str, list[str]]:
+        """Returns the lists that the user's answers have added to, by their settings' names."""
+        return {
+            "allow_hosts": self.hosts,
+            "packages": self.packages,
+            "publish": self.ports,
+            "connect": self.services,
+            "add_dir": self.folders,
+        }
 
 
 def load_decisions(home: Home, workspace: Path) -> Decisions:

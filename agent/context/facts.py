@@ -33,6 +33,8 @@ def gather_facts(
     if sandbox.backend.isolated:
         network = _describe_network(sandbox, settings)
         isolation = f"{sandbox.backend.name}; Linux, no root powers; {network}"
+        if forwards := [forward.describe() for forward in sandbox.ports.wanted]:
+            isolation += f"; but {', and '.join(forwards)}"
     # Attempts share a prefix, so none may name the copy that is its own.
     own_path = sandbox.spec.copy == workspace
     facts = {
@@ -56,7 +58,9 @@ def _describe_network(sandbox: Sandbox, settings: Settings) -> str:
     hosts = [", ".join(settings.allow_hosts)] if settings.allow_hosts else []
     if sandbox.policy.ask:
         hosts.append("hosts that the user approves")
-    return f"HTTP and HTTPS only, to {' and '.join(hosts)}" if hosts else "no network"
+    if hosts:
+        return f"HTTP and HTTPS only, to {' and '.join(hosts)}"
+    return "no network"
 
 
 def setup_facts(plan: SetupPlan | None, build: str | None) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, structs
 
 from agent.config.settings import Settings, check_value
 from agent.context.compaction import Compactor
@@ -46,10 +46,11 @@ from agent.text.harness_tags import harness_note
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
 from agent.tools.shell.shell import ShellArguments, shell
-from agent.tools.toolsets import SETUP, SKILLS
+from agent.tools.toolsets import ACCESS, SETUP, SKILLS
 from agent.workspace.keys.masker import Masker
 
 if TYPE_CHECKING:
+    from agent.tools.session.access import AccessArguments
     from agent.tools.session.setup import SetupArguments
 
 logger = logging.getLogger(__name__)
@@ -93,7 +94,7 @@ class Agent:
         """Messages that will join the running turn at its next step."""
         self.pending_note = ""
         """What the harness tells the model before the next prompt."""
-        self._provisioner = parts.provisioner
+        self.provisioner = parts.provisioner
         self._emit = emit
         runtime = parts.runtime
         self._notes = EnvironmentNotes(conversation, runtime.project, runtime.home)
@@ -192,6 +193,12 @@ class Agent:
         self.fit_to_model()
         await old.close()
 
+    def keep_doors(self, setting: str, items: tuple[str, ...]) -> None:
+        """Notes the doors of one kind that are open now."""
+        assert self.provisioner
+        self.settings = structs.replace(self.settings, **{setting: items})
+        self.provisioner.keep_doors({setting: items})
+
     def fit_to_model(self) -> None:
         """Works out afresh all that depends on the model and on the conversation's size."""
         profile = self.model.profile
@@ -224,7 +231,7 @@ class Agent:
         if self._notes.library.commands:
             self._offer_commands()
 
-    # The next four are for the tools in agent/tools/session.
+    # The next five are for the tools in agent/tools/session.
 
     def set_plan(self, steps: tuple[str, ...], done: int) -> None:
         self.conversation.record(PlanSet(steps, done))
@@ -234,7 +241,7 @@ class Agent:
         return await self.runtime.gate.question(question, options)
 
     async def propose_setup(self, proposal: "SetupArguments") -> ToolOutput:
-        provisioner = self._provisioner
+        provisioner = self.provisioner
         if not (provisioner and provisioner.can_ask):
             raise ToolError("Nobody is here to agree. Tell the user to pass --setup or --package.")
         try:
@@ -250,6 +257,11 @@ class Agent:
         if provisioner.failure:
             raise ToolError(provisioner.failure)
         return ToolOutput("The sandbox is rebuilt, and set-up succeeded.")
+
+    async def request_access(self, request: "AccessArguments", context: ToolContext) -> ToolOutput:
+        from agent.core.access import request_access
+
+        return await request_access(self, request, context)
 
     async def delegate(self, task: TaskArguments, context: ToolContext) -> ToolOutput:
         from agent.core.subagents import Subagent
@@ -316,8 +328,10 @@ class Agent:
         chosen: list[str] = list(self.settings.tools)
         if self._notes.library.skills:
             chosen.append(SKILLS.name)
-        if self._provisioner and self._provisioner.takes_proposals:
+        if self.provisioner and self.provisioner.takes_proposals:
             chosen.append(SETUP.name)
+        if self.runtime.gate.asks_a_person and self.runtime.sandbox.backend.isolated:
+            chosen.append(ACCESS.name)
         return chosen
 
     def _new_turn(self, is_last: bool) -> Turn:

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.config.hosts import PACKAGES, Host
 from agent.core.rules import Rules, consenting_rule
 from agent.protocol.events import ApprovalRequest, Approver, Refusal, Reply, Response
 from agent.storage.records import UserAnswer
@@ -25,17 +24,22 @@ class PermissionGate:
         mode: str,
         rules: Rules,
         approver: Approver | None,
-        remember_host: Callable[[str], None],
+        remember: Callable[[str, str], None],
     ) -> None:
-        """With no approver, as in a headless run, whatever needs approval is denied."""
+        """With no approver, as in a headless run, whatever needs approval is denied.
+
+        `remember` adds an item to a setting's list, for this project.
+        """
         self.has_rules = bool(rules)
         self.can_ask = approver is not None
+        self.asks_a_person = False
+        """The approver is no program, so the model may ask it to open the sandbox's doors."""
         self.mode = mode
         self.answers: list[UserAnswer] = []
         """Every answer that came with the user's own words, whatever had asked."""
         self._rules = rules
         self._approver = approver
-        self._remember_host = remember_host
+        self._remember = remember
         self._always: set[tuple[str, str, str]] = set()
 
     async def refuse_call(
@@ -45,9 +49,9 @@ class PermissionGate:
         preview: Callable[[], Awaitable[str | None]],
         isolated: bool,
     ) -> str | None:
-        if rule := self._rules.denied_by(request.tool, request.subject, request.arguments):
-            return f"Denied by the user's rule {rule.text}. Do not try it another way."
-        if effect is Effect.READS or (effect is Effect.INSPECTS and isolated):
+        if refusal := self.refuse_by_rule(request.tool, request.subject, request.arguments):
+            return refusal
+        if effect in (Effect.READS, Effect.ASKS) or (effect is Effect.INSPECTS and isolated):
             return None
         if self.mode == "plan":
             if effect is Effect.EXECUTES and isolated:  # The workspace is mounted read-only.
@@ -90,16 +94,27 @@ class PermissionGate:
     async def agrees(self, request: ApprovalRequest) -> bool:
         return _refusal_of(await self._ask(request)) is None
 
-    async def refuse_host(self, host: Host, package_hosts: Sequence[Host]) -> str | None:
-        """Asks about a host. If it is one of `package_hosts`, the answer covers them all."""
-        entry, reason = str(host), ""
-        if package_hosts:
-            names = ", ".join(map(str, package_hosts))
-            entry, reason = PACKAGES, f"it serves packages. The answer covers all that do: {names}"
-        answer = await self._ask(ApprovalRequest("host", str(host), reason=reason), entry)
-        if answer == "always":
-            self._remember_host(entry)
+    def always_allows_host(self, entry: str) -> bool:
+        return ("host", "", entry) in self._always
+
+    async def refuse_hosts(self, request: ApprovalRequest, entries: Sequence[str]) -> str | None:
+        """Asks about hosts. The answer "always" adds `entries` to the project's allow-list."""
+        answer = await self._answer_to(request)
+        for entry in entries if answer == "always" else ():
+            self._always.add(("host", "", entry))
+            self._remember("allow_hosts", entry)
         return _refusal_of(answer)
+
+    async def refuse_door(self, request: ApprovalRequest, setting: str, item: str) -> str | None:
+        answer = await self._answer_to(request)
+        if answer == "always":
+            self._remember(setting, item)
+        return _refusal_of(answer)
+
+    def refuse_by_rule(self, tool: str, subject: str, arguments: str = "") -> str | None:
+        if rule := self._rules.denied_by(tool, subject, arguments):
+            return f"Denied by the user's rule {rule.text}. Do not try it another way."
+        return None
 
     async def question(self, question: str, options: tuple[str, ...]) -> str:
         """Asks the model's question, and returns the answer in words for the model."""
@@ -114,9 +129,9 @@ class PermissionGate:
             return f"The user gave no answer. {_GO_ON}"
         return "The user says yes."
 
-    async def _ask(self, request: ApprovalRequest, scope: str = "") -> Response:
-        """Asks, unless the user has said "always". `scope` widens what that covers."""
-        key = (request.kind, request.tool, scope or request.subject)
+    async def _ask(self, request: ApprovalRequest) -> Response:
+        """Asks, unless the user has said "always"."""
+        key = (request.kind, request.tool, request.subject)
         if key in self._always:
             return "always"
         answer = await self._answer_to(request)

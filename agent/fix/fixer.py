@@ -227,6 +227,7 @@ class Fixer:
                 gate=factory.new_gate(approver=None),
                 setup_facts=setup_facts(factory.plan, shared.copies.builds.command),
                 emit=emit,
+                ports=factory.new_ports(emit, publishes=True),
             )
             cleanup.push_async_callback(runtime.close)
             parts = AgentParts(

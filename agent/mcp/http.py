@@ -38,7 +38,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
 
     async def admit(self) -> None:
         if self._policy:
-            self._addresses = await self._policy.addresses(self._entry.host)
+            self._addresses = await self._policy.addresses(self._entry.host, "an MCP server")
 
     async def diagnosis(self) -> str:
         return self._trouble

@@ -84,6 +84,11 @@ class Setup(Struct):
     command: str | None = None
 
 
+class DoorParams(Struct):
+    kind: Literal["host", "port", "service", "folder"]
+    target: _Text
+
+
 class Trust(Struct):
     digest: str | None = None
     """From an earlier answer. Without it, nothing is trusted."""

@@ -21,7 +21,7 @@ Reply = tuple[dict[str, Any], bytes]
 # In import order.
 _GUEST_MODULES = (
     *("frames", "linux", "capture", "descendants", "job", "line", "guards", "files", "tunnel"),
-    "server",
+    *("sockets", "origins", "server"),
 )
 # Reads unbuffered, so that the first request stays in the pipe for the server.
 _BOOTSTRAP = """\

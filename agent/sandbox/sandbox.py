@@ -18,8 +18,10 @@ from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
 from agent.sandbox.guest.frames import Refused
 from agent.sandbox.guest.guards import respellings
+from agent.sandbox.guest.sockets import network_identity
 from agent.sandbox.mounts import STORAGE, MountLayout, plan_layout, protected_paths, surveyor_for
 from agent.sandbox.network.policy import NetworkPolicy
+from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.network.upstream import has_host_proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
@@ -72,15 +74,23 @@ class Sandbox:
     Methods raise Refused for what a model can mend, and SandboxError for what only a user can.
     """
 
-    def __init__(self, backend: Backend, spec: SandboxSpec, proxy: Proxy | None = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        spec: SandboxSpec,
+        proxy: Proxy | None = None,
+        ports: Ports | None = None,
+    ) -> None:
         self.backend = backend
         self.spec = spec
+        self.ports = ports or Ports()
         self.policy = proxy.policy if proxy else NetworkPolicy()
         """It also binds what the host fetches in the sandbox's name."""
         # With a network of its own, a sandbox needs our proxy only to get through the host's.
         needed = backend.isolated and (not spec.full_network or has_host_proxy())
         self._proxy = proxy if needed else None
         self._proxying: asyncio.Task[None] | None = None
+        self._hello: dict[str, Any] = {}
         self.programs: frozenset[str] = frozenset()
         """Says which of bash, git and rg are there. It is known once `ready` returns."""
         self.python = ""
@@ -121,6 +131,7 @@ class Sandbox:
                 await (await task).close()
             except SandboxError as error:
                 logger.warning("The sandbox had failed to start: %s", error)
+        self.ports.detach()
         if self._proxying:
             self._proxying.cancel()
         surveyor, self._surveyor = self._surveyor, None
@@ -218,7 +229,8 @@ class Sandbox:
     def take_problems(self) -> list[str]:
         """Returns the restarts, and the refused or failed connections, since the last call."""
         problems, self._problems = self._problems, []
-        return problems + (self._proxy.take_problems() if self._proxy else [])
+        problems += self.ports.problems.take()
+        return problems + (self._proxy.problems.take() if self._proxy else [])
 
     async def run(
         self,
@@ -359,7 +371,8 @@ class Sandbox:
             await channel.close()
             raise self._explain_unguarded(min(unguarded))
         if self._proxy:
-            self._proxying = asyncio.create_task(self._proxy.serve(channel))
+            self._proxying = asyncio.create_task(self._proxy.serve(channel, self._hello["proxy"]))
+        await self.ports.attach(channel, self._hello["network"] == network_identity())
         logger.info(
             "Started the %s sandbox in %.2f s, with %d mounts",
             self.backend.name,
@@ -400,6 +413,7 @@ class Sandbox:
             await channel.close()
             raise SandboxError(self.backend.missing_program("bash"))
         self.programs, self.python = frozenset(hello["programs"]), hello["python"]
+        self._hello = hello
         return channel, unguarded
 
     def _launch(self) -> Pipe:

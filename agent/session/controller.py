@@ -18,6 +18,7 @@ from agent.context.masking import mask_error, masking, masking_errors
 from agent.core.agent import Agent, AgentParts, TurnOutcome
 from agent.core.cancellation import delaying_cancellation, uninterrupted
 from agent.core.limits import Budget
+from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
 from agent.model.endpoint import MissingKey
@@ -33,6 +34,7 @@ from agent.text.escaping import well_formed
 from agent.tools.base import ToolOutput
 
 if TYPE_CHECKING:
+    from agent.core.doors import Door, DoorKind
     from agent.session.undo import UndoHistory, UndoRequest
     from agent.session.undo_turns import UndoOutcome
 
@@ -50,6 +52,10 @@ class FrontEnd(Struct, frozen=True):
     on_open: Callable[[Agent], None] = lambda _: None
     on_change: Callable[[], None] = lambda: None
     """It is called when `busy`, the queue or the settings may have changed."""
+    asks_a_person: bool = False
+    """The approver is no program, so the model may ask it to open the sandbox's doors."""
+    has_door_commands: bool = False
+    """It has /publish and /connect, so servers and Compose's services are offered."""
 
 
 class SessionController:
@@ -303,6 +309,23 @@ class SessionController:
         self._refuse_if_busy("trust")
         await self.schedule(work)
 
+    async def open_door(self, kind: "DoorKind", target: str) -> "Door":
+        """Opens a door for the rest of the session. Only a folder must wait for the turn's end."""
+        from agent.core.doors import checked_door, open_door
+
+        async def work(agent: Agent) -> "Door":
+            await open_door(agent, door := checked_door(agent, kind, target))
+            return door
+
+        if kind == "folder":
+            return await self.between_turns("add a folder", work)
+        return await work(self.agent or await self.open())
+
+    def _keep_doors(self, changes: Mapping[str, Any]) -> None:
+        """Puts them among the options, so that they hold if the session is opened again."""
+        self.options = self.options.with_flags(changes)
+        self._front_end.on_change()
+
     def _refuse_if_busy(self, action: str) -> None:
         if self._scheduler.is_inside:
             return
@@ -429,6 +452,11 @@ class SessionController:
                 self.home,
                 emit=emit,
                 approver=self._ask if self._front_end.approver else None,
+                doors=DoorKeeper(
+                    asks_a_person=self._front_end.asks_a_person,
+                    makes_offers=self._front_end.has_door_commands,
+                    keep=self._keep_doors,
+                ),
                 cleanup=cleanup,
                 agreed_to_setup=agreed_to_setup,
             )

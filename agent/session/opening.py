@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import logging
 from pathlib import Path
 
 from agent.config.trust import load_decisions
 from agent.context.header import HeaderBuilder
 from agent.context.masking import masker_for, masking, masking_errors, masking_requests
 from agent.core.agent import AgentParts
-from agent.core.runtime.provisioner import Provisioner
+from agent.core.runtime.provisioner import DoorKeeper, Provisioner
+from agent.errors import UsageError
 from agent.model.connect import check_model_settings, connect_model
 from agent.protocol.events import Approver, Emit, Notice, Progress
 from agent.session.options import SessionOptions, resolve_settings
@@ -16,8 +18,10 @@ from agent.storage.log import SessionLog
 from agent.storage.paths import Home
 from agent.storage.sessions import SessionStore, new_id
 from agent.text.escaping import well_formed
-from agent.text.wording import name_paths
+from agent.text.wording import name_paths, shorten
 from agent.workspace.project.manifests import is_lock_file
+
+logger = logging.getLogger(__name__)
 
 _KEEPS_ITS_PROMPT = (
     "This session began without a pack, and keeps its prompt. A new one will have it."
@@ -30,6 +34,7 @@ async def open_parts(
     *,
     emit: Emit,
     approver: Approver | None,
+    doors: DoorKeeper,
     cleanup: contextlib.AsyncExitStack,
     agreed_to_setup: bool = False,
 ) -> AgentParts:
@@ -66,11 +71,14 @@ async def open_parts(
         emit=emit,
         cleanup=cleanup,
         is_attended=attended and options.mends_setup,
+        doors=doors,
     )
     runtime = await provisioner.first_runtime(loaded, approver, agreed_to_setup)
     await asyncio.sleep(0)  # This lets the sandbox begin to start, beside what follows.
     model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
 
+    if doors.makes_offers and runtime.sandbox.backend.isolated and not settings.connect:
+        _offer_services(workspace, emit)
     if log is None:
         if runtime.sandbox.backend.isolated and not settings.setup:
             _suggest_setup(workspace, home, emit)
@@ -111,3 +119,17 @@ def _suggest_setup(workspace: Path, home: Home, emit: Emit) -> None:
     if manifests and not has_declined:
         found = f"The sandbox lacks this project's dependencies ({name_paths(manifests, 3)})."
         emit(Notice(well_formed(f"{found} Pass --setup auto, or use /setup in the UI.")))
+
+
+def _offer_services(workspace: Path, emit: Emit) -> None:
+    from agent.workspace.detection.compose import compose_ports
+
+    try:
+        ports = compose_ports(workspace)
+    except UsageError as error:
+        logger.info("No services are offered: %s", error)
+        return
+    if ports:
+        names = ", ".join(f"{shorten(name, 40)} ({port})" for port, name in ports.items())
+        found = f"The Compose file publishes {names}."
+        emit(Notice(well_formed(f"{found} /connect lets the sandbox reach one.")))

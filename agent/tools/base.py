@@ -21,6 +21,8 @@ class Effect(Enum):
     EXECUTES = auto()
     PROPOSES = auto()
     """It asks for approval itself, in every mode, and changes things if it is given."""
+    ASKS = auto()
+    """As PROPOSES, but it may ask in plan mode too."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -76,6 +78,8 @@ class MainAgent(Protocol):
     async def ask(self, question: str, options: tuple[str, ...]) -> str: ...
 
     async def propose_setup(self, proposal: Any) -> ToolOutput: ...
+
+    async def request_access(self, request: Any, context: "ToolContext") -> ToolOutput: ...
 
     async def delegate(self, task: Any, context: "ToolContext") -> ToolOutput: ...
 

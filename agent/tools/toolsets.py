@@ -35,9 +35,13 @@ SKILLS = Toolset(
 SETUP = Toolset(
     "setup", ("setup",), functools.partial(_tools_of, "agent.tools.session.setup"), "(?!)"
 )
+ACCESS = Toolset(
+    "access", ("access",), functools.partial(_tools_of, "agent.tools.session.access"), "(?!)"
+)
 TOOLSETS = (
     SKILLS,
     SETUP,
+    ACCESS,
     Toolset(
         "blender",
         ("blender", "blender_inspect", "blender_look", "blender_api", "blender_file"),

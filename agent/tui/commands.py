@@ -10,6 +10,7 @@ from agent.errors import UsageError
 from agent.protocol.transcript import Block, Kind
 from agent.protocol.wire import Json, RpcError
 from agent.text.wording import age, count
+from agent.tui import doors
 from agent.tui.help import ARGUMENTS, help_text
 from agent.tui.link import DaemonLink
 from agent.tui.state import SessionState, compact
@@ -50,7 +51,8 @@ class Commands:
         self._toggling = asyncio.Lock()
 
     async def run(self, name: str, argument: str = "", images: Sequence[bytes] = ()) -> None:
-        command: Callable[[str], Awaitable[None]] | None = getattr(self, f"_do_{name}", None)
+        method = f"_do_{name.replace('-', '_')}"
+        command: Callable[[str], Awaitable[None]] | None = getattr(self, method, None)
         if command:
             await command(argument)
         elif name in self._ui.state.commands:
@@ -133,6 +135,25 @@ class Commands:
     async def _do_setup(self, argument: str) -> None:
         await self._ui.link.call("session.setup", command=argument or None)
 
+    async def _do_ports(self, _: str) -> None:
+        await doors.choose_port(self._ui, "port", "service")
+
+    async def _do_publish(self, argument: str) -> None:
+        await self._open_port("port", argument)
+
+    async def _do_connect(self, argument: str) -> None:
+        await self._open_port("service", argument)
+
+    async def _do_add_dir(self, argument: str) -> None:
+        if not argument:
+            raise UsageError("Name the folder, as in /add-dir ../library.")
+        quote = await self._ui.link.call("session.jobs")
+        choices = [Choice("yes", "Add it"), Choice("", "Leave it out")]
+        if not quote["jobs"] or await self._ui.ask(
+            Picker("Add the folder?", choices, _loss(quote))
+        ):
+            await doors.open_door(self._ui, "folder", argument)
+
     async def _do_trust(self, _: str) -> None:
         ui = self._ui
         asked = await ui.link.call("session.trust")
@@ -201,6 +222,12 @@ class Commands:
         await self._ui.action_quit()
 
     _do_exit, _do_clear, _do_resume = _do_quit, _do_new, _do_sessions
+
+    async def _open_port(self, kind: str, target: str) -> None:
+        if target:
+            await doors.open_door(self._ui, kind, target)
+        else:
+            await doors.choose_port(self._ui, kind)
 
     async def _switch(self, session: str | None, same_settings: bool) -> None:
         left, busy = self._ui.link.session, self._ui.state.activity.busy

@@ -24,6 +24,7 @@ class TestRun:
     """The files that the command wrote or removed."""
     blocked: list[str] = field(default_factory=list)
     """Why connections were refused."""
+    services_down: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     rewritten: Edits = field(default_factory=dict)
     """What the build changed, beside the patch, among files that git does not ignore."""

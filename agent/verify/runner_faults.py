@@ -78,6 +78,10 @@ def check_some_test_ran(run: TestRun) -> None:
 
 
 def _remedy(run: TestRun, definition: Definition, copies: WorkspaceCopies) -> str | None:
+    if run.services_down:
+        return (
+            f"The service {run.services_down[0]} does not answer. Start it, or correct --connect."
+        )
     install = "Pass --setup auto, or your own install command with --setup."
     if copies.factory.plan:
         install = "Set-up did not bring it. Try --setup auto, or a --setup command that does."

@@ -199,6 +199,7 @@ class WorkspaceCopies:
             timed_out=output.stopped,
             touched=touched,
             blocked=blocked,
+            services_down=sorted(map(str, sandbox.ports.down)),
         )
 
     def _furnish(

@@ -65,6 +65,10 @@ def place() -> str:
 def question(asked: dict[str, Any]) -> str:
     if asked["kind"] == "live":
         return "Run this in your open Blender, outside the sandbox? It can reach all your files."
+    if asked["kind"] == "host_command":
+        return "Run this on your machine, outside the sandbox? It can reach all your files."
+    if asked["kind"] == "door":
+        return "Open this to the sandbox, while the session is open?"
     outside = "" if current.transcript.is_sandboxed else ", outside the sandbox"
     return f"Allow {asked['tool'] or 'this host'}{outside}?"
 
@@ -73,7 +77,7 @@ def _draw_approval(box: Any, asked: dict[str, Any]) -> None:
     """Draws a question. All of the code is shown, however long, and the buttons come after it."""
     live = asked["kind"] == "live"
     heading = box.column(align=True)
-    heading.alert = live or not current.transcript.is_sandboxed
+    heading.alert = live or asked["kind"] == "host_command" or not current.transcript.is_sandboxed
     _paragraph(heading, question(asked), "ERROR")
     column = box.column(align=True)
     column.scale_y = 0.75

@@ -25,6 +25,8 @@ inputs:
     description: A command that installs the dependencies, or auto to detect them.
   allow-hosts:
     description: Hosts that the tests and the model's commands may reach, one a line.
+  connect:
+    description: TCP services that they may reach, such as the job's service containers, as [HOST:]PORT, one a line.
   env:
     description: Names of variables that the tests and the model's commands get, one a line.
   protect:
@@ -93,6 +95,7 @@ runs:
         INPUT_IMAGE: ${{ inputs.image }}
         INPUT_SETUP: ${{ inputs.setup }}
         INPUT_ALLOW_HOSTS: ${{ inputs.allow-hosts }}
+        INPUT_CONNECT: ${{ inputs.connect }}
         INPUT_ENV: ${{ inputs.env }}
         INPUT_PROTECT: ${{ inputs.protect }}
         INPUT_UNPROTECT: ${{ inputs.unprotect }}

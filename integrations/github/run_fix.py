@@ -38,6 +38,7 @@ def main() -> int:
     options = [f"--{name}={given(name)}" for name in _VALUES if given(name)]
     options += [f"--{name}" for name in _SWITCHES if is_on(name)]
     options += [f"--allow-host={host}" for host in given("allow-hosts").replace(",", " ").split()]
+    options += [f"--connect={service}" for service in given("connect").replace(",", " ").split()]
     for name in ("env", "protect", "unprotect"):
         options += [f"--{name}={line.strip()}" for line in given(name).splitlines() if line.strip()]
     issue = issue_from_event() if is_on("issue-from-event") else ""

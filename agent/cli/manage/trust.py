@@ -17,7 +17,7 @@ def trust(
 
     It also lets set-up run what an agent has changed here so far, with the network.
     """
-    from agent.config.trust import load_decisions, save_decisions
+    from agent.config.trust import Decisions, load_decisions, save_decisions
     from agent.core.runtime.setup_questions import describe_trust, trust_project
     from agent.sandbox.setup.unreviewed import UnreviewedChanges
     from agent.storage.paths import Home, current_workspace
@@ -26,9 +26,8 @@ def trust(
     home, workspace, out = Home.locate(), current_workspace(), Terminal(sys.stdout)
     if revoke:
         decisions = load_decisions(home, workspace)
-        decisions.trusted, decisions.hosts, decisions.setup, decisions.packages = None, [], None, []
-        save_decisions(home, workspace, decisions)
-        out.line(f"{workspace} is not trusted, and has no approved hosts, set-up or packages.")
+        save_decisions(home, workspace, Decisions(decisions.version, decisions.workspace))
+        out.line(f"{workspace} is not trusted, and all that you approved there is forgotten.")
         return
     lines, unreviewed = describe_trust(home, workspace), UnreviewedChanges(home, workspace)
     changed = unreviewed.paths()

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from agent.config.hosts import Host
 from agent.config.layers import LoadedSettings
+from agent.config.ports import Forward, PublishedPort, TcpService
 from agent.config.settings import Settings
 from agent.config.trust import load_decisions, save_decisions
+from agent.core.host_questions import HostQuestions
 from agent.core.permissions import PermissionGate
 from agent.core.rules import Rules
 from agent.core.runtime.mcp_servers import prepare_servers
@@ -19,6 +21,7 @@ from agent.core.runtime.safeguards import Safeguards
 from agent.protocol.events import Approver, Emit, Notice, Progress
 from agent.sandbox.environment import OFFLINE
 from agent.sandbox.network.policy import Ask, NetworkPolicy
+from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.setup.plan import SetupPlan
@@ -79,20 +82,32 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         return await self.installer(emit).ensure(spec, agreed) if self.plan else None
 
     def new_gate(self, approver: Approver | None) -> PermissionGate:
-        def remember_host(host: str) -> None:
+        def remember(setting: str, item: str) -> None:
             decisions = load_decisions(self.home, self.spec.workspace)
-            decisions.hosts.append(host)
+            decisions.approved()[setting].append(item)
             save_decisions(self.home, self.spec.workspace, decisions)
 
         assert self.settings.mode
-        return PermissionGate(self.settings.mode, self.rules, approver, remember_host)
+        return PermissionGate(self.settings.mode, self.rules, approver, remember)
 
-    def start_sandbox(self, spec: SandboxSpec, emit: Emit, ask: Ask | None = None) -> Sandbox:
-        """Begins to start a sandbox, which the caller closes. `ask` decides about new hosts."""
+    def new_ports(self, emit: Emit, *, publishes: bool, offers_servers: bool = False) -> Ports:
+        forwards: list[Forward] = [*map(TcpService.parse, self.settings.connect)]
+        if publishes:
+            forwards += map(PublishedPort.parse, self.settings.publish)
+        return Ports(forwards, lambda text: emit(Notice(text)), offers_servers)
+
+    def start_sandbox(
+        self, spec: SandboxSpec, emit: Emit, ask: Ask | None = None, ports: Ports | None = None
+    ) -> Sandbox:
+        """Begins to start a sandbox, which the caller closes. `ask` decides about new hosts.
+
+        Without `ports`, it reaches the user's services and publishes nothing.
+        """
         policy = self._network_policy(spec, ask)
         if self.plan and self.backend.isolated and not policy.has_way_out:
             spec = replace(spec, settings_env={**spec.settings_env, **OFFLINE})
-        sandbox = Sandbox(self.backend, spec, Proxy(policy, lambda text: emit(Notice(text))))
+        proxy = Proxy(policy, lambda text: emit(Notice(text)))
+        sandbox = Sandbox(self.backend, spec, proxy, ports or self.new_ports(emit, publishes=False))
         sandbox.start()
         return sandbox
 
@@ -105,6 +120,7 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         setup_facts: dict[str, str],
         emit: Emit,
         mcp_servers: Mapping[str, Any] | None = None,
+        ports: Ports | None = None,
     ) -> Runtime:
         """Begins to start a runtime, which the caller closes.
 
@@ -115,7 +131,8 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         if self.settings.checkpoints and not spec.copy:
             store = checkpoint_store(home, project, self.settings)
         sessions = SessionStore(home.sessions, project)
-        sandbox = self.start_sandbox(spec, emit, gate.refuse_host if gate.can_ask else None)
+        ask = HostQuestions(gate).refusal if gate.can_ask else None
+        sandbox = self.start_sandbox(spec, emit, ask, ports)
         safeguards = Safeguards(sandbox, gate, store, sessions, emit)
         runtime = Runtime(
             sandbox=sandbox,

@@ -29,6 +29,16 @@ logger = logging.getLogger(__name__)
 _OPENED_ANYWAY = "The session is open all the same. Ask the agent to mend this, or use /setup."
 
 
+class DoorKeeper(msgspec.Struct, frozen=True, kw_only=True):
+    """Who decides about the sandbox's doors while the session runs."""
+
+    asks_a_person: bool
+    makes_offers: bool
+    """The user is told of servers and services that they may want to open."""
+    keep: Callable[[Mapping[str, Any]], None]
+    """It takes the settings that a door has changed."""
+
+
 @dataclass(kw_only=True)
 class Provisioner:
     session: str
@@ -41,9 +51,11 @@ class Provisioner:
     cleanup: contextlib.AsyncExitStack
     is_attended: bool
     """Somebody can help to mend a set-up, so a failed one does not end the session."""
+    doors: DoorKeeper
     failure: str | None = field(default=None, init=False)
     _build: str | None = field(default=None, init=False)
     _factory: RuntimeFactory = field(init=False)
+    _door_settings: dict[str, Any] = field(default_factory=dict, init=False)
 
     async def first_runtime(
         self, loaded: LoadedSettings, approver: Approver | None, agreed: bool
@@ -51,7 +63,9 @@ class Provisioner:
         self._factory = await self._prepare(loaded, agreed)
         if self.failure:
             self.emit(Notice(f"{self.failure}\n{_OPENED_ANYWAY}"))
-        return self._start(self._factory.spec, self._factory.new_gate(approver))
+        gate = self._factory.new_gate(approver)
+        gate.asks_a_person = gate.can_ask and self.doors.asks_a_person
+        return self._start(self._factory.spec, gate)
 
     @property
     def can_ask(self) -> bool:
@@ -73,6 +87,7 @@ class Provisioner:
             loaded.settings,
             setup=command or loaded.settings.setup,
             packages=(*loaded.settings.packages, *packages),
+            **self._door_settings,
         )
         text = await asyncio.to_thread(
             describe_setup, wanted, loaded.image, self.workspace, self.home
@@ -90,6 +105,26 @@ class Provisioner:
         self._factory = await self._prepare(renewed, agreed=True)
         if not self.failure:
             remember_setup(self.home, self.workspace, loaded, command, packages)
+        return self._successor(present)
+
+    async def runtime_with_folders(self, present: Runtime, folders: Sequence[str]) -> Runtime:
+        """Starts a runtime that has those added folders, on the set-up that there is."""
+        factory = await self._new_factory(self._loaded_with({"add_dir": tuple(folders)}))
+        await present.stop()
+        self._factory = factory
+        return self._successor(present)
+
+    def keep_doors(self, changes: Mapping[str, Any]) -> None:
+        """Gives later runtimes the doors that the present one has."""
+        self._door_settings |= changes
+        self._factory = msgspec.structs.replace(self._factory, loaded=self._loaded_with(changes))
+        self.doors.keep(changes)
+
+    def _loaded_with(self, changes: Mapping[str, Any]) -> LoadedSettings:
+        loaded = self._factory.loaded
+        return replace(loaded, settings=msgspec.structs.replace(loaded.settings, **changes))
+
+    def _successor(self, present: Runtime) -> Runtime:
         before = present.sandbox.spec
         spec = replace(self._factory.spec, read_only=before.read_only, protected=before.protected)
         return self._start(spec, present.gate)
@@ -102,6 +137,9 @@ class Provisioner:
             setup_facts=self._facts(),
             emit=self.emit,
             mcp_servers=self.mcp_servers,
+            ports=self._factory.new_ports(
+                self.emit, publishes=True, offers_servers=self.doors.makes_offers
+            ),
         )
         self.cleanup.push_async_callback(runtime.close)
         return runtime

@@ -68,6 +68,7 @@ class Runtime:
 
     async def stop(self) -> None:
         """Ends all that runs in the sandbox. The next command starts it again."""
+        self.sandbox.forget_answers()
         try:
             await self.sandbox.close()
         finally:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Awaitable
 from typing import Any
 
 from agent.core.permissions import PermissionGate
@@ -97,9 +98,13 @@ class Safeguards:
         return self._gate.refuse_edits(paths)
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
+        return await self.while_asking(self._gate.refuse_git(request))
+
+    async def while_asking(self, question: Awaitable[str | None]) -> str | None:
+        """Awaits a question within a call. What changes meanwhile is the user's own work."""
         if self._recorder:
             self._recorder.pause()
-        refusal = await self._gate.refuse_git(request)
+        refusal = await question
         await self.before_change()
         return refusal
 

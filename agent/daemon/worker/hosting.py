@@ -21,7 +21,14 @@ from agent.text.escaping import well_formed
 class WorkerSession:
     def __init__(self, options: SessionOptions, home: Home, sender: EventSender) -> None:
         self.approvals = Approvals(self.emit)
-        front_end = FrontEnd(self.emit, self.approvals.ask, self._on_open, self._report_state)
+        front_end = FrontEnd(
+            self.emit,
+            self.approvals.ask,
+            self._on_open,
+            self._report_state,
+            asks_a_person=True,
+            has_door_commands=True,
+        )
         self.controller = SessionController(options, home, front_end)
         self.is_watched = False
         """Somebody is looking at a client, so no desktop notification is needed."""

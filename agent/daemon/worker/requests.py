@@ -9,6 +9,8 @@ import msgspec
 from agent.config.layers import project_request
 from agent.config.settings import check_value
 from agent.config.trust import load_decisions
+from agent.context.masking import masked
+from agent.core.doors import Door, close_door, list_ports
 from agent.core.runtime.setup_questions import describe_trust
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.file_names import FileNames
@@ -57,7 +59,7 @@ class Requests:
             for name in (
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
-                *("compact", "setup", "trust"),
+                *("compact", "setup", "trust", "jobs", "ports", "open_door", "close_door"),
             )
         }
 
@@ -137,6 +139,21 @@ class Requests:
             "digest": digest,
             "trusted": digest == load_decisions(home, workspace).trusted,
         }
+
+    async def _jobs(self, params: methods.Nothing) -> Json:
+        agent = self._controller.agent
+        return {"jobs": await agent.runtime.sandbox.running_jobs() if agent else 0}
+
+    async def _ports(self, params: methods.Nothing) -> Json:
+        agent = self._controller.agent or await self._controller.open()
+        return {"doors": masked(await list_ports(agent), agent.conversation.masker)}
+
+    async def _open_door(self, params: methods.DoorParams) -> Door:
+        return await self._controller.open_door(params.kind, params.target)
+
+    async def _close_door(self, params: methods.DoorParams) -> Door:
+        agent = self._controller.agent or await self._controller.open()
+        return close_door(agent, params.kind, params.target)
 
     async def _quote(self, params: methods.Configure) -> PriceOfChange | Json:
         agent, changes = self._controller.agent, _changes(params)

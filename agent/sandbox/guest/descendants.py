@@ -26,7 +26,7 @@ def of_job(leader: int, number: int) -> list[int]:
     members = [
         pid
         for pid in _below([os.getpid()], table)
-        if table[pid][1] == leader or mark in _read(f"/proc/{pid}/environ").split(b"\0")
+        if table[pid][1] == leader or mark in read_proc(f"/proc/{pid}/environ").split(b"\0")
     ]
     return list({*members, *_below(members, table)})
 
@@ -55,7 +55,7 @@ def _read_table() -> dict[int, tuple[int, int]]:
         return {}
     table = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        fields = _read(f"/proc/{name}/stat").rpartition(b")")[2].split()
+        fields = read_proc(f"/proc/{name}/stat").rpartition(b")")[2].split()
         if fields and fields[0] != b"Z":
             table[int(name)] = (int(fields[1]), int(fields[3]))
     return table
@@ -74,7 +74,7 @@ def _below(roots: list[int], table: dict[int, tuple[int, int]]) -> list[int]:
     return found
 
 
-def _read(path: str) -> bytes:
+def read_proc(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()

@@ -39,6 +39,8 @@ class Job:
     ) -> None:
         """Starts the command. `stdin` is content or a descriptor. Descriptors are closed here."""
         self.number = number
+        self.command = argv[3] if argv[:3] == ["bash", "-c", "--"] else " ".join(argv)
+        self.in_background = False
         self.exit_code: int | None = None
         self.stopped = False
         self.output_open = True

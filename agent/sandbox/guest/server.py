@@ -17,12 +17,13 @@ import tempfile
 import time
 from typing import Any, Callable
 
-from . import descendants, frames, guards, linux
+from . import descendants, frames, guards, linux, sockets
 from .capture import OutputCapture, SpillFolder
 from .files import FileAccess
 from .frames import Refused
 from .job import Job
 from .line import LineChannel
+from .origins import Origins
 from .tunnel import Tunnel
 
 _GRACE_SECONDS = 1.0
@@ -63,6 +64,7 @@ class GuestServer:
         self._tunnel = Tunnel(self._selector, _reply)
         self._jobs: dict[int, Job] = {}
         self._running: dict[int, Job] = {}
+        self._origins = Origins(self._running)
         self._lines: dict[int, LineChannel] = {}
         self._waits: list[_Wait] = []
         self._awaiting_quiet: list[int] = []
@@ -75,7 +77,8 @@ class GuestServer:
         self._watch(wake_reader, lambda: os.read(wake_reader, 4096))
         self._watch(0, self._read_requests)
         while True:
-            deadline = min((wait.deadline for wait in self._waits), default=None)
+            deadlines = [*(wait.deadline for wait in self._waits), self._origins.next_look]
+            deadline = min(filter(None, deadlines), default=None)
             timeout = None if deadline is None else deadline - time.monotonic()
             for key, _ in self._selector.select(timeout):
                 key.data()
@@ -83,6 +86,10 @@ class GuestServer:
             self._waits = [wait for wait in self._waits if not self._settle(wait)]
             while self._awaiting_quiet and not any(job.stopped for job in self._running.values()):
                 _reply(self._awaiting_quiet.pop(), {})
+            servers = self._origins.new_servers()
+            if servers and self._origins.watcher is not None:
+                _reply(self._origins.watcher, {"servers": servers})
+                self._origins.watcher = None
 
     def end_all_processes(self) -> None:
         descendants.kill_all(descendants.of_guest)
@@ -113,8 +120,9 @@ class GuestServer:
             os.environ["HOME"] = os.path.join(self._scratch, "home")
             os.mkdir(os.environ["HOME"])
             os.environ["USER"] = os.environ["LOGNAME"] = _user_name()
-        if request["proxy"]:
-            port = self._tunnel.listen()
+        proxy = self._tunnel.listen("127.0.0.1", 0) if request["proxy"] else {}
+        if proxy:
+            port = proxy["port"]
             os.environ.update(dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{port}"))
             for name in ("MAVEN_OPTS", "GRADLE_OPTS"):
                 os.environ[name] = f"{_JAVA_PROXY.format(port)} {os.environ.get(name, '')}".strip()
@@ -129,13 +137,22 @@ class GuestServer:
         self._spills = SpillFolder(spill_folder)
         self._files = FileAccess(self._workspace, spill_folder, request["hidden"])
         programs = [name for name in request["programs"] if shutil.which(name)]
-        _reply(request["id"], {"programs": programs, "python": sys.executable})
+        network = {"proxy": proxy.get("socket"), "network": sockets.network_identity()}
+        _reply(request["id"], {"programs": programs, "python": sys.executable, **network})
 
     def _op_unguarded(self, request: dict[str, Any], _: bytes) -> None:
         _reply(request["id"], {"paths": guards.unguarded(request["hidden"], request["read_only"])})
 
     def _op_tunnel(self, request: dict[str, Any], body: bytes) -> None:
         self._tunnel.handle(request, body)
+
+    def _op_origin(self, request: dict[str, Any], _: bytes) -> None:
+        ports = self._tunnel.ports_of(request["socket"])
+        _reply(request["id"], {"command": self._origins.command_of(*ports)})
+
+    def _op_servers(self, request: dict[str, Any], _: bytes) -> None:
+        """Answers once a command has begun to listen."""
+        self._origins.watcher = request["id"]
 
     def _op_resolve(self, request: dict[str, Any], _: bytes) -> None:
         real = self._files.locate(request["path"])
@@ -159,6 +176,7 @@ class GuestServer:
         os.chdir(self._workspace)
         capture = OutputCapture(request["limit"], self._spills)
         job = Job(request["job"], request["argv"], self._env, stdin, capture)
+        job.in_background = request["op"] == "start"
         self._track(job)
         self._waits.append(_Wait(request, job))
 

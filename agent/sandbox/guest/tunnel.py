@@ -1,4 +1,4 @@
-"""Holds the connections that the host drives by request: the proxy's, and a program's streams.
+"""Holds the sockets that the host drives by request: the proxy's, ports, and a program's streams.
 
 Nothing is read until the host asks, and a write is answered only when done, so neither side
 buffers without bound.
@@ -7,6 +7,8 @@ buffers without bound.
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 import selectors
 import socket
 from typing import Any, Callable
@@ -22,48 +24,72 @@ class Tunnel:
     def __init__(self, selector: selectors.BaseSelector, reply: Reply) -> None:
         self._selector = selector
         self._reply = reply
-        self._connections: dict[int, socket.socket] = {}
-        self._accepted = 0
+        self._sockets: dict[int, socket.socket] = {}
+        self._adopted = 0
         self._waiting: dict[socket.socket, dict[int, Callable[[], bool]]] = {}
 
-    def listen(self) -> int:
-        """Opens the proxy's port."""
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
-        self._listener.setblocking(False)
-        return int(self._listener.getsockname()[1])
+    def listen(self, address: str, port: int) -> dict[str, int]:
+        family = _family(address)
+        listener = socket.create_server((address, port), family=family, backlog=512)
+        return {"socket": self.adopt(listener), "port": listener.getsockname()[1]}
 
-    def adopt(self, connection: socket.socket) -> int:
-        connection.setblocking(False)
-        self._accepted += 1
-        self._connections[self._accepted] = connection
-        return self._accepted
+    def adopt(self, sock: socket.socket) -> int:
+        sock.setblocking(False)
+        self._adopted += 1
+        self._sockets[self._adopted] = sock
+        return self._adopted
+
+    def ports_of(self, number: int) -> tuple[int, int]:
+        """Returns the ports of an accepted connection: the client's, and ours."""
+        sock = self._find(number)
+        return sock.getpeername()[1], sock.getsockname()[1]
 
     def handle(self, request: dict[str, Any], body: bytes) -> None:
         action, request_id = request["action"], request["id"]
-        if action == "accept":
-            self._when(self._listener, selectors.EVENT_READ, request_id, self._accept)
+        if action == "listen":
+            self._reply(request_id, self.listen(request["address"], request["port"]))
             return
-        connection = self._connections.get(request["connection"])
-        if connection is None:
-            raise Refused("closed", "The connection is closed.")
-        if action == "read":
-            self._when(
-                connection, selectors.EVENT_READ, request_id, lambda: ({}, connection.recv(2**18))
-            )
+        if action == "connect":
+            self._connect(request)
+            return
+        sock = self._find(request["socket"])
+        if action == "accept":
+            self._when(sock, selectors.EVENT_READ, request_id, lambda: self._accept(sock))
+        elif action == "read":
+            self._when(sock, selectors.EVENT_READ, request_id, lambda: ({}, sock.recv(2**18)))
         elif action == "write":
-            self._when(connection, selectors.EVENT_WRITE, request_id, _writer(connection, body))
+            self._when(sock, selectors.EVENT_WRITE, request_id, _writer(sock, body))
         elif action == "write_eof":
-            connection.shutdown(socket.SHUT_WR)
+            sock.shutdown(socket.SHUT_WR)
             self._reply(request_id, {})
         else:
-            if self._waiting.pop(connection, None):
-                self._selector.unregister(connection)
-            self._connections.pop(request["connection"]).close()
+            if self._waiting.pop(sock, None):
+                self._selector.unregister(sock)
+            self._sockets.pop(request["socket"]).close()
 
-    def _accept(self) -> tuple[dict[str, Any], bytes]:
-        connection, _ = self._listener.accept()
+    def _find(self, number: int) -> socket.socket:
+        if number not in self._sockets:
+            raise Refused("closed", "The connection is closed.")
+        return self._sockets[number]
+
+    def _accept(self, listener: socket.socket) -> tuple[dict[str, Any], bytes]:
+        connection, _ = listener.accept()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return {"connection": self.adopt(connection)}, b""
+        return {"socket": self.adopt(connection)}, b""
+
+    def _connect(self, request: dict[str, Any]) -> None:
+        """Connects under the host's number, so that the host can close it without an answer."""
+        sock = self._sockets[request["socket"]] = socket.socket(_family(request["address"]))
+        sock.setblocking(False)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def attempt() -> tuple[dict[str, Any], bytes]:
+            code = sock.connect_ex((request["address"], request["port"]))
+            if code not in (0, errno.EISCONN):
+                raise OSError(code, os.strerror(code))
+            return {}, b""
+
+        self._when(sock, selectors.EVENT_WRITE, request["id"], attempt)
 
     def _when(
         self,
@@ -97,6 +123,10 @@ class Tunnel:
             self._selector.unregister(sock)
         if waiting:
             self._selector.register(sock, sum(waiting), lambda: self._serve(sock))
+
+
+def _family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
 def _writer(connection: socket.socket, data: bytes) -> Callable[[], tuple[dict[str, Any], bytes]]:

@@ -41,7 +41,8 @@ async def download(address: str, policy: NetworkPolicy) -> Download:
         url, target = _parse(address)
         if rule := policy.denying_rule(str(url)):
             raise Blocked(f"It leads to {url}, which the user's rule {rule} denies.")
-        addresses = await policy.addresses(target)  # It may wait for the user, so it is not timed.
+        # It may wait for the user, so it is not timed.
+        addresses = await policy.addresses(target, f"fetch {url}")
         try:
             async with asyncio.timeout(_SECONDS):
                 response, data = await _get(url, target, addresses)

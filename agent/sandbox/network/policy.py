@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from agent.config.hosts import PACKAGES, Address, Host, as_address
 
@@ -24,11 +25,24 @@ class Blocked(Exception):
     """The policy refuses a connection. The message names the host and the remedy."""
 
 
-Ask = Callable[[Host, Sequence[Host]], Awaitable[str | None]]
-"""Asks the user about a host, and gives the reason for a refusal.
+class WantedHost(NamedTuple):
+    """A host outside the allow-list, which a command tries to reach."""
 
-If the host is a package host, it is given all of those too.
-"""
+    host: Host
+    command: str
+    package_hosts: Sequence[Host]
+    """If it is a package host, these are all of them."""
+
+    @property
+    def entry(self) -> str:
+        """What an approval adds to the allow-list."""
+        return PACKAGES if self.package_hosts else str(self.host)
+
+
+Ask = Callable[[WantedHost], Awaitable[str | None]]
+"""Asks the user about a host, and gives the reason for a refusal."""
+Origin = Callable[[], Awaitable[str]] | str
+"""Names what wants a connection. Finding a command takes time, so that waits until it is needed."""
 
 
 class NetworkPolicy:
@@ -46,11 +60,8 @@ class NetworkPolicy:
         find_package_hosts: Callable[[], Awaitable[Sequence[Host]]] | None = None,
     ) -> None:
         """Loopback and link-local addresses must be listed, unless they are among the `indexes`."""
-        entries = list(allowed)
-        self._packages_allowed = PACKAGES in entries
-        self.allowed = [Host.parse(entry) for entry in entries if entry != PACKAGES]
-        if self._packages_allowed:
-            self.allowed += indexes
+        self.allowed: list[Host] = []
+        self._packages_allowed = False
         self.reached: set[Host] = set()
         self.ask = ask
         self.denying_rule = denying_rule
@@ -61,6 +72,15 @@ class NetworkPolicy:
         self._find_package_hosts = find_package_hosts
         self._package_hosts: asyncio.Future[Sequence[Host]] | None = None
         self._answers: dict[Host | str, asyncio.Future[str | None]] = {}
+        for entry in allowed:
+            self.allow(entry)
+
+    def allow(self, entry: str) -> None:
+        if entry == PACKAGES:
+            self._packages_allowed = True
+            self.allowed += self._indexes
+        else:
+            self.allowed.append(Host.parse(entry))
 
     @property
     def has_way_out(self) -> bool:
@@ -68,19 +88,20 @@ class NetworkPolicy:
 
     def forget_answers(self) -> None:
         """Forgets the answers "once" and "no", which last only until the turn's end."""
-        self._answers.clear()
+        while self._answers:
+            self._answers.popitem()[1].cancel()
 
     def lists(self, target: Host) -> bool:
         return any(entry.admits(target) for entry in self.allowed)
 
-    async def addresses(self, target: Host) -> list[str]:
+    async def addresses(self, target: Host, origin: Origin = "") -> list[str]:
         """Returns the addresses at which the target may be reached, or none if it does not resolve.
 
         Connect to these, not to the name: a second look-up could give another answer.
         """
         # Before any look-up, since a DNS query is itself a way to send data out.
         if not (self._any_host or self.lists(target)):
-            await self._check_unlisted(target)
+            await self._check_unlisted(target, origin)
         found = await _resolve(target)
         is_approved_address = as_address(target.name) and target in self._answers
         approved_itself = is_approved_address or any(
@@ -112,11 +133,11 @@ class NetworkPolicy:
         public = address.is_global or any(address in network for network in _STAND_INS)
         return public or (self._private_networks and not on_this_machine)
 
-    async def _check_unlisted(self, target: Host) -> None:
+    async def _check_unlisted(self, target: Host, origin: Origin) -> None:
         group = await self._package_hosts_if_among(target)
         if group and self._packages_allowed:
             return
-        if (why := await self._refusal(target, group)) is not None:
+        if (why := await self._refusal(target, group, origin)) is not None:
             raise Blocked(
                 f"The sandbox blocked a connection to {target}, which is not an allowed host. "
                 f"The user can allow it with --allow-host "
@@ -131,13 +152,19 @@ class NetworkPolicy:
         hosts = list(dict.fromkeys([*self._indexes, *found]))
         return hosts if any(host.admits(target) for host in hosts) else ()
 
-    async def _refusal(self, target: Host, group: Sequence[Host]) -> str | None:
+    async def _refusal(self, target: Host, group: Sequence[Host], origin: Origin) -> str | None:
         """Asks the user once about a host, or all package hosts, however many connections wait."""
-        if self.ask is None:
+        ask = self.ask
+        if ask is None:
             return ""
+
+        async def question() -> str | None:
+            command = origin if isinstance(origin, str) else await origin()
+            return await ask(WantedHost(target, command, group))
+
         key = PACKAGES if group else target
         if key not in self._answers or self._answers[key].cancelled():
-            self._answers[key] = asyncio.ensure_future(self.ask(target, group))
+            self._answers[key] = asyncio.ensure_future(question())
         return await asyncio.shield(self._answers[key])
 
 

@@ -4,16 +4,14 @@ Connections travel over the channel, so the sandbox needs no network interface, 
 route to the host. That works the same on any engine.
 """
 
-import asyncio
-import contextlib
 from collections.abc import Callable
 
-from agent.sandbox.channel import Channel, ChannelLost
-from agent.sandbox.connection import GuestStream
+from agent.sandbox.channel import Channel
+from agent.sandbox.connection import GuestStream, accept_forever
 from agent.sandbox.network.policy import NetworkPolicy
+from agent.sandbox.network.problems import NetworkProblems
 
 _MAX_CONNECTIONS = 128
-_MAX_REPORTS = 50
 
 
 class Proxy:
@@ -24,43 +22,13 @@ class Proxy:
     ) -> None:
         """`on_problem` hears of each refusal or failure once."""
         self.policy = policy
-        self._on_problem = on_problem
-        self._reported: set[str] = set()
-        self._recent: dict[str, None] = {}
+        self.problems = NetworkProblems(on_problem)
 
-    def take_problems(self) -> list[str]:
-        """Returns the problems since the last call.
-
-        Clients rarely show why a tunnel was refused.
-        """
-        recent, self._recent = self._recent, {}
-        return list(recent)
-
-    async def serve(self, channel: Channel) -> None:
+    async def serve(self, channel: Channel, listener: int) -> None:
         """Accepts connections until it is cancelled, or the channel is lost."""
-        slots = asyncio.Semaphore(_MAX_CONNECTIONS)
-        tasks: set[asyncio.Task[None]] = set()
-        try:
-            with contextlib.suppress(ChannelLost):
-                while await slots.acquire():
-                    header, _ = await channel.request("tunnel", action="accept")
-                    task = asyncio.create_task(self._relay(channel, header.get("connection")))
-                    tasks.add(task)
-                    task.add_done_callback(tasks.discard)
-                    task.add_done_callback(lambda _: slots.release())
-        finally:
-            for task in tasks:
-                task.cancel()
+        await accept_forever(channel, listener, self._relay, _MAX_CONNECTIONS)
 
-    async def _relay(self, channel: Channel, number: int | None) -> None:
+    async def _relay(self, connection: GuestStream) -> None:
         from agent.sandbox.network.relay import serve
 
-        with contextlib.closing(GuestStream(channel, number)) as connection:
-            await serve(connection, self.policy, self._report)
-
-    def _report(self, problem: str) -> None:
-        if len(self._recent) < 5:
-            self._recent[problem] = None
-        if problem not in self._reported and len(self._reported) < _MAX_REPORTS:
-            self._reported.add(problem)
-            self._on_problem(problem)
+        await serve(connection, self.policy, self.problems.report)

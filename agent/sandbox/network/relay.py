@@ -34,6 +34,8 @@ class ProxyClient(Protocol):
 
     async def write_eof(self) -> None: ...
 
+    async def origin(self) -> str: ...
+
 
 async def serve(client: ProxyClient, policy: NetworkPolicy, report: Callable[[str], None]) -> None:
     inner = h11.Connection(h11.SERVER)
@@ -83,7 +85,7 @@ async def _pass_on(
     path: str | None,
     policy: NetworkPolicy,
 ) -> None:
-    addresses = await policy.addresses(target)
+    addresses = await policy.addresses(target, client.origin)
     onward = host_proxy("https" if path is None else "http", target)
     if onward and path is None:
         streams = await onward.tunnel(target)

@@ -18,9 +18,9 @@ _NETWORK_HINTS = (
         "The only way out of the sandbox is its HTTP proxy, $HTTPS_PROXY, to allowed hosts.",
     ),
     (
-        r"connect to (localhost|127\.0\.0\.1) port",
-        "That is the sandbox's own loopback. The user can open a port of their machine with "
-        "--allow-host 127.0.0.1:PORT.",
+        r"connect to (localhost|127\.0\.0\.1) port|ECONNREFUSED|Connection refused",
+        "Here, localhost is the sandbox itself. The user can let it reach a service on their "
+        "machine with --connect PORT.",
     ),
 )
 _PINNED = (

@@ -16,6 +16,13 @@ from agent.tui.widgets.choices import Choice, Choices
 from agent.tui.widgets.content import coloured_diff, plain
 
 _MANY_OPTIONS, _WIDEST_OPTION = 4, 68  # On a screen of 80 by 24.
+_ONCE = {
+    "host": "Yes, for this turn",
+    "setup": "Yes, rebuild the sandbox",
+    "unsaved": "Yes, while the session is open",
+    "door": "Yes, while the session is open",
+    "host_command": "Yes, run it once",
+}
 
 
 class Approval(VerticalGroup):
@@ -123,15 +130,10 @@ def _choices(asked: ApprovalAsked) -> list[Choice]:
         return [*options, Choice("no", "Something else")]
     if _is_offer(asked):
         return [*options, Choice("no", "Install with another command")]
-    if asked.kind == "setup":
-        return [Choice("once", "Yes, rebuild the sandbox"), Choice("no", "No, and say why")]
-    if asked.kind == "unsaved":
-        return [Choice("once", "Yes, while the session is open"), Choice("no", "No, and say why")]
-    return [
-        Choice("once", "Yes, for this turn" if asked.kind == "host" else "Yes, once"),
-        Choice("always", f"Yes, always {_scope(asked)}"),
-        Choice("no", "No, and say why"),
-    ]
+    once = Choice("once", _ONCE.get(asked.kind, "Yes, once"))
+    if asked.kind in ("unsaved", "host_command", "setup"):
+        return [once, Choice("no", "No, and say why")]
+    return [once, Choice("always", f"Yes, always {_scope(asked)}"), Choice("no", "No, and say why")]
 
 
 def _question(asked: ApprovalAsked) -> str:
@@ -140,7 +142,11 @@ def _question(asked: ApprovalAsked) -> str:
     if asked.kind == "setup":
         return "Set up this project in the sandbox?" if _is_offer(asked) else "Change the set-up?"
     if asked.kind == "host":
-        return "Let the sandbox reach this host?"
+        return f"Let the sandbox reach {'these hosts' if ', ' in asked.subject else 'this host'}?"
+    if asked.kind == "door":
+        return "Open this to the sandbox?"
+    if asked.kind == "host_command":
+        return "Run this on your machine, outside the sandbox?"
     if asked.kind == "unsaved":
         return "Let the agent change this, with no undo?"
     if asked.diff is not None:
@@ -149,7 +155,7 @@ def _question(asked: ApprovalAsked) -> str:
 
 
 def _scope(asked: ApprovalAsked) -> str:
-    if asked.kind == "host":
+    if asked.kind in ("host", "door"):
         return "in this project"
     return f"for this {'command' if asked.diff is None else 'file'}, while the session is open"
 
