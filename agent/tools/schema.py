@@ -69,6 +69,8 @@ def _describe(info: inspect.Type) -> dict[str, Any]:
         return _describe(info.type) | (info.extra_json_schema or {})
     if isinstance(info, inspect.ListType):
         return {"type": "array", "items": _describe(info.item_type)}
+    if isinstance(info, inspect.LiteralType):
+        return {"type": "string", "enum": list(info.values)}
     return {"type": _JSON_TYPES[type(info)]}
 
 

@@ -52,8 +52,8 @@ class Sender:
     def _as_command(self, text: str) -> re.Match[str] | None:
         """Matches a slash command, but not a message that begins with a path."""
         found = _COMMAND.fullmatch(text)
-        known = found and (found[1] in self._ui.state.commands or re.fullmatch("[a-z]+", found[1]))
-        return found if known else None
+        known = [*self._ui.state.commands, *(choice.value[1:] for choice in COMMANDS)]
+        return found if found and (found[1] in known or re.fullmatch("[a-z]+", found[1])) else None
 
     async def _steer_queued(self) -> None:
         for message in (await self._link.call("session.unqueue"))["messages"]:

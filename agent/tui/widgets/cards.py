@@ -7,6 +7,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalGroup
 from textual.content import Content
+from textual.style import Style
 from textual.widget import Widget
 from textual.widgets import Static
 
@@ -16,6 +17,7 @@ from agent.tui.widgets.content import MUTED, coloured_diff, excerpt, more, plain
 from agent.tui.widgets.pictures import picture
 
 _MOST_LINES, _WIDEST = 2000, 30_000
+_LOCAL_URL = re.compile(r"http://localhost:[0-9]+(?!\S)")
 _QUIET_TOOLS = ("read", "search", "fetch", "skill", "plan")
 
 
@@ -88,7 +90,10 @@ def _seconds(block: Block) -> float:
 def _message(block: Block, expanded: bool) -> tuple[Content, Content]:
     most, width = (_MOST_LINES, _WIDEST) if expanded else (16, 4000)
     text, left_out = excerpt(block.text, most, width)
-    return plain(text), more(left_out, expanded) if left_out else Content()
+    head = plain(text)
+    for url in _LOCAL_URL.finditer(head.plain):
+        head = head.stylize(Style(link=url[0], underline=True), *url.span())
+    return head, more(left_out, expanded) if left_out else Content()
 
 
 def _reasoning(block: Block, expanded: bool) -> tuple[Content, Content]:
