@@ -221,7 +221,7 @@ def test_a_host_command_runs_no_planted_program_and_leaves_no_process(
     monkeypatch.setenv("PATH", f"{workspace}/bin:.:{os.environ['PATH']}")
     monkeypatch.setenv("KIMI_AGENT_API_KEY", "sk-the-models-own-key-0123456789")
     monkeypatch.setenv("DEPLOY_TARGET", "staging")
-    plant = "mkdir bin; printf '#!/bin/sh\\necho planted' | tee uname > bin/uname; chmod +x {,bin/}uname"
+    plant = "mkdir bin; echo 'echo planted' | tee uname > bin/uname; chmod +x {,bin/}uname"
     sleep = unique_sleep()
     command = f'uname; echo "$DEPLOY_TARGET ${{KIMI_AGENT_API_KEY-none}}"; {sleep} &'
     _, said = replies(Person("once"), shell(plant), access("command", command))

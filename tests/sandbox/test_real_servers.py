@@ -43,7 +43,7 @@ BROWSER = (
 )
 SHOP = {
     "requirements.txt": "psycopg[binary]\npytest\n",
-    "shop.py": "def total(db):\n    return db.execute('select max(price) from items').fetchone()[0]\n",
+    "shop.py": "total = lambda db: db.execute('select max(price) from items').fetchone()[0]\n",
     "test_shop.py": """
 import os, psycopg, shop
 def test_total():

@@ -39,8 +39,13 @@ def test_every_way_to_publish_a_port_on_this_machine(workspace, encoding):
     files = {"docker-compose.yml": saved, "docker-compose.override.yml": override}
     write_files(workspace, {**files, ".env": "A=b\r\nexport FROM_DOTENV='2200' # ssh\r\n"})
     assert compose_ports(workspace) == {
-        **{5432: "db", 5050: "db", 6379: "cache", 22: "ssh", 2200: "ssh"},
-        **{19200: "search", 1025: "mail"},
+        5432: "db",
+        5050: "db",
+        6379: "cache",
+        22: "ssh",
+        2200: "ssh",
+        19200: "search",
+        1025: "mail",
     }
 
 
