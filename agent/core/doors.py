@@ -1,6 +1,7 @@
 """Opens and closes the sandbox's doors in a running session: hosts, ports, services, folders."""
 
 import asyncio
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -89,7 +90,10 @@ async def list_ports(agent: "Agent") -> list[Door]:
     for port, command in sandbox.ports.servers.items():
         if port not in taken:
             doors.append(Door("port", str(port), f"`{command}` has listened on it"))
-    for port, name in (await asyncio.to_thread(compose_ports, agent.runtime.project)).items():
+    services = {}
+    with contextlib.suppress(UsageError):  # The session named the cause when it opened.
+        services = await asyncio.to_thread(compose_ports, agent.runtime.project)
+    for port, name in services.items():
         if port not in taken:
             doors.append(Door("service", str(port), well_formed(f"{name}, in the Compose file")))
     return doors

@@ -126,12 +126,13 @@ class Sandbox:
 
     async def close(self) -> None:
         task, self._connecting = self._connecting, None
+        self.ports.detach()  # At once, since the next session may want the same ports.
         if task:
             try:
                 await (await task).close()
             except SandboxError as error:
                 logger.warning("The sandbox had failed to start: %s", error)
-        self.ports.detach()
+        self.ports.detach()  # A start that was under way has opened them again.
         if self._proxying:
             self._proxying.cancel()
         surveyor, self._surveyor = self._surveyor, None

@@ -22,7 +22,8 @@ from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
 from agent.model.endpoint import MissingKey
-from agent.protocol.events import ApprovalRequest, Approver, Emit, Failure, Response, Result
+from agent.protocol.events import Approver, Emit, Failure, Result
+from agent.session.open_questions import OpenQuestions
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
 from agent.session.reconfigure import change_in_place, needs_reopening
@@ -91,10 +92,9 @@ class SessionController:
         self._scheduler = Scheduler(self._command_ended)
         self._cleanup = contextlib.AsyncExitStack()
         self._queue_runner: asyncio.Task[None] | None = None
-        self._questions: set[asyncio.Future[Response]] = set()
+        self._questions = OpenQuestions(front_end.approver, front_end.on_change)
         self._changes_under_way = 0
         """The queue gives way to these, so that no turn begins with outdated settings."""
-        self._asks_about_setup = False
         self._is_closed = False
         self._is_held = True
         """After an interruption or a failure, the queue may no longer make sense, so it waits."""
@@ -119,7 +119,7 @@ class SessionController:
     @property
     def busy(self) -> bool:
         """Says whether work is under way. The question about set-up does not count as work."""
-        return bool(self._scheduler.tasks) and not self._asks_about_setup
+        return bool(self._scheduler.tasks) and not self._questions.waits_idly
 
     @property
     def steering(self) -> list[UserMessage]:
@@ -142,7 +142,7 @@ class SessionController:
         self.interrupt()
         if self._scheduler.tasks:
             await asyncio.wait(self._scheduler.tasks)
-        await self._withdraw_questions()
+        await self._questions.withdraw()
         await self._shut()
 
     # Turns
@@ -290,7 +290,9 @@ class SessionController:
 
         async def work() -> None:
             loaded, workspace = self._load_settings(), self.options.workspace
-            if await ask_to_set_up_again(loaded, command, workspace, self.home, self._ask_idly):
+            if await ask_to_set_up_again(
+                loaded, command, workspace, self.home, self._questions.ask_idly
+            ):
                 await self._shut()
                 await self._opened(agreed_to_setup=True)
 
@@ -329,7 +331,7 @@ class SessionController:
     def _refuse_if_busy(self, action: str) -> None:
         if self._scheduler.is_inside:
             return
-        if self._asks_about_setup:
+        if self._questions.waits_idly:
             raise UsageError(f"Cannot {action} yet. Answer the question about set-up first.")
         if self.turn_running:
             raise UsageError(f"Cannot {action} while a turn runs. Wait for it, or interrupt it.")
@@ -378,7 +380,7 @@ class SessionController:
             self.queue.extendleft(reversed(agent.steering))
             agent.steering.clear()
         self.last_outcome = outcome
-        await self._withdraw_questions()
+        await self._questions.withdraw()
         if outcome.result.status in ("limit", "error"):
             self._is_held = True
         self._front_end.emit(outcome.result)
@@ -393,17 +395,17 @@ class SessionController:
             raise failure
         while self.pending_settings or not self.agent:
             changes = dict(self.pending_settings)
-            if self.agent:
-                try:
-                    await self._apply(changes)
-                except AgentError:
-                    self._settle_pending(changes)
-                    raise
-                self._settle_pending(changes)
-            else:
+            if not self.agent:
                 self.options = self.options.with_flags(changes)
                 self._settle_pending(changes)
                 await self._opened()
+                continue
+            try:
+                await self._apply(changes)
+            except AgentError:
+                self._settle_pending(changes)
+                raise
+            self._settle_pending(changes)
         return self.agent
 
     def _settle_pending(self, changes: Mapping[str, Any]) -> None:
@@ -444,14 +446,14 @@ class SessionController:
 
             self.options = replace(self.options, offers_setup=False)
             workspace = self.options.workspace
-            await offer_setup(self._load_settings(), workspace, self.home, self._ask_idly)
+            await offer_setup(self._load_settings(), workspace, self.home, self._questions.ask_idly)
         emit = self._front_end.emit
         async with contextlib.AsyncExitStack() as cleanup:
             parts = self._parts or await open_parts(
                 self.options,
                 self.home,
                 emit=emit,
-                approver=self._ask if self._front_end.approver else None,
+                approver=self._questions.ask if self._front_end.approver else None,
                 doors=DoorKeeper(
                     asks_a_person=self._front_end.asks_a_person,
                     makes_offers=self._front_end.has_door_commands,
@@ -475,26 +477,3 @@ class SessionController:
 
     def _load_settings(self) -> LoadedSettings:
         return resolve_settings(self.options, self.home, attended=True)
-
-    async def _ask(self, request: ApprovalRequest) -> Response:
-        assert self._front_end.approver
-        question = asyncio.ensure_future(self._front_end.approver(request))
-        self._questions.add(question)
-        question.add_done_callback(self._questions.discard)
-        return await question
-
-    async def _ask_idly(self, request: ApprovalRequest) -> Response:
-        self._asks_about_setup = True
-        self._front_end.on_change()
-        try:
-            return await self._ask(request)
-        finally:
-            self._asks_about_setup = False
-            self._front_end.on_change()
-
-    async def _withdraw_questions(self) -> None:
-        """Cancels those still open: a command's request for a host outlives the command."""
-        if questions := list(self._questions):
-            for question in questions:
-                question.cancel()
-            await uninterrupted(asyncio.wait(questions))

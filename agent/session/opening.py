@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from pathlib import Path
 
 from agent.config.trust import load_decisions
@@ -20,8 +19,6 @@ from agent.storage.sessions import SessionStore, new_id
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths, shorten
 from agent.workspace.project.manifests import is_lock_file
-
-logger = logging.getLogger(__name__)
 
 _KEEPS_ITS_PROMPT = (
     "This session began without a pack, and keeps its prompt. A new one will have it."
@@ -127,7 +124,7 @@ def _offer_services(workspace: Path, emit: Emit) -> None:
     try:
         ports = compose_ports(workspace)
     except UsageError as error:
-        logger.info("No services are offered: %s", error)
+        emit(Notice(well_formed(f"Compose's services are not offered. {error}")))
         return
     if ports:
         names = ", ".join(f"{shorten(name, 40)} ({port})" for port, name in ports.items())
