@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.support.commands",
     "tests.support.environments",
     "tests.support.fixing",
+    "tests.support.folders",
     "tests.support.keys",
     "tests.support.schedule",
     "tests.support.servers",

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from agent.errors import UsageError
+
 
 def _option(name: str, metavar: str, panel: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
@@ -137,6 +139,14 @@ def session_settings(
     timeout: Timeout = None,
 ) -> None:
     """Declares the options of every command that runs a session."""
+
+
+def refuse_added_folders(context: typer.Context) -> None:
+    if context.params.get("add_dir"):
+        raise UsageError(
+            f"`{context.command.name}` makes a patch for one folder, so it takes no --add-dir. "
+            "Show another folder read-only with --mount, or use `kimi-agent run`."
+        )
 
 
 def setting_flags(context: typer.Context) -> dict[str, Any]:

@@ -87,6 +87,8 @@ def diff(session: Session = None) -> None:
             notes.line(
                 f"note: mode {old.mode:o} became {new.mode:o}: {os.fsdecode(path)}", "yellow"
             )
+    if not sys.stdout.isatty() and any(path.startswith(b"../") for path in changes):
+        notes.line("note: it changes another folder too, so `git apply` needs --unsafe-paths.")
     if too_large:
         notes.line(f"note: also changed, but too large to show: {name_paths(too_large)}", "yellow")
     if left := unsaved(changes):

@@ -84,6 +84,16 @@ def project_request(home: Home, workspace: Path) -> ProjectRequest:
     return _read_request(workspace, read_user_file(home.settings_file), _from_environment())
 
 
+def restrictions_in(folder: Path) -> Settings:
+    """Loads the restrictions that a folder and those above it set. They need no trust."""
+    return _build(_restrictions_in(folder))
+
+
+def _restrictions_in(folder: Path) -> dict[str, SettingEntry]:
+    own = {n: entry for n, entry in read_project_file(folder)[0].items() if n in _RESTRICTIONS}
+    return _with_inherited(folder, own)[0]
+
+
 def load_settings(
     home: Home,
     workspace: Path,
@@ -109,6 +119,8 @@ def load_settings(
         project, ignored = _without_trust(workspace, own, explicit)
     source = request.source if request else ImageSource()
     entries, inherited_notices = _with_inherited(workspace, _merge(own, project))
+    for name in _build(_merge(entries, explicit)).add_dir:
+        entries = _with_limits_of(workspace / os.path.expanduser(name), entries)
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
@@ -208,6 +220,16 @@ def _with_inherited(
                 f"are ignored: {', '.join(ignored)}. To use them, start in {folder}."
             )
     return entries, notices
+
+
+def _with_limits_of(added: Path, entries: dict[str, SettingEntry]) -> dict[str, SettingEntry]:
+    """Takes an added folder's limits and mode, where they are stricter."""
+    asked, current = _restrictions_in(Path(os.path.realpath(added))), _build(entries)
+    return entries | {
+        name: entry
+        for name, entry in asked.items()
+        if name not in LISTS and _cannot_widen(name, entry.value, getattr(current, name))
+    }
 
 
 def _moved(name: str, value: Any, folder: Path, workspace: Path) -> Any:

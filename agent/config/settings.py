@@ -34,6 +34,10 @@ _TOOL = (
     "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
 )
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
+_Gpus = (
+    Annotated[int, Meta(ge=1, le=999)]
+    | Annotated[str, Meta(pattern=r"(?a)\A(all|[1-9]\d{0,2}|device=[\w:-]+(,[\w:-]+)*)\Z")]
+)
 _Positive = Annotated[float, Meta(gt=0, le=1e9)]
 _Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -98,7 +102,7 @@ class Settings(msgspec.Struct, frozen=True):
     mounts: Annotated[tuple[_Name, ...], _expects("a list of paths")] = ()
     add_dir: Annotated[tuple[_Name, ...], _expects("a list of folders")] = ()
     worktree: Annotated[_Name | None, _expects("a name for the worktree and its branch")] = None
-    gpus: Annotated[_Name | None, _expects("all, a count, or device=ID,ID")] = None
+    gpus: Annotated[_Gpus | None, _expects("all, a count, or device=ID,ID")] = None
     publish: Annotated[tuple[_Name, ...], _expects("PORT[:HOST_PORT], such as 5173")] = ()
     connect: Annotated[tuple[_Name, ...], _expects("[HOST:]PORT, such as 5432")] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.context.conversation import Conversation
-from agent.context.facts import INSTRUCTIONS, gather_facts
+from agent.context.facts import ADDED_FOLDERS, INSTRUCTIONS, gather_facts
 from agent.context.small_models.policy import ModelPolicy
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.paths import Home
@@ -40,6 +40,8 @@ class EnvironmentNotes:
         known = self._told()[-1]
         facts = gather_facts(sandbox, settings, self._instructions, self.library.skills)
         facts |= {name: well_formed(text) for name, text in setup_facts.items()}
+        if ADDED_FOLDERS in known:
+            facts.setdefault(ADDED_FOLDERS, "none any more")
         # The known facts were masked when they were recorded.
         facts = {name: self._conversation.masker(text) for name, text in facts.items()}
         if facts != known:

@@ -12,6 +12,7 @@ from agent.workspace.git.repository import find_repository
 from agent.workspace.project.documents import Document
 
 INSTRUCTIONS = "AGENTS.md"
+ADDED_FOLDERS = "Other folders that all tools can use, by their whole path"
 _MODES = {
     "auto": "auto: tools run without approval",
     "ask": "ask: commands and file changes need the user's approval",
@@ -44,6 +45,8 @@ def gather_facts(
         "Sandbox": isolation,
         "Mode": _MODES[settings.mode or "ask"],
     }
+    if sandbox.spec.added:
+        facts[ADDED_FOLDERS] = ", ".join(str(folder.path) for folder in sandbox.spec.added)
     if settings.mounts:
         facts["Also readable in shell"] = ", ".join(settings.mounts)
     if skills:

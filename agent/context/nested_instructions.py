@@ -1,7 +1,8 @@
-"""An AGENTS.md below the workspace's root is shown once the agent touches a file under it."""
+"""Shows a subfolder's or an added folder's AGENTS.md once the agent touches a file under it."""
 
 import posixpath
 import zlib
+from pathlib import Path
 
 from agent.context.conversation import Conversation
 from agent.sandbox.sandbox import Refused, Sandbox
@@ -15,10 +16,12 @@ from agent.workspace.project.instructions import FILE_NAME, tidied
 async def note_nested_instructions(
     path: str, sandbox: Sandbox, limit: int, conversation: Conversation
 ) -> None:
-    workspace = f"{sandbox.spec.workspace}/"
-    parts = posixpath.normpath(posixpath.join(workspace, path)).removeprefix(workspace).split("/")
-    for depth in range(1, len(parts) if parts[0] else 0):
-        folder = "/".join(parts[:depth])
+    workspace, top = sandbox.spec.workspace, sandbox.spec.folder_of(path)
+    for parent in reversed(Path(posixpath.normpath(workspace / path)).parents):
+        # The workspace's own instructions are in the prompt, and an added folder's are not.
+        if parent == workspace or not parent.is_relative_to(top):
+            continue
+        folder = parent.relative_to(workspace) if top == workspace else parent
         try:
             data = await sandbox.read_file(f"{folder}/{FILE_NAME}")
         except Refused:

@@ -270,6 +270,7 @@ class Agent:
         return await subagent.run()
 
     def _tool_context(self, runtime: Runtime) -> ToolContext:
+        self.conversation.masker.include(folder.path for folder in runtime.sandbox.spec.added)
         return ToolContext(
             runtime.sandbox,
             runtime.git,

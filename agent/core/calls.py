@@ -73,7 +73,7 @@ class CallRunner:
             if runtime is not self.runtime:  # A set-up swapped it, and MCP tools belong to it.
                 runtime, parsed = self.runtime, self._parse_all(message)
             sandbox = self.context.sandbox
-            if sandbox.spec.secrets:
+            if sandbox.spec.has_secrets:
                 await sandbox.guard_new_paths()
             else:
                 await sandbox.ready()

@@ -30,7 +30,6 @@ class PermissionGate:
 
         `remember` adds an item to a setting's list, for this project.
         """
-        self.has_rules = bool(rules)
         self.can_ask = approver is not None
         self.asks_a_person = False
         """The approver is no program, so the model may ask it to open the sandbox's doors."""
@@ -41,6 +40,13 @@ class PermissionGate:
         self._approver = approver
         self._remember = remember
         self._always: set[tuple[str, str, str]] = set()
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self._rules)
+
+    def use_rules(self, rules: Rules) -> None:
+        self._rules = rules
 
     async def refuse_call(
         self,

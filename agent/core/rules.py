@@ -6,14 +6,15 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent.config.settings import Settings
+from agent.sandbox.guest.files import SCRATCH
 from agent.text.shell_syntax import split_commands, unwrapped
 from agent.tools.git.commands import forcing_words
-from agent.workspace.ignore.patterns import anchored, named_outright, restricts
+from agent.workspace.ignore.patterns import anchored, carried_to, named_outright, restricts
 
 _SAME_TOOL = {"write": "edit"}
 _PATH_TOOLS = ("read", "edit", "search")
@@ -56,29 +57,44 @@ class Rule(NamedTuple):
 
 
 class Rules:
+    """The rules of one session. A subject's path is relative to the workspace, or whole."""
+
     def __init__(
-        self, allow: Iterable[str] = (), deny: Iterable[str] = (), workspace: Path = Path("/")
+        self,
+        allow: Iterable[str] = (),
+        deny: Sequence[str] = (),
+        workspace: Path = Path("/"),
+        added: Mapping[Path, Settings] | None = None,
     ) -> None:
-        self._workspace = workspace
+        """`added` holds each added folder, with its own restrictions."""
+        self._workspace, self._added = workspace, list(added or ())
         self._allow = [Rule.parse(text, workspace) for text in allow]
-        self._deny = [Rule.parse(text, workspace) for text in deny]
+        self._deny = {workspace: [Rule.parse(text, workspace) for text in deny]}
+        """Each folder's rules. Their patterns for paths start at its top."""
+        for folder, own in (added or {}).items():
+            self._deny[folder] = [Rule.parse(text, folder) for text in own.deny]
+            self._deny[folder] += _carried(deny, workspace, folder)
 
     def __bool__(self) -> bool:
-        return bool(self._allow or self._deny)
+        return bool(self._allow) or any(self._deny.values())
 
-    def denied_paths(self, tool: str) -> tuple[str, ...]:
-        return tuple(rule.pattern for rule in self._deny if rule.tool == tool and rule.pattern)
+    def denied_paths(self, tool: str, folder: Path | None = None) -> tuple[str, ...]:
+        """Returns the patterns that deny a tool in an added folder, or else in the workspace."""
+        rules = self._deny[folder or self._workspace]
+        return tuple(rule.pattern for rule in rules if rule.tool == tool and rule.pattern)
 
     def denied_by(self, tool: str, subject: str, arguments: str = "") -> Rule | None:
         """Returns the rule that denies a call, whose `arguments` are JSON.
 
         For shell, any one of its commands may match. That stops mistakes, not disguises.
         """
-        views = self._views(tool, subject, _fields(arguments)) if self._deny else []
-        for rule in self._deny:
-            # A bare `shell` should not take the git tool with it.
-            if any(self._denies(rule, *view) for view in (views if rule.pattern else views[:1])):
-                return rule
+        views = self._views(tool, subject, _fields(arguments)) if any(self._deny.values()) else []
+        for folder, rules in self._deny.items():
+            for rule in rules:
+                # A bare `shell` should not take the git tool with it.
+                bound = views if rule.pattern else views[:1]
+                if any(self._denies(rule, folder, *view) for view in bound):
+                    return rule
         return None
 
     def _views(self, tool: str, subject: str, fields: dict[str, Any]) -> list[tuple[str, str]]:
@@ -101,19 +117,34 @@ class Rules:
             views += [(name, named) for name, seen in views if seen == subject]
         return views
 
-    def _denies(self, rule: Rule, tool: str, subject: str) -> bool:
-        if not (rule.pattern and rule.tool in _PATH_TOOLS):
+    def _denies(self, rule: Rule, folder: Path, tool: str, subject: str) -> bool:
+        if rule.tool not in _PATH_TOOLS:
             return rule.matches(tool, subject)
         if rule.tool != _SAME_TOOL.get(tool, tool):
             return False
-        path, patterns = self._workspace / subject, (rule.pattern,)
-        linked = any(map(path.is_relative_to, named_outright(patterns, self._workspace)))
+        path = Path(os.path.normpath(self._workspace / subject))
+        holder = next(filter(path.is_relative_to, self._added), self._workspace)
+        if not rule.pattern:
+            return folder in (self._workspace, holder)
+        patterns = (rule.pattern,)
+        if any(map(path.is_relative_to, named_outright(patterns, folder))):
+            return True
+        if holder != self._workspace:
+            subject = str(path.relative_to(holder))
         if subject != "." and os.path.isdir(path):
             subject += "/"
-        return linked or restricts(patterns, subject)
+        return holder == folder and restricts(patterns, subject)
+
+    def _allows_outside(self, rule: Rule, tool: str, path: str) -> bool:
+        """Outside the workspace, a pattern allows only if it spells out the folder."""
+        tops = tuple(f"{folder}/" for folder in (*self._added, SCRATCH))
+        is_meant = not rule.pattern or f"{rule.pattern}/".startswith(tops)
+        return is_meant and rule.matches(tool, path.removeprefix("/"))
 
     def allows(self, tool: str, subject: str) -> bool:
         """Says whether a rule allows a call. For shell, each of its commands must be allowed."""
+        if _SAME_TOOL.get(tool, tool) in _PATH_TOOLS and os.path.isabs(subject):
+            return any(self._allows_outside(rule, tool, subject) for rule in self._allow)
         if tool != "shell":
             return any(rule.matches(tool, subject) for rule in self._allow)
         if any(rule.tool == tool and rule.pattern in (None, "*", subject) for rule in self._allow):
@@ -132,6 +163,15 @@ class Rules:
             if named and rule.matches("git", command):
                 return True
         return False
+
+
+def _carried(deny: Iterable[str], workspace: Path, folder: Path) -> Iterator[Rule]:
+    """Yields a session's rules for paths, as they hold in an added folder."""
+    for text in deny:
+        rule, written = Rule.parse(text, workspace), text.partition("(")[2][:-1]
+        if written and rule.tool in _PATH_TOOLS:
+            for pattern in carried_to(folder, workspace, written):
+                yield rule._replace(pattern=pattern)
 
 
 def consenting_rule(command: str) -> str:

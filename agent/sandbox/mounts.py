@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.errors import SandboxError
+from agent.sandbox.guest.files import SCRATCH
 from agent.sandbox.layers import layer_folder, layered_or_copied, layered_or_read_only, make_layer
 from agent.sandbox.spec import Backend, Mount, SandboxSpec
 from agent.storage.paths import folder_key, make_folder_for, remove_tree
+from agent.workspace.files import is_real
 from agent.workspace.git.repository import find_repository, inherited_files
 from agent.workspace.git.settings import obeyed_files
 from agent.workspace.ignore.folders import NODE_MODULES, VENV
@@ -36,32 +38,63 @@ class MountLayout:
     """Parents come before their children."""
     hidden: list[Path] = field(default_factory=list)
     guards: frozenset[tuple[Mount, int]] = frozenset()
-    """Each mount that restricts, with the inode that it covers."""
+    """Each mount that restricts, and each added folder, with the inode that it covers."""
     protected: tuple[Path, ...] = ()
+
+    def in_scratch(self) -> list[str]:
+        """Returns the entries of the sandbox's /tmp that are the host's, or lead to one that is."""
+        paths = (mount.path for mount in self.mounts if mount.path.is_relative_to(SCRATCH))
+        return sorted({os.path.join(*path.parts[:3]) for path in paths})
 
     def guarded(self, access: str) -> list[str]:
         return sorted(str(mount.path) for mount, _ in self.guards if mount.access == access)
 
 
-def surveyor_for(spec: SandboxSpec) -> Surveyor:
-    own_dependencies = bool(spec.storage and spec.storage.dependencies)
-    surveyor = Surveyor(
-        spec.workspace, spec.secrets, spec.private_folders, own_dependencies, spec.extra_mounts
-    )
-    if spec.secrets:  # Then it is asked before every call.
-        surveyor.watch()
-    return surveyor
+class Surveyors:
+    """Surveys the workspace and each added folder, each by its own patterns."""
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        own_dependencies = bool(spec.storage and spec.storage.dependencies)
+        self._spec = spec
+        self._added: dict[tuple[Path, int], Surveyor] = {}
+        """They are filed by inode too, since the user may replace a whole folder."""
+        self._workspace = Surveyor(
+            spec.workspace,
+            spec.secrets,
+            spec.private_folders,
+            own_dependencies,
+            mounts=(*spec.extra_mounts, *spec.skill_folders),
+            beside=spec.folders,
+        )
+        self._watch(self._workspace)
+
+    def survey(self) -> Survey:
+        found = self._workspace.survey()
+        for folder in self._spec.added:
+            if (key := (folder.path, _inode(folder.path))) not in self._added:
+                self._added[key] = Surveyor(folder.path, folder.secrets, beside=self._spec.folders)
+                self._watch(self._added[key])
+            found.extend(self._added[key].survey())
+        return found
+
+    def close(self) -> None:
+        for surveyor in (self._workspace, *self._added.values()):
+            surveyor.close()
+
+    def _watch(self, surveyor: Surveyor) -> None:
+        if self._spec.has_secrets:  # Then it is asked before every call.
+            surveyor.watch()
 
 
 def plan_layout(
-    spec: SandboxSpec, backend: Backend, surveyor: Surveyor, every_case: Collection[Path] = ()
+    spec: SandboxSpec, backend: Backend, surveyors: Surveyors, every_case: Collection[Path] = ()
 ) -> MountLayout:
     """Works out the mounts for the workspace as it is now.
 
     `every_case` names guarded paths that need a mount for each way to write their name.
     """
     workspace = spec.workspace
-    found = surveyor.survey() if backend.isolated or spec.secrets else Survey()
+    found = surveyors.survey() if backend.isolated or spec.has_secrets else Survey()
     roots = (workspace, *spec.extra_mounts)
     private = {path for path in spec.private_folders if any(map(path.is_relative_to, roots))}
     hidden = _outermost({*private, *found.secrets})
@@ -73,17 +106,22 @@ def plan_layout(
         top = Mount(workspace, "overlay", layer)
     protected = protected_paths(spec)
     guarded = [_git_mount(spec, backend, path) for path in _git_metadata(spec, found)]
-    guarded += [Mount(path, "read") for path in spec.extra_mounts if path != workspace]
+    added = [_added_mount(spec, backend, f.path) for f in spec.added if is_real(f.path)]
+    guarded += [Mount(path, "read") for path in spec.extra_mounts if path not in spec.folders]
+    guarded += [Mount(path, "read") for path in spec.skill_folders if is_real(path)]
     guarded += [Mount(path, "read") for path in (*protected, *_fixed_settings(spec))]
     guarded += [Mount(path, "hidden") for path in hidden if _shows(spec, found, path)]
     dependencies = _dependency_mounts(spec, backend, found)
     guarded = _fitted_to(dependencies, guarded)
     pins = [] if spec.copy else _pins(guarded, top)
-    mounts = [top, *pins, *dependencies, *guarded]
+    pins += [pin for mount in added if mount.access != "overlay" for pin in _pins(guarded, mount)]
+    mounts = [top, *added, *pins, *dependencies, *guarded]
     mounts += _storage_mounts(spec, backend)
     covers = set(hidden)
     visible = {mount.path: mount for mount in mounts if covers.isdisjoint(mount.path.parents)}
     guards = frozenset((m, _inode(m.path)) for m in guarded if visible.get(m.path) == m)
+    # A mount follows a folder that is moved away, where no checkpoint would see it.
+    guards |= {(Mount(folder.path, "write"), _inode(folder.path)) for folder in spec.added}
     for path, mount in visible.items():
         if spec.copy and workspace in path.parents and _mount_above(path, visible) == workspace:
             _make_mount_point(spec, mount)
@@ -96,6 +134,13 @@ def plan_layout(
             "dependency folders. Name folders in `secrets`, not files, or work in a subfolder."
         )
     return MountLayout([visible[path] for path in sorted(visible)], hidden, guards, protected)
+
+
+def _added_mount(spec: SandboxSpec, backend: Backend, path: Path) -> Mount:
+    """Mounts an added folder. Set-up and work on a copy have no undo, so their writes are lost."""
+    if spec.installing or spec.copy:
+        return layered_or_read_only(spec, backend, path)
+    return Mount(path, "read" if spec.read_only else "write")
 
 
 def _shows(spec: SandboxSpec, found: Survey, path: Path) -> bool:
@@ -132,15 +177,17 @@ def _shows_the_hosts(mount: Mount) -> bool:
 
 
 def _fixed_settings(spec: SandboxSpec) -> list[Path]:
-    folder = spec.workspace / ".kimi-agent"
-    if not (spec.fixed_settings and folder.is_dir()):
-        return []
-    if folder.is_symlink() or (folder / "config.toml").is_symlink():
-        raise SandboxError(
-            f"{folder} or its config.toml is a link. A command could replace what it leads to, "
-            "and lift the project's restrictions. Make it a real folder with a regular file."
-        )
-    return [folder]
+    restricted = [folder.path for folder in spec.added if folder.fixed_settings]
+    if spec.fixed_settings:
+        restricted.append(spec.workspace)
+    folders = [path / ".kimi-agent" for path in restricted if (path / ".kimi-agent").is_dir()]
+    for folder in folders:
+        if folder.is_symlink() or (folder / "config.toml").is_symlink():
+            raise SandboxError(
+                f"{folder} or its config.toml is a link. A command could replace what it leads to, "
+                "and lift the project's restrictions. Make it a real folder with a regular file."
+            )
+    return folders
 
 
 def _cases_of(path: Path) -> list[Path]:
@@ -163,13 +210,12 @@ def _inode(path: Path) -> int:
 
 def protected_paths(spec: SandboxSpec) -> tuple[Path, ...]:
     """Returns the protected paths that can be mounted. A copy is disposable, so it needs none."""
-    inside = {path for path in spec.protected if spec.workspace in path.parents and not spec.copy}
-    return tuple(_outermost(set(filter(_is_real, inside))))
+    inside = {path for path in spec.protected if _is_inside(spec, path) and not spec.copy}
+    return tuple(_outermost(set(filter(is_real, inside))))
 
 
-def _is_real(path: Path) -> bool:
-    """Whether a path exists and holds no link. A mount follows links, which may lead anywhere."""
-    return os.path.realpath(path) == str(path) and os.path.exists(path)
+def _is_inside(spec: SandboxSpec, path: Path) -> bool:
+    return any(folder in path.parents for folder in spec.folders)
 
 
 def remove_mount_points(spec: SandboxSpec) -> None:
@@ -215,14 +261,14 @@ def _make_mount_point(spec: SandboxSpec, mount: Mount) -> None:
             point.touch()
 
 
-def _pins(guarded: list[Mount], workspace: Mount) -> list[Mount]:
+def _pins(guarded: list[Mount], top: Mount) -> list[Mount]:
     """Returns mounts that pin the parents of guarded paths in place.
 
     A mount point cannot be renamed, but its parent can, unless that is a mount point too.
     """
-    inside = {mount.path for mount in guarded if workspace.path in mount.path.parents}
+    inside = {mount.path for mount in guarded if top.path in mount.path.parents}
     parents = {parent for path in _outermost(inside) for parent in path.parents}
-    return [Mount(path, workspace.access) for path in parents if workspace.path in path.parents]
+    return [Mount(path, top.access) for path in parents if top.path in path.parents]
 
 
 def _outermost(paths: set[Path]) -> list[Path]:
@@ -236,10 +282,10 @@ def _git_metadata(spec: SandboxSpec, found: Survey) -> list[Path]:
     if not spec.copy:  # The user's git never looks at a copy.
         paths.update(found.bare_repositories)
         obeyed = (Path(os.path.realpath(path)) for path in obeyed_files(paths))
-        paths |= {path for path in obeyed if workspace in path.parents}
+        paths |= {path for path in obeyed if _is_inside(spec, path)}
     for name in (".gitignore", ".gitattributes"):
         paths.update(inherited_files(workspace, name))
-    return list(filter(_is_real, paths))
+    return list(filter(is_real, paths))
 
 
 def _git_mount(spec: SandboxSpec, backend: Backend, path: Path) -> Mount:
@@ -264,7 +310,8 @@ def _dependency_mounts(spec: SandboxSpec, backend: Backend, found: Survey) -> li
     own = spec.storage and spec.storage.dependencies
     if not own:
         return [layered_or_read_only(spec, backend, path) for path in found.dependency_folders]
-    wanted = set(found.dependency_folders)
+    wanted = {path for path in found.dependency_folders if spec.workspace in path.parents}
+    mounts = [layered_or_read_only(spec, backend, p) for p in {*found.dependency_folders} - wanted]
     adopted = (Path(os.fsdecode(note.read_bytes())) for note in own.glob("*.adopted"))
     wanted |= {path for path in adopted if os.path.realpath(path.parent) == str(path.parent)}
     packages = [path for path in found.lock_files if path.name == "package.json"]
@@ -272,7 +319,6 @@ def _dependency_mounts(spec: SandboxSpec, backend: Backend, found: Survey) -> li
         wanted |= {path.with_name(NODE_MODULES) for path in packages}
     if any(spec.workspace / name in found.lock_files for name in _PYTHON_MANIFESTS):
         wanted.add(spec.workspace / VENV)
-    mounts = []
     for path in wanted:
         source = own / folder_key(path)
         make_folder_for(spec.workspace, source)

@@ -16,17 +16,17 @@ import msgspec
 from agent.errors import SandboxError
 from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
+from agent.sandbox.guest.files import SCRATCH
 from agent.sandbox.guest.frames import Refused
 from agent.sandbox.guest.guards import respellings
 from agent.sandbox.guest.sockets import network_identity
-from agent.sandbox.mounts import STORAGE, MountLayout, plan_layout, protected_paths, surveyor_for
+from agent.sandbox.mounts import STORAGE, MountLayout, Surveyors, plan_layout, protected_paths
 from agent.sandbox.network.policy import NetworkPolicy
 from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.network.upstream import has_host_proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.ignore.patterns import restricts
-from agent.workspace.survey import Surveyor
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Sandbox:
         self._connecting: asyncio.Task[Channel] | None = None
         self._job_numbers = itertools.count(1)
         self._background: list[int] = []
-        self._surveyor: Surveyor | None = None
+        self._surveyor: Surveyors | None = None
         self._layout = MountLayout()
         self._every_case: set[Path] = set()
         self._problems: list[str] = []
@@ -112,7 +112,10 @@ class Sandbox:
         if hidden:
             paths = ((file, workspace / file) for file in files)
             files = [file for file, path in paths if hidden.isdisjoint([path, *path.parents])]
-        return [file for file in files if not restricts(denied, file)]
+        for folder in self.spec.added:
+            top, own = f"{folder.path}/", folder.unsearchable
+            files = [f for f in files if not (f.startswith(top) and restricts(own, f[len(top) :]))]
+        return [file for file in files if file.startswith("/") or not restricts(denied, file)]
 
     def start(self) -> asyncio.Task[Channel]:
         """Begins starting, or restarting, without waiting for it."""
@@ -136,7 +139,7 @@ class Sandbox:
         if self._proxying:
             self._proxying.cancel()
         surveyor, self._surveyor = self._surveyor, None
-        if surveyor and self.spec.secrets:  # The kernel takes a moment to let go of watches.
+        if surveyor and self.spec.has_secrets:  # The kernel takes a moment to let go of watches.
             await asyncio.to_thread(surveyor.close)
 
     async def guard_new_paths(self) -> None:
@@ -314,7 +317,7 @@ class Sandbox:
         return FolderListing(header["folders"], header["files"], header["links"])
 
     async def resolve(self, path: str) -> str:
-        """Returns the path relative to the workspace, with links followed. It need not exist."""
+        """Returns the path as commands should name it, with links followed. It need not exist."""
         return str((await self._request("resolve", path=path))[0]["path"])
 
     async def describe(self, path: str) -> tuple[str, bool]:
@@ -401,7 +404,7 @@ class Sandbox:
                     path=program_folders(spec, isolated),
                     private_home=isolated,
                     proxy=proxy is not None,
-                    hidden=[str(path) for path in self.hidden],
+                    files=self._file_access(),
                     programs=_PROGRAMS,
                 )
             unguarded = await self._unguarded(channel)
@@ -417,12 +420,23 @@ class Sandbox:
         self._hello = hello
         return channel, unguarded
 
+    def _file_access(self) -> dict[str, Any]:
+        """Says where the file tools may go. With no sandbox, /tmp is the host's, and stays shut."""
+        spec = self.spec
+        added = [str(folder.path) for folder in spec.added]
+        return {
+            "writable": [] if spec.copy else added,
+            "readable": [*added, *map(str, spec.skill_folders)],
+            "hidden": [str(path) for path in self.hidden],
+            "not_scratch": self._layout.in_scratch() if self.backend.isolated else [SCRATCH],
+        }
+
     def _launch(self) -> Pipe:
         self._layout = self._plan()
         return self.backend.launch(PYTHON_ARGUMENTS, self.spec, self._layout.mounts)
 
     def _plan(self) -> MountLayout:
-        self._surveyor = self._surveyor or surveyor_for(self.spec)
+        self._surveyor = self._surveyor or Surveyors(self.spec)
         try:
             return plan_layout(self.spec, self.backend, self._surveyor, self._every_case)
         except OSError as error:

@@ -1,5 +1,6 @@
 """Defines what a sandbox is asked to be, and what a backend must provide."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +26,15 @@ class Storage:
     """Holds the sandbox's own `.venv` and `node_modules`. Without it, the host's are shown."""
     shared: bool = False
     """Others use the same home, packages and dependencies, so writes to them go to layers."""
+
+
+class AddedFolder(NamedTuple):
+    """A folder beside the workspace that tools may change. Its patterns start at its own top."""
+
+    path: Path
+    secrets: tuple[str, ...] = ()
+    unsearchable: tuple[str, ...] = ()
+    fixed_settings: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,12 +63,17 @@ class SandboxSpec:
     unsearchable: tuple[str, ...] = ()
     """Patterns for paths that the search tool leaves out."""
     protected: tuple[Path, ...] = ()
-    """Files and folders in the workspace that cannot be changed, renamed or removed."""
+    """Paths in the workspace or an added folder that cannot be changed, renamed or removed."""
     fixed_settings: bool = False
     """The project's settings restrict the agent, so it must not be able to remove them."""
     installing: bool = False
     """The sandbox is for set-up. Its system is read-only, so installers use the lasting home."""
     extra_mounts: tuple[Path, ...] = ()
+    added: tuple[AddedFolder, ...] = ()
+    """None of them holds the workspace or another, or lies in one."""
+    skill_folders: tuple[Path, ...] = ()
+    """The user's own skills, which are shown read-only."""
+    gpus: int | str | None = None
     full_network: bool = False
     storage: Storage | None = None
     memory_mb: int = 4096
@@ -69,6 +84,20 @@ class SandboxSpec:
     """A disposable copy that is mounted in the workspace's place."""
     shared_files: Path | None = None
     """Large files that the copy lacks, and that show through it."""
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """The workspace, and then the added folders."""
+        return (self.workspace, *(folder.path for folder in self.added))
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.secrets) or any(folder.secrets for folder in self.added)
+
+    def folder_of(self, path: str | Path) -> Path:
+        """Returns the added folder that holds a path, or else the workspace."""
+        whole = Path(os.path.normpath(self.workspace / path))
+        return next(filter(whole.is_relative_to, self.folders), self.workspace)
 
     def on_host(self, path: Path) -> Path:
         """Returns where a path in the workspace really lies."""

@@ -24,7 +24,10 @@ class Version(NamedTuple):
 def versions(store: CheckpointStore, path: Path) -> list[Version]:
     """Lists a file's saved versions, the latest first. The store must be locked."""
     if store.workspace not in path.parents:
-        raise UsageError(f"{path} is not in {store.workspace}. Run this where the agent worked.")
+        raise UsageError(
+            f"{path} is not in {store.workspace}. Run this where the agent worked, or in the "
+            "added folder that holds the file."
+        )
     found: dict[str, Version] = {}
     if repository := find_repository(store.workspace):
         name = os.fsencode(path.relative_to(repository.root))

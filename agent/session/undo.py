@@ -1,26 +1,29 @@
 """Undo and redo: a turn's files and its part of the conversation move together."""
 
 import contextlib
+import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
 
-from agent.config.layers import load_settings, own_settings
 from agent.context.request import live_turns
-from agent.core.runtime.recorder import checkpoint_store, settle_git_record
+from agent.core.runtime.recorder import settle_git_record, store_of
 from agent.errors import UsageError
 from agent.sandbox.storage import unfinished_git_note
 from agent.storage.log import SessionLog
 from agent.storage.paths import Home, folder_key
 from agent.storage.records import Note, TurnStarted, TurnUndone
+from agent.storage.renames import follow_rename
 from agent.storage.sessions import SessionStore
 from agent.text.harness_tags import harness_note
 from agent.text.wording import count
-from agent.workspace.checkpoints.entries import Changes, restorable
-from agent.workspace.checkpoints.store import SavedTurn
-from agent.workspace.checkpoints.timeline import Moved, changes_of, move
+from agent.workspace.checkpoints.entries import Changes, prefix_of, prefixed, restorable
+from agent.workspace.checkpoints.store import CheckpointStore, SavedTurn, one_at_a_time
+from agent.workspace.checkpoints.timeline import Moved, TurnPart, changes_of, move
+from agent.workspace.files import is_real
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.record import GitRecord, RecordFile
 from agent.workspace.git.repository import find_repository
@@ -51,18 +54,14 @@ class UndoRequest:
 class UndoHistory:
     def __init__(self, home: Home, workspace: Path, session: str | None = None) -> None:
         """With `session`, only that session's turns count."""
-        try:
-            settings = load_settings(home, workspace).settings
-        except UsageError:  # The turn may be what broke them.
-            settings = own_settings(home)
-        self.store = checkpoint_store(home, workspace, settings)
-        self._git_storage = home.environments / folder_key(workspace) / "git"
+        self._home = home
+        self.store = store_of(home, workspace)
         self._sessions = SessionStore(home.sessions, workspace)
         self._session = None if session is None else self._sessions.find(session).stem
 
     def move(self, how: UndoRequest) -> Moved:
-        with self.store.locked(how.verb), contextlib.ExitStack() as cleanup:
-            self._refuse_during_a_turn(how.verb)
+        with self._locked(how.verb), contextlib.ExitStack() as cleanup:
+            self._refuse_during_a_turn(self.store, how.verb)
             if moved := self._take_back_refs_left(how):
                 return moved
             turn = self._choose(how.undo, how.verb)
@@ -78,10 +77,10 @@ class UndoHistory:
 
     def move_turn(self, log: SessionLog, id: str, how: UndoRequest) -> Moved | None:
         """Moves a turn of an open log. Returns None if only the conversation could move."""
-        with self.store.locked(how.verb):
+        with self._locked(how.verb):
             turns = [t for t in self.store.turns if (t.session, t.id) == (log.header.id, id)]
             if turns and turns[0].undone != how.undo:
-                self._refuse_during_a_turn(how.verb, but=log.header.id)
+                self._refuse_during_a_turn(self.store, how.verb, but=log.header.id)
                 return self._move(turns[0], log, how)
         log.append(TurnUndone(id, how.undo))
         return Moved(turns[0]) if turns else None
@@ -93,56 +92,86 @@ class UndoHistory:
 
     def diff(self) -> tuple[SavedTurn, Changes, bytes, set[bytes]]:
         """Returns the last turn, its changes, their patch, and the paths too large for that."""
-        with self.store.locked("show the diff"):
-            turn, objects = self._choose(True, "show"), self.store.objects
-            changes = changes_of(self.store, turn)
-            saved = restorable(changes)
-            patch = objects.patch(saved) if changes else b""
-            return turn, changes, patch, objects.too_large_to_show(saved)
+        changes, patch, too_large = Changes(), b"", set[bytes]()
+        with self._locked("show the diff"), contextlib.ExitStack() as locks:
+            turn = self._choose(True, "show")
+            for store, part, _ in self._parts(turn, "show the diff", locks)[0]:
+                prefix = prefix_of(store.workspace, self.store.workspace)
+                if own := changes_of(store, part):
+                    saved = restorable(own)
+                    changes |= prefixed(prefix, own)
+                    patch += store.objects.patch(saved, os.fsdecode(prefix))
+                    too_large |= {prefix + path for path in store.objects.too_large_to_show(saved)}
+        return turn, changes, patch, too_large
+
+    @contextlib.contextmanager
+    def _locked(self, action: str) -> Iterator[None]:
+        with one_at_a_time(self._home), self.store.locked(action):
+            yield
+
+    def _parts(
+        self, turn: SavedTurn, action: str, locks: contextlib.ExitStack
+    ) -> tuple[list[TurnPart], list[bytes]]:
+        """Finds the turn in each of its folders, and locks their stores. This folder's is first.
+
+        It also returns the folders in which the turn cannot be found.
+        """
+        parts, unreached = [TurnPart(self.store, turn)], []
+        seen = {os.fsencode(self.store.workspace)}
+        for part in parts:  # It grows.
+            for name in [name for name in part.turn.folders if name not in seen]:
+                seen.add(name)
+                folder, found = Path(os.fsdecode(name)), []
+                if is_real(folder):
+                    follow_rename(self._home.state, folder)
+                    store = store_of(self._home, folder)
+                    locks.enter_context(store.locked(action))
+                    found = [TurnPart(store, own) for own in store.turns if own.id == turn.id]
+                parts += found
+                if not found:
+                    unreached.append(name)
+        return parts, unreached
 
     def _move(self, turn: SavedTurn, log: SessionLog | None, how: UndoRequest) -> Moved:
-        def alongside() -> None:
-            _tell(log, turn, how.undo, how.files_only)
-            if log and how.undo:
-                self._forget_unfinished_git(log, turn)
+        with contextlib.ExitStack() as locks:
+            parts, unreached = self._parts(turn, how.verb, locks)
+            for part in parts[1:]:
+                self._refuse_during_a_turn(part.store, how.verb, but=turn.session)
 
-        git = self._git_undo(turn, how)
-        moved = move(
-            self.store,
-            turn,
-            how.undo,
-            how.force,
-            alongside,
-            skip_conflicts=how.skip_conflicts,
-            repository=git,
-        )
-        if git:
+            def alongside() -> None:
+                _tell(log, turn, how.undo, how.files_only)
+                if log and how.undo:
+                    for part in parts:
+                        self._forget_unfinished_git(log, part)
+
+            gits = [_git_undo(part.store, part.turn, how) for part in parts]
+            parts = [part._replace(repository=git) for part, git in zip(parts, gits, strict=True)]
+            moved = move(
+                self.store,
+                turn,
+                how.undo,
+                how.force,
+                alongside,
+                skip_conflicts=how.skip_conflicts,
+                repository=gits[0],
+                others=parts[1:],
+            )
+        if git := next(filter(None, gits), None):  # Only the workspace's repository has a record.
             moved.git_lines, moved.git_note = git.lines, _REFS_STAY if git.leaves_refs else ""
         elif turn.git_moved:
             moved.git_note = _OLD_REFS_STAY
-        moved.reach = self._reach()
+        moved.reach, moved.unreached = self._reach(), unreached
         return moved
 
     def _take_back_refs_left(self, how: UndoRequest) -> Moved | None:
         just_undone = takewhile(lambda t: t.undone and not t.moving, reversed(self._own_turns()))
         for turn in sorted(just_undone if how.git else (), key=lambda turn: -turn.began):
-            record = self._record(turn)
-            if record.moved_refs and not record.refs_undone and (git := self._git_undo(turn, how)):
+            record = _record(self.store, turn)
+            has_refs_left = record.moved_refs and not record.refs_undone
+            if has_refs_left and (git := _git_undo(self.store, turn, how)):
                 git.apply_refs_only()
                 return Moved(turn, git_lines=git.lines, reach=self._reach())
         return None
-
-    def _git_undo(self, turn: SavedTurn, how: UndoRequest) -> GitUndo | None:
-        settle_git_record(self.store, turn)
-        path, repository = self.store.git_record(turn), find_repository(self.store.workspace)
-        if not (repository and path.exists()):
-            return None
-        pushed = [id for other in self.store.turns if how.git for id in self._record(other).pushed]
-        real, file = RealRepository(repository), RecordFile(path)
-        return GitUndo(real, file, undo=how.undo, with_refs=how.git, pushed=pushed)
-
-    def _record(self, turn: SavedTurn) -> GitRecord:
-        return RecordFile(self.store.git_record(turn)).load()
 
     def _own_turns(self) -> list[SavedTurn]:
         return [turn for turn in self.store.turns if self._session in (None, turn.session)]
@@ -156,9 +185,10 @@ class UndoHistory:
         since = time.strftime(", to %Y-%m-%d %H:%M", time.localtime(min(done))) if min(done) else ""
         return f"Undo goes back {count(len(done), 'more turn')}{since}."
 
-    def _forget_unfinished_git(self, log: SessionLog, turn: SavedTurn) -> None:
+    def _forget_unfinished_git(self, log: SessionLog, part: TurnPart) -> None:
         """Drops an unfinished merge, which would now be recorded without its changes."""
-        note = unfinished_git_note(self._git_storage, turn.session)
+        turn, storage = part.turn, self._home.environments / folder_key(part.store.workspace)
+        note = unfinished_git_note(storage / "git", turn.session)
         began = [r.time for r in log.records if isinstance(r, TurnStarted) and r.id == turn.id]
         with contextlib.suppress(FileNotFoundError):
             if not began or note.stat().st_mtime > datetime.fromisoformat(began[0]).timestamp() - 1:
@@ -179,13 +209,30 @@ class UndoHistory:
             raise NothingToMove(f"Nothing to {verb}: {state}.{reach}")
         return candidates[-1]
 
-    def _refuse_during_a_turn(self, verb: str, but: str | None = None) -> None:
-        for turn in self.store.turns:
+    def _refuse_during_a_turn(
+        self, store: CheckpointStore, verb: str, but: str | None = None
+    ) -> None:
+        place = "this folder" if store is self.store else store.workspace
+        for turn in store.turns:
             if turn.is_open and turn.session != but and self._sessions.in_use(turn.session):
                 raise UsageError(
-                    f"Cannot {verb} while session {turn.session} is working in this folder. "
+                    f"Cannot {verb} while session {turn.session} is working in {place}. "
                     "Wait for it, or interrupt it."
                 )
+
+
+def _git_undo(store: CheckpointStore, turn: SavedTurn, how: UndoRequest) -> GitUndo | None:
+    settle_git_record(store, turn)
+    path, repository = store.git_record(turn), find_repository(store.workspace)
+    if not (repository and path.exists()):
+        return None
+    pushed = [id for other in store.turns if how.git for id in _record(store, other).pushed]
+    real, file = RealRepository(repository), RecordFile(path)
+    return GitUndo(real, file, undo=how.undo, with_refs=how.git, pushed=pushed)
+
+
+def _record(store: CheckpointStore, turn: SavedTurn) -> GitRecord:
+    return RecordFile(store.git_record(turn)).load()
 
 
 def _tell(log: SessionLog | None, turn: SavedTurn, undo: bool, files_only: bool) -> None:
@@ -197,7 +244,7 @@ def _tell(log: SessionLog | None, turn: SavedTurn, undo: bool, files_only: bool)
     at_the_end = turn.id in started and not set(live) & set(started[started.index(turn.id) + 1 :])
     if at_the_end and not files_only and (turn.id in live) == undo:
         log.append(TurnUndone(turn.id, undo))
-    elif turn.before != turn.after and (turn.id in live or not undo):
+    elif (turn.before != turn.after or turn.folders) and (turn.id in live or not undo):
         action = "undid" if undo else "restored"
         text = f"The user {action} the file changes made for: {turn.prompt}\nRead files again."
         log.append(Note(harness_note(text)))

@@ -14,6 +14,11 @@ def folders_above(workspace: Path) -> list[Path]:
     return list(itertools.dropwhile(lambda folder: not os.path.lexists(folder / ".git"), above))
 
 
+def is_real(path: Path) -> bool:
+    """Whether a path exists and holds no link. A mount follows links, which may lead anywhere."""
+    return os.path.realpath(path) == str(path) and os.path.exists(path)
+
+
 def xdg_config_home() -> Path:
     """Returns the folder in which git, pip and uv look for the user's settings, on macOS too."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")

@@ -41,6 +41,10 @@ class Survey:
     lock_files: list[Path] = field(default_factory=list)
     """These include manifests, and are looked for only on request."""
 
+    def extend(self, other: "Survey") -> None:
+        for name, paths in vars(other).items():
+            getattr(self, name).extend(paths)
+
 
 class _Folder(NamedTuple):
     path: str
@@ -60,7 +64,10 @@ class Surveyor:
         skip: tuple[Path, ...] = (),
         lock_files: bool = False,
         mounts: tuple[Path, ...] = (),
+        beside: tuple[Path, ...] = (),
     ) -> None:
+        """`beside` holds folders that are not walked, but into which a secret's link may lead."""
+        self._folders = (workspace, *beside)
         self._workspace, self._patterns, self._lock_files = workspace, secret_patterns, lock_files
         outside = [path for path in mounts if not path.is_relative_to(workspace)]
         self._mounts = outside if secret_patterns else []
@@ -108,8 +115,7 @@ class Surveyor:
                 raise
             found = Survey()
             for part in self._found.values():
-                for name, paths in vars(part).items():
-                    getattr(found, name).extend(paths)
+                found.extend(part)
         found.secrets = self._real_secrets(found.secrets)
         return found
 
@@ -121,12 +127,12 @@ class Surveyor:
             if self._is_secret(_Folder(str(path.parent), "", True), path.name, path.is_dir())
         ]
         real = {Path(os.path.realpath(path)) for path in named}
-        roots = (self._workspace, *self._mounts)
+        roots = (*self._folders, *self._mounts)
         return [
             path
             for path in sorted(real)
             if any(map(path.is_relative_to, roots))
-            and not self._workspace.is_relative_to(path)
+            and not any(folder.is_relative_to(path) for folder in self._folders)
             and os.path.exists(path)
         ]
 

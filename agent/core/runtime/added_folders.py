@@ -1,15 +1,20 @@
-"""Decides which folders may be added to a session, beside its workspace."""
+"""Decides which folders may be added to a session, and what is restricted in them."""
 
 import contextlib
 import os
 import pwd
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
+from agent.config.layers import restrictions_in
+from agent.config.settings import Settings
+from agent.core.rules import Rules
 from agent.errors import UsageError
 from agent.sandbox.mounts import STORAGE
+from agent.sandbox.spec import AddedFolder
 from agent.storage.paths import Home
 from agent.workspace.ignore.folders import GIT, is_git_folder
+from agent.workspace.ignore.patterns import anchored, carried_to
 
 _SYSTEM = (
     *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/proc", "/run"),
@@ -39,7 +44,7 @@ def check_added_folder(
         raise FolderLeftOut(f"There is no need to add {name}: {outer} is open already.")
     if danger := _danger_of(path, home):
         raise UsageError(f"Cannot add {name}: {danger}. Name a project's folder.")
-    refuse_changeable_link(name, workspace, writable)
+    _refuse_changeable_link(name, workspace, writable)
     if inner := next((folder for folder in writable if _holds(path, folder)), None):
         raise FolderLeftOut(
             f"Cannot add {name}: it holds {inner}, and undo cannot cover a file twice. "
@@ -48,7 +53,50 @@ def check_added_folder(
     return path
 
 
-def refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
+def find_added_folders(
+    names: Iterable[str], workspace: Path, home: Home, notice: Callable[[str], None]
+) -> dict[Path, Settings]:
+    """Returns the folders that can be added, each with its own restrictions."""
+    found: dict[Path, str] = {}
+    for name in names:
+        try:
+            found[check_added_folder(name, workspace, home, found)] = name
+        except FolderLeftOut as reason:
+            notice(str(reason))
+    for name in found.values():  # The link may lie in a folder that is named later.
+        _refuse_changeable_link(name, workspace, found)
+    return {path: restrictions_in(path) for path in found}
+
+
+def restrict(
+    folder: Path, own: Settings, session: Settings, workspace: Path, rules: Rules
+) -> AddedFolder:
+    """Joins an added folder's own restrictions with those of the session."""
+    secrets = [anchored(pattern, folder) for pattern in own.secrets]
+    secrets += [p for pattern in session.secrets for p in carried_to(folder, workspace, pattern)]
+    return AddedFolder(
+        folder,
+        secrets=(*secrets, *rules.denied_paths("read", folder)),
+        unsearchable=rules.denied_paths("search", folder),
+        fixed_settings=bool(own.secrets or own.deny or own.mode),
+    )
+
+
+def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
+    """Returns the folders of the user's own skills that hold more than their instructions."""
+    folders = set()
+    for instructions in home.config.glob("skills/*/SKILL.md"):
+        named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
+        places = (path, *(link.parent for link in _links_on_the_way(named)))
+        if any(_lies_in(place, writable) for place in places) or len(os.listdir(path)) == 1:
+            continue
+        beside = (*home.private_folders, *writable)
+        if not (holds_home(path) or any(_holds(path, other) for other in beside)):
+            folders.add(path)
+    return tuple(sorted(folders))
+
+
+def _refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
     """Refuses a name that passes through a link which the agent could have pointed elsewhere."""
     named = workspace / os.path.expanduser(name)
     for link in _links_on_the_way(named):

@@ -15,7 +15,7 @@ from agent.core.host_questions import HostQuestions
 from agent.core.permissions import PermissionGate
 from agent.core.rules import Rules
 from agent.core.runtime.mcp_servers import prepare_servers
-from agent.core.runtime.recorder import checkpoint_store
+from agent.core.runtime.recorder import checkpoint_store, store_of
 from agent.core.runtime.runtime import Runtime
 from agent.core.runtime.safeguards import Safeguards
 from agent.protocol.events import Approver, Emit, Notice, Progress
@@ -29,6 +29,7 @@ from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.sandbox.spec import Backend, SandboxSpec
 from agent.sandbox.storage import Environment, Installed
 from agent.storage.paths import Home
+from agent.storage.renames import follow_rename
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
 from agent.tools.git.access import GitAccess
@@ -127,13 +128,16 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         One on a copy of the workspace has no checkpoints, git that writes, or MCP servers.
         """
         home, project = self.home, self.spec.workspace
-        store = None
+        stores = []
         if self.settings.checkpoints and not spec.copy:
-            store = checkpoint_store(home, project, self.settings)
+            stores.append(checkpoint_store(home, project, self.settings))
+            for folder in spec.added:
+                follow_rename(home.state, folder.path, claim=True)
+                stores.append(store_of(home, folder.path))
         sessions = SessionStore(home.sessions, project)
         ask = HostQuestions(gate).refusal if gate.can_ask else None
         sandbox = self.start_sandbox(spec, emit, ask, ports)
-        safeguards = Safeguards(sandbox, gate, store, sessions, emit)
+        safeguards = Safeguards(sandbox, gate, stores, sessions, emit)
         runtime = Runtime(
             sandbox=sandbox,
             gate=gate,

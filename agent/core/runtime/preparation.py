@@ -15,7 +15,7 @@ from agent.config.hosts import PACKAGES
 from agent.config.layers import LoadedSettings
 from agent.config.settings import AUTO
 from agent.core.rules import Rules, secret_patterns
-from agent.core.runtime.added_folders import holds_home
+from agent.core.runtime.added_folders import find_added_folders, holds_home, restrict, skill_folders
 from agent.core.runtime.factory import RuntimeFactory
 from agent.errors import UsageError
 from agent.protocol.events import Emit, Notice, Progress, ShowProgress
@@ -48,9 +48,17 @@ async def prepare_factory(
     if loaded.settings.sandbox != "none" or loaded.settings.checkpoints:
         _refuse_home(workspace)
     settings = loaded.settings
-    rules = Rules(settings.allow, settings.deny, workspace)
+    names = settings.add_dir if test is None else ()
+    added = find_added_folders(names, workspace, home, lambda text: emit(Notice(well_formed(text))))
+    if settings.add_dir and test is not None:
+        emit(Notice("`fix` changes only this folder, so the `add_dir` setting is ignored."))
+    rules = Rules(settings.allow, settings.deny, workspace, added)
     plan = await _plan_setup(settings.setup, workspace, emit)
-    spec = _specify(loaded, workspace, home)
+    spec = replace(
+        _specify(loaded, workspace, home),
+        added=tuple(restrict(path, own, settings, workspace, rules) for path, own in added.items()),
+        skill_folders=skill_folders(home, (workspace, *added)),
+    )
     if plan:
         spec = replace(spec, toolchains=plan.toolchains, optional_packages=plan.packages)
     backend = await _in_thread(
@@ -138,6 +146,7 @@ def _specify(loaded: LoadedSettings, workspace: Path, home: Home) -> SandboxSpec
         unsearchable=Rules((), settings.deny, workspace).denied_paths("search"),
         fixed_settings=any(str(PROJECT_FILE) in loaded.origins.get(n, "") for n in _RESTRICTIONS),
         extra_mounts=tuple(_mount_path(name, workspace, home) for name in settings.mounts),
+        gpus=settings.gpus,
         full_network=settings.network == "full",
         keep_processes=settings.keep_processes,
         memory_mb=settings.memory_mb,
@@ -173,7 +182,9 @@ def _notices(loaded: LoadedSettings, spec: SandboxSpec, backend: str) -> list[st
         notices.append(f"The image is not used with --sandbox {backend}.")
     if spec.packages and backend in ("bwrap", "none"):
         notices.append(f"--sandbox {backend} cannot add packages. Install them on this machine.")
-    if backend == "none" and (spec.secrets or settings.allow_hosts):
+    if spec.gpus and backend == "bwrap":
+        notices.append("--sandbox bwrap passes no GPUs. Use Docker or Podman.")
+    if backend == "none" and (spec.has_secrets or settings.allow_hosts):
         notices.append("With no sandbox, shell commands can read every secret and reach any host.")
     return notices
 

@@ -130,6 +130,7 @@ class Provisioner:
         return self._start(spec, present.gate)
 
     def _start(self, spec: SandboxSpec, gate: PermissionGate) -> Runtime:
+        gate.use_rules(self._factory.rules)  # An added folder brings rules of its own.
         runtime = self._factory.start_runtime(
             spec,
             session=self.session,

@@ -8,19 +8,22 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from agent.config.layers import load_settings, own_settings
 from agent.config.settings import Settings
+from agent.errors import UsageError
 from agent.protocol.events import Emit, FilesChanged, Notice
 from agent.storage.paths import Home
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
 from agent.text.wording import count, name_paths, shorten
 from agent.workspace.checkpoints.coverage import holds_data, worth_naming
-from agent.workspace.checkpoints.entries import Changes, is_folder, parents
+from agent.workspace.checkpoints.entries import Changes, is_folder, parents, prefix_of, prefixed
 from agent.workspace.checkpoints.flags import flag
 from agent.workspace.checkpoints.pauses import Pauses
 from agent.workspace.checkpoints.plan import unsaved
 from agent.workspace.checkpoints.scan import Cancelled
 from agent.workspace.checkpoints.store import CheckpointLimits, CheckpointStore, SavedTurn, Taken
+from agent.workspace.files import is_real
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.record import RecordFile
 from agent.workspace.git.repository import find_repository
@@ -30,7 +33,10 @@ _HEAD_START_SECONDS = 0.25
 
 
 class TurnRecorder:
-    """The first checkpoint is taken while the model thinks. Changes wait until it is done."""
+    """Records a turn in one folder.
+
+    The first checkpoint is taken while the model thinks. Changes wait until it is done.
+    """
 
     def __init__(
         self,
@@ -40,12 +46,19 @@ class TurnRecorder:
         emit: Emit,
         *,
         isolated: bool,
+        workspace: Path,
     ) -> None:
+        """The store is the workspace's, or that of a folder which was added to it."""
+        self.folder = store.workspace
+        self.prefix = prefix_of(store.workspace, workspace)
+        self._is_added = store.workspace != workspace
+        if self._is_added:
+            turn.folders = [os.fsencode(workspace)]
         self._store = store
         self._sessions = sessions
         self._turn = turn
         self._emit = emit
-        self._isolated = isolated
+        self._watches_git = not (isolated or self._is_added)
         self._needed = asyncio.Event()
         self._cancel = threading.Event()
         self._pauses = Pauses(store.workspace)
@@ -57,6 +70,10 @@ class TurnRecorder:
         self.has_background_work = False
         """If so, a change between commands may be the turn's own."""
 
+    @property
+    def _is_gone(self) -> bool:
+        return self._is_added and not is_real(self.folder)
+
     def note_unprotected_data(self) -> None:
         self._turn.unprotected = True
 
@@ -64,8 +81,24 @@ class TurnRecorder:
         self._needed.set()
         await asyncio.shield(self._first)
         self._pauses.end()
-        if self._pauses.is_worth_a_look:
+        if self._taken and self._pauses.is_worth_a_look:
             await asyncio.to_thread(self._save_others_edits)
+
+    async def name_folders(self, folders: list[Path]) -> None:
+        """Notes the added folders in the workspace's journal, so that undo finds them."""
+        if (names := [os.fsencode(folder) for folder in folders]) != self._turn.folders:
+            self._turn.folders = names
+            await asyncio.to_thread(self._save_turn)
+
+    def _save_turn(self) -> None:
+        with self._store.locked("take a checkpoint"):
+            self._store.put(self._turn)
+
+    def forget_if_unchanged(self, added: "TurnRecorder") -> None:
+        """Takes an added folder out of the turn, if its own recorder has ended with no change."""
+        if added._turn.before == added._turn.after:
+            own = os.fsencode(added.folder)
+            self._turn.folders = [name for name in self._turn.folders if name != own]
 
     def pause(self) -> None:
         """Notes that no command of the turn runs from now until `before_change`."""
@@ -74,8 +107,10 @@ class TurnRecorder:
     async def changed_in_session(self) -> list[str]:
         """Lists the files that changed since the session's oldest checkpoint."""
         await asyncio.wait([self._first])  # A short turn may have ended it early.
+        if self._is_gone:
+            return []
         changes = await asyncio.to_thread(self._changes_in_session)
-        return list(_describe(changes, self._store.workspace).files)
+        return list(self._describe(changes).files)
 
     def _changes_in_session(self) -> Changes:
         store = self._store
@@ -84,29 +119,31 @@ class TurnRecorder:
             first, now = next(filter(None, own), None), store.take().checkpoint
             return store.objects.changes(first, now) if first else {}
 
-    async def finish(self) -> None:
+    async def finish(self) -> FilesChanged | None:
+        """Takes the last checkpoint, and returns what changed, if anything did."""
         could_change = self._needed.is_set() and self._first.done()
         self._cancel.set()
         self._needed.set()
         with contextlib.suppress(Cancelled):
             await self._first
+        if self._is_gone:  # Its turn stays open, as after a kill, in case the folder only moved.
+            return None
         changes, dropped = await asyncio.to_thread(self._close_turn, could_change)
         if dropped:
             room = f"To make room, the checkpoints of {count(dropped, 'old turn')} were dropped."
             self._emit(Notice(f"{room} `kimi-agent undo --list` shows how far back undo goes."))
-        if changes:
-            self._emit(_describe(changes, self._store.workspace))
+        return self._describe(changes) if changes else None
 
     async def _take_first(self) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._needed.wait(), _HEAD_START_SECONDS)
-        if self._cancel.is_set():
+        if self._cancel.is_set() or self._is_gone:
             return
         self._pauses.begin()
         self._taken = taken = await asyncio.to_thread(self._open_turn)
         self._pauses.expect(taken.entries)
         self.unsaved_data = {path: why for path, why in taken.skipped.items() if holds_data(why)}
-        named = worth_naming(taken.newly_skipped)
+        named = prefixed(self.prefix, worth_naming(taken.newly_skipped))
         if named:
             self._emit(Notice(well_formed(f"Undo will not cover {name_paths(named)}.")))
 
@@ -120,7 +157,7 @@ class TurnRecorder:
                     turn.after, turn.ended, turn.killed = taken.checkpoint, time.time(), True
                     settle_git_record(store, turn)
             self._turn.before, self._turn.began = taken.checkpoint, time.time()
-            if not self._isolated and (repository := find_repository(store.workspace)):
+            if self._watches_git and (repository := find_repository(store.workspace)):
                 self.git_record.watch(RealRepository(repository))
             store.put(self._turn)
         return taken
@@ -160,8 +197,26 @@ class TurnRecorder:
             changes = store.objects.changes(turn.before, turn.after or "") if turn.before else {}
             self._pauses.end()
             self._blame_others({path for path, (_, new) in changes.items() if not is_folder(new)})
-            store.put(turn)
+            if turn.before != turn.after or not self._is_added:
+                store.put(turn)
+            else:  # Or undo in that folder would take back a turn that left it alone.
+                store.remove(turn)
             return changes, store.collect(turn.after) if turn.after else 0
+
+    def _describe(self, changes: Changes) -> FilesChanged:
+        def shown(path: bytes | str) -> str:
+            return well_formed(os.fsdecode(self.prefix + os.fsencode(path)))
+
+        files = {
+            shown(path): change.letter
+            for path, change in changes.items()
+            if not change.skipped and not all(entry is None or is_folder(entry) for entry in change)
+        }
+        return FilesChanged(
+            files,
+            {shown(path): reason for path, reason in unsaved(changes).items()},
+            {shown(path): reason for path, reason in flag(changes, self.folder).items()},
+        )
 
 
 def checkpoint_store(home: Home, workspace: Path, settings: Settings) -> CheckpointStore:
@@ -169,6 +224,15 @@ def checkpoint_store(home: Home, workspace: Path, settings: Settings) -> Checkpo
         settings.checkpoint_file_mb, settings.checkpoint_total_mb, settings.undo_exempt
     )
     return CheckpointStore(home, workspace, limits)
+
+
+def store_of(home: Home, folder: Path) -> CheckpointStore:
+    """Returns a folder's store, with the limits that a session in that folder would have."""
+    try:
+        settings = load_settings(home, folder).settings
+    except UsageError:  # A turn may be what broke them.
+        settings = own_settings(home)
+    return checkpoint_store(home, folder, settings)
 
 
 def new_turn(session: str, id: str, prompt: str) -> SavedTurn:
@@ -193,19 +257,3 @@ def as_a_turn(store: CheckpointStore, prompt: str) -> Iterator[None]:
 def settle_git_record(store: CheckpointStore, turn: SavedTurn) -> None:
     if store.git_record(turn).exists() and (repository := find_repository(store.workspace)):
         RecordFile(store.git_record(turn)).settle(RealRepository(repository))
-
-
-def _describe(changes: Changes, workspace: Path) -> FilesChanged:
-    def shown(path: bytes | str) -> str:
-        return well_formed(os.fsdecode(path))
-
-    files = {
-        shown(path): change.letter
-        for path, change in changes.items()
-        if not change.skipped and not all(entry is None or is_folder(entry) for entry in change)
-    }
-    return FilesChanged(
-        files,
-        {shown(path): reason for path, reason in unsaved(changes).items()},
-        {shown(path): reason for path, reason in flag(changes, workspace).items()},
-    )

@@ -50,8 +50,9 @@ class Runtime:
         if self._watch is None and self.sandbox.backend.isolated and not self.sandbox.spec.copy:
             # From here on, what changes in the workspace may be the model's work.
             self._watch = contextlib.ExitStack()
-            watching = UnreviewedChanges(self.home, self.project).watching()
-            await asyncio.to_thread(self._watch.enter_context, watching)
+            for folder in self.sandbox.spec.folders:
+                watching = UnreviewedChanges(self.home, folder).watching()
+                await asyncio.to_thread(self._watch.enter_context, watching)
         await self.safeguards.before_change()
 
     async def end_turn(self, stop_jobs: bool) -> None:

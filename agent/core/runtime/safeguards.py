@@ -1,20 +1,24 @@
 """What happens round each call that can change files, so that nothing of the user's is lost."""
 
+import contextlib
 import os
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
+from pathlib import Path
 from typing import Any
 
 from agent.core.permissions import PermissionGate
 from agent.core.runtime.recorder import TurnRecorder, new_turn
 from agent.errors import UsageError
-from agent.protocol.events import ApprovalRequest, Emit, Notice
+from agent.protocol.events import ApprovalRequest, Emit, FilesChanged, Notice
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.workspace.checkpoints.coverage import SkipReason
+from agent.workspace.checkpoints.entries import prefixed
 from agent.workspace.checkpoints.store import CheckpointStore
+from agent.workspace.files import is_real
 from agent.workspace.git.record import RecordFile
 
 MAX_PROTECTED = 1000
@@ -30,15 +34,16 @@ class Safeguards:
         self,
         sandbox: Sandbox,
         gate: PermissionGate,
-        store: CheckpointStore | None,
+        stores: Sequence[CheckpointStore],
         sessions: SessionStore,
         emit: Emit,
     ) -> None:
-        """With no `store`, the user has chosen to go without checkpoints."""
-        self._recorder: TurnRecorder | None = None
+        """The first store is the workspace's. With none, the user goes without checkpoints."""
+        self._turn: tuple[str, str, str] | None = None
+        self._recorders: list[TurnRecorder] = []
         self._sandbox = sandbox
         self._gate = gate
-        self._store = store
+        self._stores = stores
         self._sessions = sessions
         self._emit = emit
         self._agreed: set[bytes] = set()
@@ -48,41 +53,56 @@ class Safeguards:
         self._has_background_work = False
 
     def begin_turn(self, session: str, id: str, prompt: str) -> None:
-        if self._store:
-            turn, isolated = new_turn(session, id, prompt), self._sandbox.backend.isolated
-            self._recorder = TurnRecorder(
-                self._store, self._sessions, turn, self._emit, isolated=isolated
-            )
-            self._recorder.has_background_work = self._has_background_work
-            self._declined.clear()
+        self._turn, self._recorders = (session, id, prompt), []
+        self._declined.clear()
+        self._start_recorders()
+        for folder in self._sandbox.spec.added:
+            if not is_real(folder.path):
+                gone = f"{folder.path} is gone, so the session goes on without it until it is back."
+                self._emit(Notice(well_formed(gone)))
 
     def take_over(self, other: "Safeguards") -> None:
         """Goes on with another runtime's turn, and with what the user has answered there."""
-        self._recorder, self._protected = other._recorder, other._protected
+        self._turn, self._recorders = other._turn, other._recorders
         self._agreed, self._declined = other._agreed, other._declined
-        self._note = other._note
+        self._protected, self._note = other._protected, other._note
 
     async def end_turn(self) -> None:
-        if self._recorder:
-            await self._recorder.finish()
+        self._turn = None
+        changes: list[FilesChanged] = []
+
+        async def finish(recorder: TurnRecorder) -> None:
+            if changed := await recorder.finish():
+                changes.insert(0, changed)
+            self._recorders[0].forget_if_unchanged(recorder)
+
+        # The workspace's comes last, and a failure in one folder does not stop the others.
+        async with contextlib.AsyncExitStack() as finishing:
+            for recorder in self._recorders:
+                finishing.push_async_callback(finish, recorder)
+        if changes:
+            self._emit(_joined(changes))
 
     async def changed_in_session(self) -> list[str]:
-        return await self._recorder.changed_in_session() if self._recorder else []
+        return [path for one in self._recorders for path in await one.changed_in_session()]
 
     async def before_change(self) -> None:
-        if self._recorder:
-            await self._recorder.before_change()
+        self._start_recorders()
+        for recorder in self._recorders:
+            await recorder.before_change()
+        if self._recorders:
+            await self._recorders[0].name_folders([added.folder for added in self._recorders[1:]])
             await self._protect()
 
     async def after_change(self, tool: str, arguments: Any, result: str) -> str:
         """Returns what the model should be told besides the call's result."""
-        if not self._recorder:
-            return ""
         if tool == "shell" and (
             arguments.background or _LEAVES_A_PROCESS.search(arguments.command)
         ):
-            self._has_background_work = self._recorder.has_background_work = True
-        self._recorder.pause()
+            self._has_background_work = True
+            for recorder in self._recorders:
+                recorder.has_background_work = True
+        self._pause()
         note, self._note = self._note, ""
         if self._protected and _REFUSED_BY_THE_DISK.search(result):
             text = f"{arguments} {result}"
@@ -92,7 +112,7 @@ class Safeguards:
 
     @property
     def git_record(self) -> RecordFile | None:
-        return self._recorder.git_record if self._recorder else None
+        return self._recorders[0].git_record if self._recorders else None
 
     def refuse_edits(self, paths: list[str]) -> str | None:
         return self._gate.refuse_edits(paths)
@@ -102,15 +122,36 @@ class Safeguards:
 
     async def while_asking(self, question: Awaitable[str | None]) -> str | None:
         """Awaits a question within a call. What changes meanwhile is the user's own work."""
-        if self._recorder:
-            self._recorder.pause()
+        self._pause()
         refusal = await question
         await self.before_change()
         return refusal
 
+    def _start_recorders(self) -> None:
+        """Records the turn in each folder that has no recorder yet, as one that was just added."""
+        recorded = {recorder.folder for recorder in self._recorders}
+        for store in self._stores:
+            is_there = store is self._stores[0] or is_real(store.workspace)
+            if self._turn and is_there and store.workspace not in recorded:
+                recorder = TurnRecorder(
+                    store,
+                    self._sessions,
+                    new_turn(*self._turn),
+                    self._emit,
+                    isolated=self._sandbox.backend.isolated,
+                    workspace=self._stores[0].workspace,
+                )
+                recorder.has_background_work = self._has_background_work
+                self._recorders.append(recorder)
+
+    def _pause(self) -> None:
+        for recorder in self._recorders:
+            recorder.pause()
+
     async def _protect(self) -> None:
-        assert self._recorder
-        sandbox, unsaved = self._sandbox, self._recorder.unsaved_data
+        sandbox, unsaved = self._sandbox, dict[bytes, str]()
+        for recorder in self._recorders:
+            unsaved |= prefixed(recorder.prefix, recorder.unsaved_data)
         wanted = {
             p: why
             for p, why in unsaved.items()
@@ -127,10 +168,12 @@ class Safeguards:
         # The restart would end a job that may be writing that very file.
         if new and await sandbox.running_jobs() and await self._user_agrees(new):
             wanted, new = {p: why for p, why in wanted.items() if p not in new}, {}
-        await sandbox.protect(sandbox.spec.workspace / os.fsdecode(path) for path in wanted)
+        whole = (sandbox.spec.workspace / os.fsdecode(path) for path in wanted)
+        await sandbox.protect(Path(os.path.normpath(path)) for path in whole)
         self._protected = wanted
-        if len(wanted) < len(unsaved):
-            self._recorder.note_unprotected_data()
+        if len(wanted) < len(unsaved):  # It may be moved from one folder into another.
+            for recorder in self._recorders:
+                recorder.note_unprotected_data()
         if new:
             fact = well_formed(f"Read-only, since undo cannot cover it: {name_paths(new)}.")
             self._emit(Notice(f"{fact} {_HOW_TO_AGREE}"))
@@ -153,3 +196,12 @@ class Safeguards:
         agrees = await self._gate.agrees(request)
         (self._agreed if agrees else self._declined).update(paths)
         return agrees
+
+
+def _joined(changes: list[FilesChanged]) -> FilesChanged:
+    joined = FilesChanged({}, {}, {})
+    for part in changes:
+        joined.files.update(part.files)
+        joined.unsaved.update(part.unsaved)
+        joined.flagged.update(part.flagged)
+    return joined

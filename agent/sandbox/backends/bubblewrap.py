@@ -60,7 +60,7 @@ class BubblewrapBackend:
         for folder in (str(installation / "bin"), str(installation / sys.platlibdir)):
             if not folder.startswith("/usr/"):
                 argv += ["--ro-bind", folder, folder]
-        toolchains = find_toolchains(spec.toolchains, spec.workspace)
+        toolchains = find_toolchains(spec.toolchains, spec.folders)
         for folder in toolchains.shown:
             argv += ["--ro-bind-try", folder, folder]
         argv += self._extra_arguments
@@ -91,7 +91,7 @@ class BubblewrapBackend:
         return self._has_overlays
 
     def add_programs(self, programs: ProgramSet, spec: SandboxSpec) -> bool:
-        found = find_programs(programs.on_host, spec.workspace)
+        found = find_programs(programs.on_host, spec.folders)
         if self._extra_path or not found.shown:
             return False
         for path in found.shown:

@@ -38,10 +38,10 @@ class Installations:
     path: list[str] = field(default_factory=list)
 
 
-def find_toolchains(toolchains: Sequence[Toolchain], workspace: Path) -> Installations:
+def find_toolchains(toolchains: Sequence[Toolchain], writable: Sequence[Path]) -> Installations:
     """Finds the toolchains that a version manager keeps outside the system's folders."""
     found = Installations()
-    search = os.pathsep.join(_search_path(workspace)) if toolchains else ""
+    search = os.pathsep.join(_search_path(writable)) if toolchains else ""
     for name, *arguments in (toolchain.locator for toolchain in toolchains if toolchain.locator):
         if not (program := shutil.which(name, path=search)):
             logger.info("The project's toolchain is not on this machine's PATH: %s", name)
@@ -57,10 +57,10 @@ def find_toolchains(toolchains: Sequence[Toolchain], workspace: Path) -> Install
     return found
 
 
-def find_programs(programs: Sequence[HostProgram], workspace: Path | None = None) -> Installations:
-    """Finds programs on the PATH. Nothing in `workspace` is run, or followed."""
+def find_programs(programs: Sequence[HostProgram], writable: Sequence[Path] = ()) -> Installations:
+    """Finds programs on the PATH. Nothing in a `writable` folder is run, or followed."""
     found = Installations()
-    folders = _search_path(workspace)
+    folders = _search_path(writable)
     for program in programs:
         if path := shutil.which(program.name, path=os.pathsep.join(folders)):
             real = Path(path).resolve()
@@ -82,11 +82,11 @@ def _add_python_with(package: str, folders: list[str], found: Installations) -> 
             return
 
 
-def _search_path(workspace: Path | None) -> list[str]:
+def _search_path(writable: Sequence[Path]) -> list[str]:
     return [
         folder
         for folder in os.get_exec_path()
-        if os.path.isabs(folder) and not (workspace and _touches(Path(folder), workspace))
+        if os.path.isabs(folder) and not any(_touches(Path(folder), top) for top in writable)
     ]
 
 
@@ -95,5 +95,5 @@ def _is_bundled(program: HostProgram, real: Path) -> bool:
     return has_data and real.stem == program.name
 
 
-def _touches(folder: Path, workspace: Path) -> bool:
-    return folder.is_relative_to(workspace) or folder.resolve().is_relative_to(workspace)
+def _touches(folder: Path, top: Path) -> bool:
+    return folder.is_relative_to(top) or folder.resolve().is_relative_to(top)

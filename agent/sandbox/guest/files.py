@@ -1,4 +1,4 @@
-"""Reads and writes files for the host, and keeps it inside the workspace."""
+"""Reads and writes files for the host, and keeps it inside the folders that are open to it."""
 
 from __future__ import annotations
 
@@ -11,35 +11,61 @@ import zlib
 
 from .frames import Refused
 
+SCRATCH = "/tmp"
+
 
 class FileAccess:
-    """Serves the file operations, and refuses paths that are outside the workspace or hidden."""
+    """Serves the file operations, and refuses paths that are outside its folders or hidden."""
 
-    def __init__(self, workspace: str, spill_folder: str, hidden: list[str]) -> None:
+    def __init__(
+        self,
+        workspace: str,
+        spill_folder: str,
+        *,
+        writable: list[str],
+        readable: list[str],
+        hidden: list[str],
+        not_scratch: list[str],
+    ) -> None:
+        """All of /tmp is open too, but for the paths in `not_scratch`."""
         self._workspace = os.path.realpath(workspace)
         self._spill_folder = os.path.realpath(spill_folder)
+        self._writable = [self._workspace, *writable]
+        self._readable = readable
         self._hidden = [_folded(path) for path in hidden]
+        self._not_scratch = [*not_scratch, os.path.dirname(self._spill_folder)]
 
     def locate(self, path: str, writing: bool = False) -> str:
         """Returns the real path. Raises Refused unless it is allowed."""
         if "\0" in path:
             raise Refused("invalid", "A path cannot contain a NUL character.")
-        named = os.path.join(self._workspace, path)
-        real = os.path.realpath(named)
-        if not writing and _within(real, self._spill_folder):
+        real = os.path.realpath(os.path.join(self._workspace, path))
+        if self._is_scratch(real) or (not writing and _within(real, self._spill_folder)):
             return real
-        if not _within(real, self._workspace):
-            linked = _within(os.path.abspath(named), self._workspace)
-            where = f"is a symbolic link to {real}, which is" if linked else "is"
-            raise Refused(
-                "outside",
-                f"{path} {where} outside the workspace. Use a path inside {self._workspace}.",
-            )
-        if any(_within(_folded(real), folder) for folder in self._hidden):
+        top = next((folder for folder in self._writable if _within(real, folder)), None)
+        if top is None and not _within_any(real, self._readable):
+            raise Refused("outside", self._explain_outside(path, real))
+        if _within_any(_folded(real), self._hidden):
             raise Refused("outside", f"{path} is secret, and hidden from you. Do without it.")
-        if writing and ".git" in os.path.relpath(real, self._workspace).lower().split(os.sep):
+        if writing and top is None:
+            raise Refused("read_only", f"{path} is read-only. Change a copy of it.")
+        if writing and ".git" in os.path.relpath(real, top).lower().split(os.sep):
             raise Refused("read_only", f"{path} is git metadata, which is read-only. Leave it.")
         return real
+
+    def name_of(self, real: str) -> str:
+        """Returns a path as commands should name it: from the workspace, or else whole."""
+        return os.path.relpath(real, self._workspace) if _within(real, self._workspace) else real
+
+    def _is_scratch(self, real: str) -> bool:
+        return _within(real, SCRATCH) and not _within_any(real, self._not_scratch)
+
+    def _explain_outside(self, path: str, real: str) -> str:
+        linked = _within_any(os.path.abspath(os.path.join(self._workspace, path)), self._writable)
+        where = f"is a symbolic link to {real}, which is" if linked else "is"
+        folders = " or ".join(self._writable)
+        scratch = f" Scratch files go directly in {SCRATCH}." if self._is_scratch(SCRATCH) else ""
+        return f"{path} {where} outside the workspace. Use a path inside {folders}.{scratch}"
 
     def read(self, path: str, max_bytes: int) -> bytes:
         real = self.locate(path)
@@ -94,8 +120,7 @@ class FileAccess:
         is_folder = os.path.isdir(real)
         if not is_folder:
             self._stat_file(path, real)
-        inside = _within(real, self._workspace)
-        return os.path.relpath(real, self._workspace) if inside else real, is_folder
+        return self.name_of(real), is_folder
 
     def _stat_file(self, path: str, real: str) -> os.stat_result:
         try:
@@ -111,6 +136,10 @@ class FileAccess:
 
 def _within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def _within_any(path: str, folders: list[str]) -> bool:
+    return any(_within(path, folder) for folder in folders)
 
 
 def _folded(path: str) -> str:

@@ -135,7 +135,7 @@ class GuestServer:
         self._env = dict(os.environ, PWD=self._workspace)
         spill_folder = os.path.join(self._scratch, "output")
         self._spills = SpillFolder(spill_folder)
-        self._files = FileAccess(self._workspace, spill_folder, request["hidden"])
+        self._files = FileAccess(self._workspace, spill_folder, **request["files"])
         programs = [name for name in request["programs"] if shutil.which(name)]
         network = {"proxy": proxy.get("socket"), "network": sockets.network_identity()}
         _reply(request["id"], {"programs": programs, "python": sys.executable, **network})
@@ -155,8 +155,7 @@ class GuestServer:
         self._origins.watcher = request["id"]
 
     def _op_resolve(self, request: dict[str, Any], _: bytes) -> None:
-        real = self._files.locate(request["path"])
-        _reply(request["id"], {"path": os.path.relpath(real, os.path.realpath(self._workspace))})
+        _reply(request["id"], {"path": self._files.name_of(self._files.locate(request["path"]))})
 
     def _op_read(self, request: dict[str, Any], _: bytes) -> None:
         _reply(request["id"], {}, self._files.read(request["path"], request["max_bytes"]))

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from agent.sandbox.setup import extras, products
 from agent.sandbox.setup.plan import SetupFailed, SetupPlan
@@ -98,6 +99,8 @@ class Installer:
         return state
 
     async def _install_online(self, spec: SandboxSpec) -> None:
+        if self.runner.backend.isolated and spec.added:
+            spec = await asyncio.to_thread(self._without_unreviewed_folders, spec)
         assert spec.storage
         script, secrets = self.plan.install, self.runner.indexes.secrets
         if self.runner.backend.isolated:
@@ -107,6 +110,20 @@ class Installer:
             self.environment.note_hosts(await self.runner.online(script, spec))
         finally:
             await asyncio.to_thread(products.remove_secrets, spec.storage, secrets)
+
+    def _without_unreviewed_folders(self, spec: SandboxSpec) -> SandboxSpec:
+        """Leaves out the added folders in which set-up could find what a model wrote."""
+        for folder in spec.added:
+            changes = self.unreviewed.of(folder.path)
+            if changes.agent_is_working or changes.paths():
+                self.notice(
+                    f"Set-up runs without {folder.path}, since an agent has worked there. "
+                    "Read its changes, then agree with `kimi-agent trust` in that folder."
+                )
+                added = tuple(other for other in spec.added if other != folder)
+                mounts = (path for path in spec.extra_mounts if not _overlap(path, folder.path))
+                spec = replace(spec, added=added, extra_mounts=tuple(mounts))
+        return spec
 
     async def _install_without(self, changed: set[str], spec: SandboxSpec, real: Tree) -> Installed:
         """Installs on a copy of the workspace as it was before the agent's changes."""
@@ -160,6 +177,10 @@ class Installer:
             remedy += f"\nIt ran without an agent's changes to {name_paths(changed, 5)}. {_AGREE}"
         lines = [f"The set-up command {failure}:", failure.last_lines, remedy]
         return SetupFailed("\n".join(filter(None, lines)))
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _changed_by_agent(paths: set[str]) -> str:

@@ -56,7 +56,7 @@ class ScriptRunner:
         if self.backend.isolated and (indexes.logins or indexes.npm_logins):
             env |= {"KIMI_NETRC": indexes.netrc, "KIMI_NPMRC": indexes.npmrc}
             script = _WRITE_LOGINS + script
-        await self._run(script, replace(spec, env=env), policy)
+        await self._run(script, replace(spec, env=env, skill_folders=()), policy)
         return policy.reached
 
     async def offline(

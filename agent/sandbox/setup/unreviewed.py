@@ -45,7 +45,11 @@ class UnreviewedChanges:
 
     def __init__(self, home: Home, workspace: Path) -> None:
         self._folder = home.projects / f"{folder_key(workspace)}-unreviewed"
-        self._workspace = workspace
+        self._home, self._workspace = home, workspace
+
+    def of(self, folder: Path) -> "UnreviewedChanges":
+        """Returns the record of another folder."""
+        return UnreviewedChanges(self._home, folder)
 
     @property
     def agent_has_worked(self) -> bool:

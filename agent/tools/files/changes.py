@@ -21,7 +21,7 @@ def fingerprint(data: bytes) -> str:
 async def as_seen(path: str, data: bytes, context: ToolContext) -> dict[str, str]:
     """Returns the file's fingerprint under its real name, however the call spelled it.
 
-    The result is empty for a file outside the workspace.
+    The result is empty for a file that the tools cannot reach.
     """
     try:
         return {well_formed(await context.sandbox.resolve(path)): fingerprint(data)}

@@ -51,8 +51,11 @@ class Finder:
                 files, self.complete = await walk(self._sandbox, folder)
                 return sorted(files)
             files = _paths(await self._run([*_RIPGREP, "--files", "--", _operand(folder)]))
-            excludes = await excludes_in(self._sandbox)
-            return await asyncio.to_thread(_unless_excluded, files, folder, excludes)
+            excludes, top = await excludes_in(self._sandbox, folder)
+            names = [path.removeprefix(top) for path in files]
+            below = f"{folder}/".removeprefix(top).removesuffix("/") or "."
+            kept = await asyncio.to_thread(_unless_excluded, names, below, excludes)
+            return [top + name for name in kept]
         except UsageError as error:
             raise ToolError(str(error)) from None
 

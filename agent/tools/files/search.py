@@ -35,8 +35,9 @@ async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput
     finder = Finder(context.sandbox)
     files = await finder.files(target) if is_folder else [target]
     files = context.sandbox.searchable(files)
-    glob = arguments.glob.removeprefix(str(context.sandbox.spec.workspace))
-    files = _filter(files, glob, target) if glob else files
+    top = str(context.sandbox.spec.folder_of(target))
+    glob = arguments.glob.removeprefix(top)
+    files = _filter(files, glob, target, top) if glob else files
     if not files:
         return ToolOutput("No files there. Check path and glob; ignored files are left out.")
     if not arguments.pattern:
@@ -56,7 +57,7 @@ async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput
     return ToolOutput("\n".join(lines))
 
 
-def _filter(files: list[str], glob: str, target: str) -> list[str]:
+def _filter(files: list[str], glob: str, target: str, top: str) -> list[str]:
     globs = _expand_braces(glob.removeprefix("!").removeprefix("./"))
     try:
         for one in globs:
@@ -64,10 +65,11 @@ def _filter(files: list[str], glob: str, target: str) -> list[str]:
     except ValueError:
         raise ToolError(f"{glob!r} is not a valid glob. Write one like src/**/*.py.") from None
     matches = IgnoreRules().extended("\n".join(globs).encode()).ignores
+    starts = (f"{top}/", f"{target}/")
     return [
         path
         for path in files
-        if glob.startswith("!") != (matches(path) or matches(path.removeprefix(f"{target}/")))
+        if glob.startswith("!") != any(matches(path.removeprefix(start)) for start in starts)
     ]
 
 

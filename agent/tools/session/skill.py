@@ -4,9 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from agent.sandbox.sandbox import Sandbox
 from agent.text.decoding import decode
 from agent.text.wording import shorten
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.workspace.project.documents import Document
 
 DESCRIPTION = (
     "Read a skill's instructions. Do so before work that its description fits, and follow them."
@@ -22,7 +24,7 @@ async def skill(arguments: SkillArguments, context: ToolContext) -> ToolOutput:
     skills, limit = context.skills(), 2 * context.output_limit
     if (found := skills.get(arguments.name)) is None:
         raise ToolError(f"There is no such skill. The skills are: {', '.join(skills) or 'none'}.")
-    if folder := found.in_workspace:
+    if folder := found.in_workspace or _shown_folder(found, context.sandbox):
         data = (
             await context.sandbox.read_file(f"{folder}/{arguments.file}")
             if arguments.file
@@ -39,6 +41,13 @@ async def skill(arguments: SkillArguments, context: ToolContext) -> ToolOutput:
     if data is None or (decoded := decode(data)) is None:
         raise ToolError(f"The skill has no such text file. {where}")
     return ToolOutput(shorten(decoded.text, limit))
+
+
+def _shown_folder(skill: Document, sandbox: Sandbox) -> str | None:
+    """Returns the folder of one of the user's own skills, if commands can see it."""
+    lies_in, spec = skill.folder.is_relative_to, sandbox.spec
+    is_shown = any(map(lies_in, (*spec.skill_folders, *spec.folders)))
+    return str(skill.folder) if is_shown and not any(map(lies_in, sandbox.hidden)) else None
 
 
 TOOLS = (

@@ -1,11 +1,15 @@
 """Defines what a checkpoint records about each name in a folder."""
 
-from collections.abc import Collection
-from typing import Literal, NamedTuple
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
 FORMAT_VERSION = 2
+
+T = TypeVar("T")
 
 
 class TreeEntry(msgspec.Struct, array_like=True, frozen=True):
@@ -58,6 +62,15 @@ def status_letter(old: object, new: object) -> str:
 def parents(path: bytes) -> list[bytes]:
     parts = path.split(b"/")
     return [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
+
+
+def prefix_of(folder: Path, workspace: Path) -> bytes:
+    """Returns what comes before a path in a folder, to name it from the workspace."""
+    return b"" if folder == workspace else os.fsencode(os.path.relpath(folder, workspace)) + b"/"
+
+
+def prefixed(prefix: bytes, paths: Mapping[bytes, T]) -> dict[bytes, T]:
+    return {prefix + path: value for path, value in paths.items()}
 
 
 def is_folder(entry: TreeEntry | None) -> bool:

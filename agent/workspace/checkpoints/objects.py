@@ -129,7 +129,7 @@ class Objects:
         large = self.large.sizes()
         return {p for p, change in changes.items() if any(e and e.blob in large for e in change)}
 
-    def patch(self, changes: Changes) -> bytes:
+    def patch(self, changes: Changes, prefix: str = "") -> bytes:
         left_out = self.too_large_to_show(changes)
         changes = {path: change for path, change in changes.items() if path not in left_out}
         trees = []
@@ -140,7 +140,8 @@ class Objects:
                 git = replace(self.git, env={"GIT_INDEX_FILE": f"{folder}/index"})
                 git.run("update-index", "-z", "--add", "--index-info", stdin=rows)
                 trees.append(git.text("write-tree"))
-        return self.git.run("-c", "core.quotePath=false", "diff-tree", "-p", "--binary", *trees)
+        how = ("-p", "--binary", f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+        return self.git.run("-c", "core.quotePath=false", "diff-tree", *how, *trees)
 
     def forget_all_but(self, checkpoints: Collection[str]) -> None:
         for path in (self._folder / "refs/checkpoints").iterdir():

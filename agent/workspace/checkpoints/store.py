@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from agent.errors import UsageError
-from agent.storage.paths import Home, folder_key, write_private
+from agent.storage.paths import Home, folder_key, unwritable, write_private
 from agent.text.escaping import well_formed
 from agent.workspace.checkpoints.coverage import MAX_ENTRIES, Coverage
 from agent.workspace.checkpoints.entries import FORMAT_VERSION
@@ -57,6 +57,8 @@ class SavedTurn(msgspec.Struct, omit_defaults=True):
     """Paths that the last undo or redo was told to leave, so that its reverse leaves them too."""
     unprotected: bool = False
     """The turn could change data that no checkpoint holds."""
+    folders: list[bytes] = []
+    """Other folders whose journals hold this turn too. An added folder names only the workspace."""
 
     @property
     def is_open(self) -> bool:
@@ -177,6 +179,10 @@ class CheckpointStore:
         self.turns = [*(other for other in self.turns if other.id != turn.id), turn]
         self.save()
 
+    def remove(self, turn: SavedTurn) -> None:
+        self.turns = [other for other in self.turns if other.id != turn.id]
+        self.save()
+
     def git_record(self, turn: SavedTurn) -> Path:
         """Returns the file that holds what the turn did to the user's repository."""
         return self.folder / "repository" / turn.id
@@ -236,8 +242,20 @@ def forget_prompts(home: Home, session: str) -> None:
 
 
 @contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[None]:
-    with open(folder / "lock", "w") as lock:
+def one_at_a_time(home: Home) -> Iterator[None]:
+    """Comes before locking several stores, so that two such callers never wait for each other."""
+    with contextlib.ExitStack() as held:
+        try:
+            home.state.mkdir(parents=True, exist_ok=True, mode=0o700)
+            held.enter_context(_lock(home.state, "undo.lock"))
+        except OSError as error:
+            raise unwritable(home.state, error) from None
+        yield
+
+
+@contextlib.contextmanager
+def _lock(folder: Path, name: str = "lock") -> Iterator[None]:
+    with open(folder / name, "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

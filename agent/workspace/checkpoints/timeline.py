@@ -2,15 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agent.errors import AgentError
 from agent.text.wording import name_paths
 from agent.workspace.checkpoints.coverage import worth_naming
-from agent.workspace.checkpoints.entries import Changes, FileChange, is_folder
-from agent.workspace.checkpoints.plan import Planner, RestorePlan
+from agent.workspace.checkpoints.entries import Changes, FileChange, is_folder, prefix_of, prefixed
+from agent.workspace.checkpoints.plan import Planner
 from agent.workspace.checkpoints.restore import (
     contents_needed,
     remove_staged_files,
@@ -51,9 +51,17 @@ class RepositoryMove(Protocol):
     def apply(self, skip_conflicts: bool) -> None: ...
 
 
+class TurnPart(NamedTuple):
+    """A turn, as the store of one of its folders holds it."""
+
+    store: CheckpointStore
+    turn: SavedTurn
+    repository: RepositoryMove | None = None
+
+
 @dataclass
 class Moved:
-    """What an undo or redo did."""
+    """What an undo or redo did. Its paths start at the folder where it was asked for."""
 
     turn: SavedTurn
     changes: Changes = field(default_factory=dict)
@@ -62,6 +70,8 @@ class Moved:
     unwatched: dict[bytes, str] = field(default_factory=dict)
     """What no checkpoint looks into."""
     set_aside: list[bytes] = field(default_factory=list)
+    unreached: list[bytes] = field(default_factory=list)
+    """The turn's other folders that are gone, or whose checkpoints of it are."""
     git_lines: list[str] = field(default_factory=list)
     git_note: str = ""
     reach: str = ""
@@ -85,6 +95,11 @@ class Moved:
             notes.append(f"What was in the way, and is saved nowhere, is now {names}.")
         if self.unwatched:
             notes.append(f"Checkpoints do not cover {name_paths(self.unwatched)}.")
+        if self.unreached:
+            notes.append(
+                f"The turn also worked in {name_paths(self.unreached)}, where no checkpoint of it "
+                "was found. If that folder has moved, run the same command there."
+            )
         if self.turn.killed:
             notes.append("The turn was cut short, so the list may hold edits made since.")
         if self.git_note:
@@ -108,80 +123,89 @@ def move(
     *,
     skip_conflicts: bool = False,
     repository: RepositoryMove | None = None,
+    others: Sequence[TurnPart] = (),
 ) -> Moved:
-    """Undoes or redoes a turn.
+    """Undoes or redoes a turn, in its `others` folders too. A conflict in one stops them all.
 
     `alongside` runs once the files are in place, and must be safe to repeat.
     """
+    parts = [TurnPart(store, turn, repository)]
+    parts += [part for part in others if part.turn.moving or part.turn.undone != undo]
+    moves = [
+        _FolderMove(part, prefix_of(part.store.workspace, store.workspace), undo, skip_conflicts)
+        for part in parts
+        if part.turn.before
+    ]
+    _check(moves, undo, heeds_conflicts=not (force or skip_conflicts))
+    for one in moves:  # Only git's part can still be refused, so it goes before any file.
+        one.move_repository()
     moved = Moved(turn)
-    if turn.before:
-        moved = _move_files(
-            store,
-            turn,
-            undo=undo,
-            force=force,
-            skip_conflicts=skip_conflicts,
-            repository=repository,
-        )
+    for one in moves:
+        one.move_files(moved)
     alongside()
-    turn.undone, turn.moving = undo, False
-    store.put(turn)
+    for part in reversed(parts):  # This folder's is last, so that a killed move is taken up again.
+        part.turn.undone, part.turn.moving = undo, False
+        part.store.put(part.turn)
     return moved
 
 
-def _move_files(
-    store: CheckpointStore,
-    turn: SavedTurn,
-    *,
-    undo: bool,
-    force: bool,
-    skip_conflicts: bool,
-    repository: RepositoryMove | None,
-) -> Moved:
-    now = store.take()
-    if turn.after is None:
-        turn.after, turn.ended, turn.killed = now.checkpoint, time.time(), True
-    planner = Planner(store, turn, undo, now)
-    plan = planner.plan(turn.spared)
-    conflicts = (repository.conflicts if repository else {}) | plan.conflicts
-    skipped = [*plan.conflicts] if skip_conflicts else []
-    if skipped:
-        plan = planner.plan([*turn.spared, *skipped])
-    _check(plan, {} if force or skip_conflicts else conflicts, undo)
-    store.objects.sizes(contents_needed(plan.changes))  # It raises if a content is missing.
-    if repository:
-        repository.apply(skip_conflicts)
-    if turn.moving:
-        remove_staged_files(store.workspace, [*planner.own, *plan.changes])
-    elif undo:
-        turn.applied = now.checkpoint
-    else:
-        turn.without = now.checkpoint
-    turn.between = list(dict.fromkeys([*turn.between, now.checkpoint]))
-    turn.moving, turn.spared = True, [*turn.spared, *skipped]
-    store.save()
-    aside = [set_aside(store.workspace, path) for path in sorted(plan.aside)]
-    changes = plan.changes | {path: FileChange(None, plan.changes[path].new) for path in plan.aside}
-    kept = restore(store.workspace, store.objects, changes)
-    turn.spared = skipped
-    left = plan.left | dict.fromkeys(kept, "holds other files")
-    unwatched = worth_naming(now.skipped)
-    named = {*left, *plan.aside}
-    return Moved(
-        turn,
-        changes={path: change for path, change in changes.items() if path not in kept},
-        left=left,
-        unwatched={path: why for path, why in unwatched.items() if path not in named},
-        set_aside=aside,
-    )
+class _FolderMove:
+    """The undo or redo of a turn in one folder. Making one changes no file."""
+
+    def __init__(self, part: TurnPart, prefix: bytes, undo: bool, skip_conflicts: bool) -> None:
+        store, turn, repository = self._part = part
+        self._prefix, self._undo, self._skip_conflicts = prefix, undo, skip_conflicts
+        self._now = store.take()
+        if turn.after is None:
+            turn.after, turn.ended, turn.killed = self._now.checkpoint, time.time(), True
+        self._planner = Planner(store, turn, undo, self._now)
+        plan = self._planner.plan(turn.spared)
+        staged = repository.conflicts if repository else {}
+        self.conflicts = prefixed(prefix, staged | plan.conflicts)
+        self._skipped = [*plan.conflicts] if skip_conflicts else []
+        self._plan = self._planner.plan([*turn.spared, *self._skipped]) if self._skipped else plan
+        self.blocked = [prefix + path for path in self._plan.blocked]
+
+    def check_contents(self) -> None:
+        """Raises if the store lacks a content that is needed."""
+        self._part.store.objects.sizes(contents_needed(self._plan.changes))
+
+    def move_repository(self) -> None:
+        if self._part.repository:
+            self._part.repository.apply(self._skip_conflicts)
+
+    def move_files(self, moved: Moved) -> None:
+        """Changes the files, and adds what it did to `moved`."""
+        (store, turn, _), plan, now, prefix = self._part, self._plan, self._now, self._prefix
+        if turn.moving:
+            remove_staged_files(store.workspace, [*self._planner.own, *plan.changes])
+        elif self._undo:
+            turn.applied = now.checkpoint
+        else:
+            turn.without = now.checkpoint
+        turn.between = list(dict.fromkeys([*turn.between, now.checkpoint]))
+        turn.moving, turn.spared = True, [*turn.spared, *self._skipped]
+        store.save()
+        moved.set_aside += [prefix + set_aside(store.workspace, p) for p in sorted(plan.aside)]
+        changes = plan.changes | {p: FileChange(None, plan.changes[p].new) for p in plan.aside}
+        kept = restore(store.workspace, store.objects, changes)
+        turn.spared = self._skipped
+        left = plan.left | dict.fromkeys(kept, "holds other files")
+        unwatched, named = worth_naming(now.skipped), {*left, *plan.aside}
+        moved.changes |= {prefix + p: change for p, change in changes.items() if p not in kept}
+        moved.left |= prefixed(prefix, left)
+        moved.unwatched |= {prefix + p: why for p, why in unwatched.items() if p not in named}
 
 
-def _check(plan: RestorePlan, conflicts: Mapping[bytes, str], undo: bool) -> None:
-    if plan.blocked:
+def _check(moves: list[_FolderMove], undo: bool, heeds_conflicts: bool) -> None:
+    if blocked := [path for one in moves for path in one.blocked]:
         raise Conflict(
             f"Cannot {'undo' if undo else 'redo'}, and nothing was changed: "
-            f"{name_paths(plan.blocked)} is in the way, and no checkpoint could bring it back. "
+            f"{name_paths(blocked)} is in the way, and no checkpoint could bring it back. "
             "Move it elsewhere, then try again."
         )
-    if conflicts:
+    conflicts = {path: why for one in moves for path, why in one.conflicts.items()}
+    if conflicts and heeds_conflicts:
         raise SomebodyElsesChange(conflicts, undo)
+    for one in moves:
+        one.check_contents()

@@ -74,6 +74,19 @@ def seen_from(subfolder: Path, folder: Path, pattern: str) -> list[str]:
     return ["/" + "/".join(segments[index:]) + slash for index in sorted(reached)]
 
 
+def carried_to(folder: Path, workspace: Path, pattern: str) -> list[str]:
+    """Rewrites a session's pattern for a folder beside the workspace, from whose top it holds too.
+
+    One that begins with ./, ../ or ~/ names one place, and still means that.
+    """
+    if pattern.startswith(("./", "../", "~/")):
+        slash = "/" if pattern.endswith("/") else ""
+        pattern = os.path.normpath(workspace / os.path.expanduser(pattern)) + slash
+    if not pattern.startswith("/"):
+        return [pattern]
+    return [anchored(pattern, folder), *seen_from(folder, Path("/"), pattern)]
+
+
 def from_root(folder: Path, pattern: str) -> list[str]:
     """Turns a folder's anchored pattern into a whole path, which holds in any workspace."""
     pattern = anchored(pattern, folder)

@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -46,6 +47,9 @@ class Masker:
                         self._by_end.setdefault(end, []).append(form)
             self._mask_for(key.value, key.name)
         self._joined = "\0".join(["", *(f for f, key in self._forms.items() if not key.before), ""])
+
+    def include(self, folders: Iterable[Path]) -> None:
+        """Looks in these added folders too, from now on."""
 
     def survey(self) -> None:
         """Looks for new keys before a turn. This class has nowhere to look."""

@@ -36,8 +36,11 @@ _SHORTEST_KEY, _SHORTEST_OTHER = 8, 12
 class ProjectMasker(Masker):
     """A masker that keeps looking for the project's keys."""
 
-    def __init__(self, workspace: Path) -> None:
+    def __init__(self, workspace: Path, owner: Masker | None = None) -> None:
+        """The keys of an added folder go to the `owner`, which is the masker of the workspace."""
         super().__init__()
+        self._owner = owner or self
+        self._added: dict[Path, ProjectMasker] = {}
         self._workspace = workspace
         self._repository = find_repository(workspace)
         self._root = self._boundary = self._repository.root if self._repository else workspace
@@ -81,6 +84,14 @@ class ProjectMasker(Masker):
         """Follows links out of the project too, since commands can when there is no sandbox."""
         self._boundary = Path("/")
 
+    def include(self, folders: Iterable[Path]) -> None:
+        for folder in folders:
+            if folder not in self._added:
+                added = self._added[folder] = ProjectMasker(folder, owner=self)
+                if self._boundary == Path("/"):
+                    added.follow_links()
+                added.survey()
+
     def survey(self, budget: float = _EACH_TURN) -> None:
         if budget == WHOLE_TREE:
             self._walk = Walk(self._workspace)
@@ -88,12 +99,17 @@ class ProjectMasker(Masker):
         # Sorted, so that a key has the same mask in every session.
         found = sorted({*near, *self._walk.advance(budget)}, key=lambda p: (len(p.parts), p))
         self._read([*self._git_settings, *self._watched, *found])
+        for added in self._added.values():
+            added.survey(budget)
 
     def look(self, mentions: str = "") -> None:
         self.survey(_EACH_CALL)
-        self._read(candidates_named(mentions, self._workspace))
-        if "commit" in mentions:  # Or the agent's own commit of `.env` would lift the masks.
-            self._ask_git()
+        folders = (self._workspace, *self._added)
+        named = [path for folder in folders for path in candidates_named(mentions, folder)]
+        for masker in (self, *self._added.values()):
+            masker._read(named)
+            if "commit" in mentions:  # Or the agent's own commit of `.env` would lift the masks.
+                masker._ask_git()
 
     def _read(self, paths: Iterable[Path]) -> None:
         new: list[Key] = []
@@ -105,7 +121,7 @@ class ProjectMasker(Masker):
                     self._stamps[path] = stamp
                     new += self._keys_in(path, status.st_size)
         if new:
-            self.add(new)
+            self._owner.add(new)
 
     def _keys_in(self, path: Path, size: int) -> list[Key]:
         is_ours, by_name = path in self._git_settings, holds_credentials(path.name)
@@ -136,9 +152,13 @@ class ProjectMasker(Masker):
 
         Git is asked only once a key turns up in some text, so that starting needs no git.
         """
-        if key.value not in self._public:
-            self._ask_git()
-        return self._public.get(key.value, False)
+        verdicts = []
+        for masker in (self, *self._added.values()):
+            if key.value not in masker._public:
+                masker._ask_git()
+            if key.value in masker._public:
+                verdicts.append(masker._public[key.value])
+        return bool(verdicts) and all(verdicts)
 
     def _ask_git(self) -> None:
         unchecked, self._unchecked = self._unchecked, {}

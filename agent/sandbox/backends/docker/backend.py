@@ -15,6 +15,7 @@ import docker
 from docker import types
 from docker.errors import APIError
 
+from agent.sandbox.backends.docker import gpus
 from agent.sandbox.backends.docker.engine import explained, is_podman
 from agent.sandbox.backends.docker.image import (
     DEFAULT_IMAGE,
@@ -71,7 +72,8 @@ class DockerBackend:
         return self._has_overlays
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
-        with explained(f"start a container from the image {self._image.label}"):
+        action = f"start a container from the image {self._image.label}"
+        with explained(action, gpus.remedy(self._is_podman) if spec.gpus else ""):
             if spec.full_network:
                 network = "bridge" if has_bridge(self._client) else "host"
                 return self._start(python_arguments, spec, mounts, network)
@@ -154,6 +156,7 @@ class DockerBackend:
                 pids_limit=spec.max_processes,
                 shm_size=spec.memory_mb * 2**20,  # What it holds counts as memory.
                 read_only=spec.installing,
+                device_requests=gpus.requests(spec.gpus, self._client, self._is_podman),
                 **self._overlays.host_config(_layers(mounts), binds + scratch),
                 tmpfs=dict.fromkeys(map(str, emptied), tmpfs),
                 # Or the engine would store every file that crosses the channel.

@@ -50,15 +50,14 @@ def is_podman(client: docker.APIClient) -> bool:
 
 
 @contextlib.contextmanager
-def explained(action: str) -> Iterator[None]:
+def explained(action: str, remedy: str = "") -> Iterator[None]:
     """Turns the SDK's failures into a SandboxError."""
     try:
         yield
     except (DockerException, OSError) as error:
         cause = error.explanation if isinstance(error, APIError) else error
-        raise SandboxError(
-            f"The container engine could not {action}: {cause}\nRun `kimi-agent doctor`."
-        ) from None
+        remedy = remedy or "Run `kimi-agent doctor`."
+        raise SandboxError(f"The container engine could not {action}: {cause}\n{remedy}") from None
 
 
 def _docker() -> docker.APIClient:
