@@ -119,8 +119,6 @@ def load_settings(
         project, ignored = _without_trust(workspace, own, explicit)
     source = request.source if request else ImageSource()
     entries, inherited_notices = _with_inherited(workspace, _merge(own, project))
-    for name in _build(_merge(entries, explicit)).add_dir:
-        entries = _with_limits_of(workspace / os.path.expanduser(name), entries)
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
@@ -130,6 +128,8 @@ def load_settings(
     remembered = {
         name: SettingEntry(tuple(items), _APPROVALS) for name, items in approved.items() if items
     }
+    for name in _build(_merge(entries, remembered, explicit)).add_dir:
+        entries = _with_limits_of(workspace / os.path.expanduser(name), entries)
     entries = _merge(entries, kept, remembered, explicit)
     configured, answer = _build(entries), decisions.setup
     # The user agreed to run it in a sandbox, not on their machine.
@@ -192,7 +192,7 @@ def _without_trust(
 ) -> tuple[dict[str, SettingEntry], list[str]]:
     """Returns the project's settings that hold without trust, and the names of the others."""
     asked, current = read_project_file(workspace)[0], _build(own)
-    safe = {n: e for n, e in asked.items() if _cannot_widen(n, e.value, getattr(current, n))}
+    safe = {n: e for n, e in asked.items() if cannot_widen(n, e.value, getattr(current, n))}
     ignored = [name for name in asked if name not in safe]
     ignored += [name for name, _ in read_mcp_files(workspace)]
     described = describing_file(workspace, _build(own | explicit).dockerfile)
@@ -211,7 +211,7 @@ def _with_inherited(
         stricter = {
             name: SettingEntry(_moved(name, value, folder, workspace), origin)
             for name, (value, origin) in asked.items()
-            if name in _RESTRICTIONS and _cannot_widen(name, value, getattr(current, name))
+            if name in _RESTRICTIONS and cannot_widen(name, value, getattr(current, name))
         }
         entries = _merge(entries, stricter)
         if ignored := [name for name in asked if name not in _RESTRICTIONS]:
@@ -228,7 +228,7 @@ def _with_limits_of(added: Path, entries: dict[str, SettingEntry]) -> dict[str, 
     return entries | {
         name: entry
         for name, entry in asked.items()
-        if name not in LISTS and _cannot_widen(name, entry.value, getattr(current, name))
+        if name not in LISTS and cannot_widen(name, entry.value, getattr(current, name))
     }
 
 
@@ -267,7 +267,7 @@ def _build(entries: dict[str, SettingEntry]) -> Settings:
     return Settings(**{name: entry.value for name, entry in entries.items()})
 
 
-def _cannot_widen(name: str, value: Any, current: Any) -> bool:
+def cannot_widen(name: str, value: Any, current: Any) -> bool:
     if name in _LIMITS:
         return current is None or bool(value <= current)
     if name == "mode":

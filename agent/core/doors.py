@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -10,7 +9,7 @@ from msgspec import Struct
 from agent.config.hosts import PACKAGES, Host
 from agent.config.ports import Forward, PublishedPort, TcpService
 from agent.config.settings import check_value
-from agent.core.runtime.added_folders import check_added_folder
+from agent.core.runtime.added_folders import check_added_folder, refuse_stricter_mode
 from agent.errors import UsageError
 from agent.text.escaping import well_formed
 from agent.workspace.detection.compose import compose_ports
@@ -41,8 +40,9 @@ def checked_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
     items = check_value(SETTINGS[kind], [target.strip()], kind)
     if kind == "folder":
         runtime = agent.runtime
-        added = [Path(runtime.project, name).expanduser() for name in agent.settings.add_dir]
+        added = [folder.path for folder in runtime.sandbox.spec.added]
         path = check_added_folder(items[0], runtime.project, runtime.home, added)
+        refuse_stricter_mode(path, runtime.gate.mode)
         return Door(kind, str(path), f"all tools can read and change {well_formed(str(path))}")
     if kind != "host":
         return _door_of(_forward(kind, items[0]))

@@ -181,6 +181,16 @@ def test_the_folders_stricter_mode_and_limits_hold(agent, model, library):
     assert turn.result.status == "limit" and not (library / "a").exists()
 
 
+@pytest.mark.anyio
+async def test_a_running_session_takes_a_folder_only_in_a_mode_that_it_allows(agent, library):
+    write_files(library, {".kimi-agent/config.toml": 'mode = "ask"\n'})
+    async with agent.session() as session:
+        with pytest.raises(UsageError, match="its own settings ask for ask mode"):
+            await session.open_door("folder", LIBRARY)
+        await session.reconfigure({"mode": "ask"})
+        assert (await session.open_door("folder", LIBRARY)).target == str(library)
+
+
 def test_its_keys_are_masked_and_can_be_edited_around(replies, model, agent, library):
     write_files(library, {".env": ENV, "deep/er/.env": f"TOKEN={OTHER}\n"})
     shown, _ = replies(

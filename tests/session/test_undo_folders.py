@@ -1,10 +1,8 @@
 """Undo, redo and diff of a turn that worked in several folders."""
 
 import asyncio
-import dataclasses
 import shutil
 
-import msgspec
 import pytest
 
 from agent.errors import UsageError
@@ -188,28 +186,23 @@ async def test_a_folder_that_is_added_in_mid_turn_is_covered_and_restricted(
     own = 'deny = ["edit(*.lock)"]\nsecrets = ["*.pem"]\n'
     write_files(library, {".kimi-agent/config.toml": own, ".env": ENV, "a.pem": "private"})
 
-    async def adds_the_library(request):
-        provisioner = session.agent._provisioner
-        loaded = provisioner.load()
-        wanted = msgspec.structs.replace(loaded.settings, add_dir=(LIBRARY,))
-        provisioner.load = lambda: dataclasses.replace(loaded, settings=wanted)
+    async def agrees(request):
         return "once"
 
     steps = (
         shell(f"touch early; ls {LIBRARY}"),
-        call("ask", question="May I?"),
-        call("setup", reason="It swaps the runtime", command="true"),
+        call("access", kind="folder", target=LIBRARY, reason="The fault is there."),
         BOTH,
         call("write", path=f"{LIBRARY}/a.lock", content=""),
         shell("cd ..; cat lib*/.en* lib*/*.pem"),
     )
     model.will(*map(calling, steps), "Done")
     before = state()
-    options = SessionOptions(workspace, agent.flags | {"sandbox": isolated_kind}, mends_setup=True)
-    front_end = FrontEnd(lambda _: None, adds_the_library)
+    options = SessionOptions(workspace, agent.flags | {"sandbox": isolated_kind})
+    front_end = FrontEnd(lambda _: None, agrees, asks_a_person=True)
     async with SessionController(options, home, front_end) as session:
         assert (await say(session, "Go")).status == "done"
-        shut, _, _, _, denied, printed = tool_replies(model.requests[-1])
+        shut, _, _, denied, printed = tool_replies(model.requests[-1])
         assert "No such file" in shut and "rule edit(*.lock)" in denied
         assert "[masked:" in printed and KEY not in printed and "private" not in printed
         assert (library / "new").exists()

@@ -6,7 +6,7 @@ import pwd
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from agent.config.layers import restrictions_in
+from agent.config.layers import cannot_widen, restrictions_in
 from agent.config.settings import Settings
 from agent.core.rules import Rules
 from agent.errors import UsageError
@@ -51,6 +51,16 @@ def check_added_folder(
             f"Add the folders beside that one by name, or start kimi-agent in {path}."
         )
     return path
+
+
+def refuse_stricter_mode(folder: Path, mode: str) -> None:
+    """Refuses to add a folder to a running session whose mode allows more than the folder does."""
+    own = restrictions_in(folder).mode
+    if own and own != mode and cannot_widen("mode", own, mode):
+        raise UsageError(
+            f"Cannot add {folder} in {mode} mode, since its own settings ask for {own} mode. "
+            "Change the mode first, or start a session with --add-dir."
+        )
 
 
 def find_added_folders(
