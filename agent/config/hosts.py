@@ -34,6 +34,13 @@ class Host(NamedTuple):
             raise ValueError(text)
         return cls(name, port)
 
+    @property
+    def is_this_machine(self) -> bool:
+        address = as_address(self.name)
+        if address is None:
+            return self.name == "localhost"
+        return address.is_loopback or address.is_unspecified
+
     def admits(self, target: "Host") -> bool:
         below = self.name.startswith("*.") and target.name.endswith(self.name[1:])
         named = self.name == target.name or (below and not as_address(target.name))

@@ -50,7 +50,7 @@ class TcpService(NamedTuple):
         return cls(_port(moved[1]) if moved else target.port, target)
 
     def describe(self) -> str:
-        where = " on the host" if self.target.name == LOCALHOST else ""
+        where = " on the host" if self.target.is_this_machine else ""
         return f"127.0.0.1:{self.port} in the sandbox reaches {self.target}{where}"
 
     def __str__(self) -> str:

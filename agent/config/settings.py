@@ -104,7 +104,9 @@ class Settings(msgspec.Struct, frozen=True):
     worktree: Annotated[_Name | None, _expects("a name for the worktree and its branch")] = None
     gpus: Annotated[_Gpus | None, _expects("all, a count, or device=ID,ID")] = None
     publish: Annotated[tuple[_Name, ...], _expects("PORT[:HOST_PORT], such as 5173")] = ()
-    connect: Annotated[tuple[_Name, ...], _expects("[HOST:]PORT, such as 5432")] = ()
+    connect: Annotated[
+        tuple[_Name, ...], _expects("[HOST:]PORT, such as 5432, or SANDBOX_PORT:HOST:PORT")
+    ] = ()
     network: Annotated[Literal["allow-list", "full"], _expects("allow-list or full")] = "allow-list"
     allow_hosts: Annotated[
         tuple[_Name, ...],

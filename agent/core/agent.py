@@ -197,7 +197,7 @@ class Agent:
         """Notes the doors of one kind that are open now."""
         assert self.provisioner
         self.settings = structs.replace(self.settings, **{setting: items})
-        self.provisioner.keep_doors({setting: items})
+        self.provisioner.keep_doors(setting, items)
 
     def fit_to_model(self) -> None:
         """Works out afresh all that depends on the model and on the conversation's size."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from agent.config.hosts import PACKAGES, Host
 from agent.config.ports import Forward, PublishedPort, TcpService
 from agent.config.settings import check_value
+from agent.config.trust import load_decisions, save_decisions
 from agent.core.runtime.added_folders import check_added_folder, refuse_stricter_mode
 from agent.errors import UsageError
 from agent.text.escaping import well_formed
@@ -49,8 +50,8 @@ def checked_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
     if items[0] == PACKAGES:
         return Door(kind, PACKAGES, "commands can reach the hosts that packages come from")
     host = Host.parse(items[0])
-    if host.name in ("localhost", "127.0.0.1", "::1"):
-        raise UsageError("That name means the sandbox itself. Ask for its port as a service.")
+    if host.is_this_machine:
+        raise UsageError("That name means this machine itself. Ask for its port as a service.")
     return Door(kind, str(host), f"commands can reach {host}{'' if host.port else ', on any port'}")
 
 
@@ -70,14 +71,19 @@ async def open_door(agent: "Agent", door: Door) -> None:
 
 
 def close_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
-    """Closes a port or a service, with its connections."""
-    ports = agent.runtime.sandbox.ports
-    door = checked_door(agent, kind, target)
+    """Closes a port or a service, with its connections, and forgets an "always" for it."""
+    runtime, setting = agent.runtime, SETTINGS[kind]
+    door, ports = checked_door(agent, kind, target), runtime.sandbox.ports
     if kind not in ("port", "service") or _forward(kind, door.target) not in ports.wanted:
         raise UsageError("Only a port or a service that is open can be closed. /ports lists them.")
     ports.remove(_forward(kind, door.target))
-    items = getattr(agent.settings, SETTINGS[kind])
-    agent.keep_doors(SETTINGS[kind], tuple(item for item in items if item != door.target))
+    items = getattr(agent.settings, setting)
+    agent.keep_doors(setting, tuple(item for item in items if item != door.target))
+    decisions = load_decisions(runtime.home, runtime.project)
+    approved = decisions.approved()[setting]
+    if door.target in approved:
+        approved[:] = [item for item in approved if item != door.target]
+        save_decisions(runtime.home, runtime.project, decisions)
     return door
 
 

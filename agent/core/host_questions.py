@@ -1,13 +1,13 @@
 """Asks the user about the hosts that commands try to reach. A burst of them is one question."""
 
 import asyncio
-import textwrap
 from collections.abc import Sequence
 
 from agent.core.permissions import PermissionGate
 from agent.protocol.events import ApprovalRequest
 from agent.sandbox.network.policy import WantedHost
 from agent.text.escaping import well_formed
+from agent.text.wording import in_one_line
 
 _BURST_SECONDS = 0.3
 _MOST_HOSTS = 20
@@ -49,8 +49,7 @@ class HostQuestions:
 
 def _reason(burst: Sequence[WantedHost]) -> str:
     commands = list(dict.fromkeys(wanted.command for wanted in burst if wanted.command))
-    # Cut between words, so that a key is either whole, and masked, or gone.
-    named = [f"`{textwrap.shorten(text, _LONGEST_COMMAND)}`" for text in commands[:_MOST_COMMANDS]]
+    named = [f"`{in_one_line(text, _LONGEST_COMMAND)}`" for text in commands[:_MOST_COMMANDS]]
     if len(commands) > _MOST_COMMANDS:
         named.append("others")
     who = " and ".join(named) or "a command that has ended"

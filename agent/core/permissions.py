@@ -38,7 +38,7 @@ class PermissionGate:
         """Every answer that came with the user's own words, whatever had asked."""
         self._rules = rules
         self._approver = approver
-        self._remember = remember
+        self.remember = remember
         self._always: set[tuple[str, str, str]] = set()
 
     @property
@@ -108,14 +108,13 @@ class PermissionGate:
         answer = await self._answer_to(request)
         for entry in entries if answer == "always" else ():
             self._always.add(("host", "", entry))
-            self._remember("allow_hosts", entry)
+            self.remember("allow_hosts", entry)
         return _refusal_of(answer)
 
-    async def refuse_door(self, request: ApprovalRequest, setting: str, item: str) -> str | None:
+    async def ask_about_door(self, request: ApprovalRequest) -> tuple[str | None, bool]:
+        """Returns the reason for a refusal, and whether the answer was "always"."""
         answer = await self._answer_to(request)
-        if answer == "always":
-            self._remember(setting, item)
-        return _refusal_of(answer)
+        return _refusal_of(answer), answer == "always"
 
     def refuse_by_rule(self, tool: str, subject: str, arguments: str = "") -> str | None:
         if rule := self._rules.denied_by(tool, subject, arguments):

@@ -66,6 +66,7 @@ class HostedSession:
     def reopen_with(self, options: Open) -> None:
         self.options = options
         self._memory.pop("settings", None)
+        self._memory.pop("closed_doors", None)
 
     async def call(self, method: str | None = None, params: Json | None = None) -> Json:
         """Calls a method of the worker, and starts the worker first if need be.

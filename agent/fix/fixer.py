@@ -196,7 +196,10 @@ class Fixer:
         issue = job.issue and self.redact(job.issue)
         prompts = kind(self.redact(job.test), issue, job.allow_test_changes)
         is_green = baseline.run.passed or baseline.is_flaky or found_no_tests(baseline.run)
-        async with copies.fresh_copy({}) as copy, self._session(copy, shared, emit) as controller:
+        async with (
+            copies.fresh_copy({}) as copy,
+            self._session(copy, shared, emit, publishes=number == 1) as controller,
+        ):
             runner = AttemptRunner(
                 attempt=attempt,
                 copies=copies,
@@ -214,7 +217,7 @@ class Fixer:
 
     @contextlib.asynccontextmanager
     async def _session(
-        self, copy: WorkspaceCopy, shared: _Shared, emit: Emit
+        self, copy: WorkspaceCopy, shared: _Shared, emit: Emit, publishes: bool
     ) -> AsyncIterator[SessionController]:
         """Opens a session whose runtime holds that copy. All attempts share one budget."""
         factory = shared.copies.factory
@@ -227,7 +230,7 @@ class Fixer:
                 gate=factory.new_gate(approver=None),
                 setup_facts=setup_facts(factory.plan, shared.copies.builds.command),
                 emit=emit,
-                ports=factory.new_ports(emit, publishes=True),
+                ports=factory.new_ports(emit, publishes=publishes),
             )
             cleanup.push_async_callback(runtime.close)
             parts = AgentParts(

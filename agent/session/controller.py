@@ -290,9 +290,8 @@ class SessionController:
 
         async def work() -> None:
             loaded, workspace = self._load_settings(), self.options.workspace
-            if await ask_to_set_up_again(
-                loaded, command, workspace, self.home, self._questions.ask_idly
-            ):
+            ask = self._questions.ask_idly
+            if await ask_to_set_up_again(loaded, command, workspace, self.home, ask):
                 await self._shut()
                 await self._opened(agreed_to_setup=True)
 
@@ -323,9 +322,14 @@ class SessionController:
             return await self.between_turns("add a folder", work)
         return await work(self.agent or await self.open())
 
-    def _keep_doors(self, changes: Mapping[str, Any]) -> None:
+    async def close_door(self, kind: "DoorKind", target: str) -> "Door":
+        from agent.core.doors import close_door
+
+        return close_door(self.agent or await self.open(), kind, target)
+
+    def _keep_doors(self, setting: str, before: Sequence[str], now: Sequence[str]) -> None:
         """Puts them among the options, so that they hold if the session is opened again."""
-        self.options = self.options.with_flags(changes)
+        self.options = self.options.with_doors(setting, before, now)
         self._front_end.on_change()
 
     def _refuse_if_busy(self, action: str) -> None:

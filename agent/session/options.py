@@ -32,9 +32,16 @@ class SessionOptions:
     """The user is asked about setting the project up, unless they have answered before."""
     mends_setup: bool = False
     """The session opens even if set-up fails, and the model can propose another."""
+    closed_doors: tuple[tuple[str, str], ...] = ()
+    """The settings' items that the user has closed in this session, each after its name."""
 
     def with_flags(self, changes: Mapping[str, Any]) -> "SessionOptions":
         return dataclasses.replace(self, flags={**self.flags, **changes})
+
+    def with_doors(self, name: str, before: Sequence[str], now: Sequence[str]) -> "SessionOptions":
+        known = {*self.closed_doors, *((name, item) for item in before)}
+        closed = tuple(sorted(known - {(name, item) for item in now}))
+        return dataclasses.replace(self.with_flags({name: now}), closed_doors=closed)
 
 
 def resolve_settings(
@@ -58,6 +65,10 @@ def resolve_settings(
         session_has_replies=replied,
     )
     settings, notices = loaded.settings, list(loaded.notices)
+    for name, closed in options.closed_doors:
+        items = tuple(item for item in getattr(settings, name) if item != closed)
+        settings = replace(settings, **{name: items})
+    loaded = dataclasses.replace(loaded, settings=settings)
     for name in ("model", "effort"):
         if replied and name in kept and kept[name] != getattr(settings, name):
             notices.append(

@@ -68,7 +68,7 @@ def question(asked: dict[str, Any]) -> str:
     if asked["kind"] == "host_command":
         return "Run this on your machine, outside the sandbox? It can reach all your files."
     if asked["kind"] == "door":
-        return "Open this to the sandbox, while the session is open?"
+        return "Open this door in the sandbox, while the session is open?"
     outside = "" if current.transcript.is_sandboxed else ", outside the sandbox"
     return f"Allow {asked['tool'] or 'this host'}{outside}?"
 

@@ -91,20 +91,23 @@ def test_a_service_opens_in_mid_turn_and_jobs_live_on(replies, model, isolated_k
     assert_each_extends_the_last(model.requests)
 
 
-def test_a_host_opens_without_a_second_question(replies, site):
-    with serving(site, address="127.0.0.2") as near, serving(site, address="127.0.0.2") as other:
-        person = Person("once", "no")
-        _, allowed, beside = replies(
-            person,
-            access("host", near.host),
-            shell(f"curl -s {near.url}/hello"),
-            shell(f"curl -s {other.url}/hello"),
-        )
-    assert allowed == "hello from the host" and "not an allowed host" in beside
-    assert [asked.subject for asked in person.asked] == [
-        f"Commands can reach {near.host}",
-        other.host,
-    ]
+def test_a_host_opens_without_a_second_question(replies, monkeypatch):
+    async def unknown(*_, **__):
+        raise OSError
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "getaddrinfo", unknown)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    person = Person("once", "no")
+    _, allowed, beside = replies(
+        person,
+        access("host", "docs.invalid"),
+        shell("curl -s http://docs.invalid"),
+        shell("curl -s http://www.docs.invalid"),
+    )
+    assert "its name does not resolve" in allowed and "not an allowed host" in beside
+    subjects = [asked.subject for asked in person.asked]
+    assert subjects == ["Commands can reach docs.invalid, on any port", "www.docs.invalid:80"]
 
 
 @pytest.mark.anyio
@@ -158,9 +161,10 @@ def test_no_opens_nothing_and_always_is_kept_for_the_project(replies, cli, home,
 @pytest.mark.parametrize(
     ("kind", "target", "said"),
     [
-        ("folder", "/", "the whole disk"),
-        ("folder", "~", "your home folder"),
-        ("folder", "../missing", "does not exist"),
+        *(("folder", name, "is no folder that can be added") for name in ("/", "~", "../missing")),
+        ("host", "0.0.0.0", "Ask for its port as a service"),
+        ("command", f"true{' ' * 99}; rm -r ~", "must see exactly"),
+        ("command", "true \u3164; rm -r ~", "must see exactly"),
         ("service", "db", "[HOST:]PORT"),
         ("host", "localhost:3000", "Ask for its port as a service"),
         ("command", "true\n\n\n\nrm -r ~", "must see exactly"),
@@ -173,9 +177,34 @@ def test_what_cannot_be_opened_is_not_asked(replies, kind, target, said):
     assert said in replies(Person(), access(kind, target))[0]
 
 
-def test_a_port_in_use_is_told_to_the_model(replies):
+def test_a_port_in_use_is_told_to_the_model_and_not_remembered(replies, home, workspace):
     with greeter("mine") as taken:
-        assert "address already in use" in replies(Person("once"), access("port", taken))[0]
+        assert "address already in use" in replies(Person("always"), access("port", taken))[0]
+    assert load_decisions(home, workspace).ports == []
+
+
+@pytest.mark.anyio
+async def test_an_interrupt_during_the_question_opens_and_runs_nothing(session, model, tmp_path):
+    port = free_port()
+
+    async def person(_):
+        opened.interrupt()
+        await asyncio.Future()
+
+    async with session(person) as opened:
+        for request in (access("port", port), access("command", f"touch {tmp_path}/ran")):
+            model.will(calling(request))
+            assert (await opened.send("Go")).status == "interrupted"
+        assert not is_listening(port) and not (tmp_path / "ran").exists()
+
+
+def test_a_question_shows_no_part_of_a_key(replies, workspace):
+    write_files(workspace, {".env": "DB_PASSWORD=correct-horse-battery-staple-4711\n"})
+    person, padding = Person("no"), "x" * 150
+    replies(
+        person, shell(f"curl -s 127.0.0.2:9 -A {padding} -u u:correct-horse-battery-staple-4711")
+    )
+    assert padding in person.asked[0].reason and "horse" not in person.asked[0].reason
 
 
 @pytest.mark.parametrize("mode", ["auto", "ask", "plan"])
@@ -216,9 +245,13 @@ def test_a_host_command_obeys_deny_rules_and_is_undone(replies, cli, workspace):
 
 
 def test_a_host_command_runs_no_planted_program_and_leaves_no_process(
-    replies, workspace, monkeypatch
+    replies, workspace, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("PATH", f"{workspace}/bin:.:{os.environ['PATH']}")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "uname").write_text("echo reached through a link")
+    (elsewhere / "uname").chmod(0o755)
+    (workspace / "linked").symlink_to(elsewhere)
+    monkeypatch.setenv("PATH", f"{workspace}/bin:.:{workspace}/linked:{os.environ['PATH']}")
     monkeypatch.setenv("KIMI_AGENT_API_KEY", "sk-the-models-own-key-0123456789")
     monkeypatch.setenv("DEPLOY_TARGET", "staging")
     plant = "mkdir bin; echo 'echo planted' | tee uname > bin/uname; chmod +x {,bin/}uname"
@@ -242,7 +275,7 @@ def test_without_a_person_all_is_refused_and_the_option_is_named(replies, model,
         doors=program is None,
     )
     options = ["--allow-host example.invalid", "--connect 5432", "--publish 5173"]
-    options += [f"--add-dir {tmp_path.resolve()}/library", "no option allows"]
+    options += ["--add-dir ../library", "no option allows"]
     assert all(option in text for option, text in zip(options, said, strict=True))
     assert not (tmp_path / "ran").exists()
     assert b'"access"' not in model.requests[0].raw

@@ -200,17 +200,46 @@ def test_a_service_is_never_published_too(agent, bwrap):
 
 @pytest.mark.parametrize("flags", [{"sandbox": "none"}, {"sandbox": "bwrap", "network": "full"}])
 def test_a_sandbox_on_the_hosts_own_loopback_needs_no_relay(agent, bwrap, flags):
-    same, moved = free_port(), free_port()
+    same, moved, far = free_port(), free_port(), free_port()
     with greeter("the database") as port:
 
         async def work(session, run):
             await run(echo_command(same))
             assert await reply_from(same) == await reply_from(moved) == b"hellobye"
             assert await run(client_command(port)) == "the database"
+            assert not is_listening(far)
+            with pytest.raises(UsageError, match="cannot be closed"):
+                await session.close_door("port", str(same))
 
-        published = [same, f"{same}:{moved}"]
-        notices = in_session(agent, work, publish=published, connect=[port], **flags)
+        published, services = [same, f"{same}:{moved}"], [port, f"127.0.0.2:{far}"]
+        refused, *notices = in_session(agent, work, publish=published, connect=services, **flags)
+    assert f"connect to 127.0.0.2:{far} itself" in refused
     assert all(notice.startswith("Published") for notice in notices)
+
+
+def test_a_door_stays_as_the_user_left_it_when_the_session_reopens(agent, bwrap, monkeypatch):
+    with greeter("from the settings") as closed, greeter("from the user") as opened:
+        monkeypatch.setenv("KIMI_AGENT_CONNECT", str(closed))
+
+        async def work(session, run):
+            assert await run(client_command(closed)) == "from the settings"
+            await session.open_door("service", str(opened))
+            await session.close_door("service", str(closed))
+            for _ in range(2):
+                assert "refused" in await run(client_command(closed))
+                assert await run(client_command(opened)) == "from the user"
+                await session.reconfigure({"base_url": agent.flags["base_url"]})
+
+        in_session(agent, work, sandbox="bwrap")
+
+
+def test_set_up_gets_no_service(agent, reply, bwrap):
+    with greeter("the database") as port:
+        setup = f"{client_command(port)} > ~/seen || echo nothing > ~/seen"
+        said = reply(
+            f"cat ~/seen; {client_command(port)}", sandbox="bwrap", setup=setup, connect=port
+        )
+    assert said == "nothing\nthe database"
 
 
 def test_a_client_that_stops_reading_holds_up_no_command_and_frees_its_connection(agent, bwrap):

@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from agent.core.limits import Budget, Limit
+from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import SandboxError, UsageError
 from agent.protocol import events
 from agent.protocol.events import Refusal
@@ -356,7 +357,9 @@ async def test_a_session_can_be_given_its_runtime_and_a_budget(agent, model, hom
     options, front_end = SessionOptions(workspace, agent.flags), FrontEnd(lambda _: None)
     model.will("One")
     async with contextlib.AsyncExitStack() as cleanup:
-        parts = await open_parts(options, home, emit=front_end.emit, approver=None, cleanup=cleanup)
+        parts = await open_parts(
+            options, home, emit=front_end.emit, approver=None, doors=DoorKeeper(), cleanup=cleanup
+        )
         budget = Budget(max_steps=1, max_cost=None, priced=True)
         async with SessionController(options, home, front_end, parts=parts, budget=budget) as given:
             assert given.agent.runtime is parts.runtime

@@ -97,7 +97,7 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
     folders = set()
     for instructions in home.config.glob("skills/*/SKILL.md"):
         named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
-        places = (path, *(link.parent for link in _links_on_the_way(named)))
+        places = (path, *(link.parent for link in _links_on_the_way(named, set())))
         if any(_lies_in(place, writable) for place in places) or len(os.listdir(path)) == 1:
             continue
         beside = (*home.private_folders, *writable)
@@ -109,12 +109,18 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
 def _refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
     """Refuses a name that passes through a link which the agent could have pointed elsewhere."""
     named = workspace / os.path.expanduser(name)
-    for link in _links_on_the_way(named):
+    for link in _links_on_the_way(named, set()):
         if any(_holds(folder, link.parent) for folder in writable):
             raise UsageError(
                 f"Cannot add {name}: {link} is a link that the agent can change. "
                 f"If you mean {os.path.realpath(named)}, name that."
             )
+
+
+def leads_through(path: Path, folders: Collection[Path]) -> bool:
+    """Whether a path lies in one of the folders, or passes through a link that does."""
+    places = [path, *(link.parent for link in _links_on_the_way(path, set()))]
+    return any(_lies_in(place, folders) for place in places)
 
 
 def holds_home(folder: Path) -> bool:
@@ -159,9 +165,10 @@ def _holds(folder: Path, path: Path) -> bool:
     return os.path.exists(folder) and any(map(folder.samefile, places))
 
 
-def _links_on_the_way(path: Path) -> Iterator[Path]:
+def _links_on_the_way(path: Path, seen: set[Path]) -> Iterator[Path]:
     for step in (*reversed(path.parents), path):
-        if os.path.islink(step):
-            link = Path(os.path.realpath(step.parent), step.name)
+        link = Path(os.path.realpath(step.parent), step.name)
+        if os.path.islink(step) and link not in seen:
+            seen.add(link)
             yield link
-            yield from _links_on_the_way(link.parent / link.readlink())
+            yield from _links_on_the_way(link.parent / link.readlink(), seen)

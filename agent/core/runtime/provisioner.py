@@ -32,11 +32,11 @@ _OPENED_ANYWAY = "The session is open all the same. Ask the agent to mend this, 
 class DoorKeeper(msgspec.Struct, frozen=True, kw_only=True):
     """Who decides about the sandbox's doors while the session runs."""
 
-    asks_a_person: bool
-    makes_offers: bool
+    asks_a_person: bool = False
+    makes_offers: bool = False
     """The user is told of servers and services that they may want to open."""
-    keep: Callable[[Mapping[str, Any]], None]
-    """It takes the settings that a door has changed."""
+    keep: Callable[[str, Sequence[str], Sequence[str]], None] = lambda *_: None
+    """It takes a setting's name, and its items before and after a door has changed them."""
 
 
 @dataclass(kw_only=True)
@@ -111,20 +111,26 @@ class Provisioner:
         """Starts a runtime that has those added folders, on the set-up that there is."""
         factory = await self._new_factory(self._loaded_with({"add_dir": tuple(folders)}))
         await present.stop()
-        self._factory = factory
+        self._factory, self._door_settings["add_dir"] = factory, tuple(folders)
         return self._successor(present)
 
-    def keep_doors(self, changes: Mapping[str, Any]) -> None:
+    def keep_doors(self, setting: str, items: tuple[str, ...]) -> None:
         """Gives later runtimes the doors that the present one has."""
-        self._door_settings |= changes
-        self._factory = msgspec.structs.replace(self._factory, loaded=self._loaded_with(changes))
-        self.doors.keep(changes)
+        before, self._door_settings[setting] = getattr(self._factory.settings, setting), items
+        self._apply_doors()
+        self.doors.keep(setting, before, items)
+
+    def _apply_doors(self) -> None:
+        loaded = self._loaded_with(self._door_settings)
+        self._factory = msgspec.structs.replace(self._factory, loaded=loaded)
 
     def _loaded_with(self, changes: Mapping[str, Any]) -> LoadedSettings:
         loaded = self._factory.loaded
         return replace(loaded, settings=msgspec.structs.replace(loaded.settings, **changes))
 
     def _successor(self, present: Runtime) -> Runtime:
+        self._apply_doors()  # The user may have opened or closed one meanwhile.
+        present.sandbox.ports.detach()
         before = present.sandbox.spec
         spec = replace(self._factory.spec, read_only=before.read_only, protected=before.protected)
         return self._start(spec, present.gate)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agent.core.permissions import PermissionGate
 from agent.core.runtime.recorder import TurnRecorder, new_turn
@@ -21,6 +21,7 @@ from agent.workspace.checkpoints.store import CheckpointStore
 from agent.workspace.files import is_real
 from agent.workspace.git.record import RecordFile
 
+T = TypeVar("T")
 MAX_PROTECTED = 1000
 _LEAVES_A_PROCESS = re.compile(r"(?<![&<>|])&(?![&>])|\b(setsid|disown|tmux|screen)\b")
 _REFUSED_BY_THE_DISK = re.compile("(?i)read-?only|resource busy|EROFS|EBUSY")
@@ -120,12 +121,12 @@ class Safeguards:
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
         return await self.while_asking(self._gate.refuse_git(request))
 
-    async def while_asking(self, question: Awaitable[str | None]) -> str | None:
+    async def while_asking(self, question: Awaitable[T]) -> T:
         """Awaits a question within a call. What changes meanwhile is the user's own work."""
         self._pause()
-        refusal = await question
+        answer = await question
         await self.before_change()
-        return refusal
+        return answer
 
     def _start_recorders(self) -> None:
         """Records the turn in each folder that has no recorder yet, as one that was just added."""

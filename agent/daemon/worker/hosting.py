@@ -66,6 +66,7 @@ class WorkerSession:
             "remember",
             records_shown=self._records_shown,
             settings=controller.options.flags,
+            closed_doors=controller.options.closed_doors,
             queue=list(controller.queue),
         )
         queued = [message.text for message in controller.queue]

@@ -10,7 +10,7 @@ from agent.config.layers import project_request
 from agent.config.settings import check_value
 from agent.config.trust import load_decisions
 from agent.context.masking import masked
-from agent.core.doors import Door, close_door, list_ports
+from agent.core.doors import Door, list_ports
 from agent.core.runtime.setup_questions import describe_trust
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.file_names import FileNames
@@ -46,6 +46,7 @@ class _Start(msgspec.Struct):
     offer_setup: bool = False
     records_shown: int | None = None
     queue: list[UserMessage] = []
+    closed_doors: tuple[tuple[str, str], ...] = ()
 
 
 class Requests:
@@ -91,6 +92,7 @@ class Requests:
             id=start.session,
             offers_setup=start.offer_setup,
             mends_setup=True,
+            closed_doors=start.closed_doors,
         )
         self._session = WorkerSession(options, Home(*map(Path, start.home)), self._sender)
         self._session.start(start.records_shown, start.queue)
@@ -152,8 +154,7 @@ class Requests:
         return await self._controller.open_door(params.kind, params.target)
 
     async def _close_door(self, params: methods.DoorParams) -> Door:
-        agent = self._controller.agent or await self._controller.open()
-        return close_door(agent, params.kind, params.target)
+        return await self._controller.close_door(params.kind, params.target)
 
     async def _quote(self, params: methods.Configure) -> PriceOfChange | Json:
         agent, changes = self._controller.agent, _changes(params)

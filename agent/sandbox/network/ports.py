@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 import socket
-import textwrap
 from collections.abc import Callable, Iterable
 
 from agent.config.hosts import Host
@@ -17,11 +17,12 @@ from agent.sandbox.network.policy import Blocked, NetworkPolicy
 from agent.sandbox.network.problems import NetworkProblems
 from agent.sandbox.network.upstream import Streams, Unreachable, connect_directly
 from agent.text.escaping import well_formed
+from agent.text.wording import in_one_line
 
 logger = logging.getLogger(__name__)
 
 _MAX_CONNECTIONS = 256
-_MOST_SERVERS = 20
+_MOST_SERVERS, _MOST_OFFERS_A_COMMAND = 20, 3
 _BLOCK_BYTES = 2**18
 _IPV4, _IPV6 = _LOOPBACK = ("127.0.0.1", "::1")
 _FIRST_USER_PORT = 1024
@@ -38,7 +39,7 @@ class Ports:
         offers_servers: bool = False,
     ) -> None:
         """With `offers_servers`, the user is told of each server that starts to listen."""
-        self.wanted = list(forwards)
+        self.wanted = list(dict.fromkeys(forwards))
         self.servers: dict[int, str] = {}
         """The ports that commands have listened on, each with its command."""
         self.down: set[Host] = set()
@@ -62,6 +63,7 @@ class Ports:
             try:
                 await self.add(forward)
             except UsageError as error:
+                self.wanted.remove(forward)
                 self.problems.report(str(error))
             else:
                 if isinstance(forward, PublishedPort):
@@ -81,31 +83,40 @@ class Ports:
             return
         self._refuse_clash(forward)
         with contextlib.ExitStack() as closing:
-            if self._shares_loopback and _leads_to_itself(forward):
-                pass
-            elif isinstance(forward, PublishedPort):
-                await self._publish(forward, closing)
-            else:
+            if isinstance(forward, TcpService):
                 await self._connect(forward, closing)
+            elif not self._is_open_anyway(forward):
+                await self._publish(forward, closing)
             self._open[forward] = closing.pop_all()
         if forward not in self.wanted:
             self.wanted.append(forward)
 
     def remove(self, forward: Forward) -> None:
         """Closes a port or a service, and its connections."""
+        if self._is_open_anyway(forward):
+            raise UsageError("This sandbox has your machine's network, so that cannot be closed.")
         self.wanted = [other for other in self.wanted if other != forward]
         self._open.pop(forward, contextlib.ExitStack()).close()
 
+    def _is_open_anyway(self, forward: Forward) -> bool:
+        if isinstance(forward, PublishedPort):
+            return self._shares_loopback and forward.port == forward.host_port
+        is_local = forward.target.name in (LOCALHOST, *_LOOPBACK)
+        return self._shares_loopback and is_local and forward.port == forward.target.port
+
     async def _watch_servers(self, channel: Channel) -> None:
         with contextlib.suppress(ChannelLost):
-            while len(self.servers) < _MOST_SERVERS:
+            while True:
                 header, _ = await channel.request("servers")
                 for server in header["servers"][:_MOST_SERVERS]:
                     self._offer(int(server["port"]), str(server["command"]))
 
     def _offer(self, port: int, command: str) -> None:
-        # Cut between words, so that a key is either whole, and masked, or gone.
-        self.servers[port] = command = well_formed(textwrap.shorten(command, 80))
+        self.servers[port] = command = well_formed(in_one_line(command, 80))
+        if len(self.servers) > _MOST_SERVERS:
+            del self.servers[next(iter(self.servers))]
+        if list(self.servers.values()).count(command) > _MOST_OFFERS_A_COMMAND:
+            return
         urls = [f.url for f in self._open if isinstance(f, PublishedPort) and f.port == port]
         offer = f"/publish {port} puts it at {PublishedPort(port, port).url}"
         link = f"It is at {urls[0]}" if urls else offer
@@ -133,6 +144,13 @@ class Ports:
             ) from None
 
     async def _connect(self, service: TcpService, closing: contextlib.ExitStack) -> None:
+        if self._is_open_anyway(service):
+            return
+        if self._shares_loopback:  # A relay there would serve every program on the machine.
+            raise UsageError(
+                f"This sandbox has your machine's network, so port {service.port} is not its own "
+                f"to give. Have commands connect to {service.target} itself."
+            )
         channel = self._channel
         for address in _LOOPBACK:
             try:
@@ -181,6 +199,10 @@ class _PublishedServer:
 
     async def listen(self) -> None:
         """Takes both addresses, since a browser may use either for `localhost`."""
+        # macOS would let us take the loopback from a server that listens on every address.
+        with contextlib.suppress(Unreachable):
+            (await connect_directly(list(_LOOPBACK), self._port.host_port))[1].close()
+            raise OSError(errno.EADDRINUSE, "in use")
         for address in _LOOPBACK if _has_ipv6_loopback() else [_IPV4]:
             server = await asyncio.start_server(
                 self._accept, address, self._port.host_port, limit=_BLOCK_BYTES, backlog=512
@@ -221,12 +243,6 @@ def _has_ipv6_loopback() -> bool:
         probe.bind((_IPV6, 0))
         return True
     return False
-
-
-def _leads_to_itself(forward: Forward) -> bool:
-    if isinstance(forward, PublishedPort):
-        return forward.port == forward.host_port
-    return forward.target.name in (LOCALHOST, *_LOOPBACK) and forward.port == forward.target.port
 
 
 async def _addresses_of(target: Host) -> list[str]:

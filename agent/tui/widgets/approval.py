@@ -144,7 +144,7 @@ def _question(asked: ApprovalAsked) -> str:
     if asked.kind == "host":
         return f"Let the sandbox reach {'these hosts' if ', ' in asked.subject else 'this host'}?"
     if asked.kind == "door":
-        return "Open this to the sandbox?"
+        return "Open this door in the sandbox?"
     if asked.kind == "host_command":
         return "Run this on your machine, outside the sandbox?"
     if asked.kind == "unsaved":
