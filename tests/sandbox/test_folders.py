@@ -177,10 +177,13 @@ def test_set_up_sees_it_without_changing_it_until_an_agent_has_worked_there(
     replies, isolated_kind, workspace, library, cli
 ):
     def sets_up(number):
-        setup = f"(ls {LIBRARY} || true) > seen; touch {LIBRARY}/made || true # {number}"
-        replies(shell(f"touch {LIBRARY}/{number}"), sandbox=isolated_kind, setup=setup)
+        setup = f"cd {LIBRARY} || exit 0; (ls; cat src/*.pem || true) > $OLDPWD/seen; touch made || true"
+        write_files(workspace, {"seen": ""})
+        flags = {"sandbox": isolated_kind, "setup": f"{setup} # {number}", "secrets": ["*.pem"]}
+        replies(shell(f"touch {LIBRARY}/{number}"), **flags)
         return (workspace / "seen").read_text().split()
 
+    write_files(library, {"src/a.pem": "private"})
     assert sets_up(1) == ["src"] and not (library / "made").exists()
     assert sets_up(2) == []
     assert any(f"Set-up runs without {library}" in n.text for n in replies.turn.of(Notice))

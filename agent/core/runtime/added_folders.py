@@ -39,6 +39,8 @@ def check_added_folder(
     if not os.path.isdir(named):
         problem = "it is not a folder" if os.path.exists(named) else "it does not exist"
         raise FolderLeftOut(f"Cannot add {name}: {problem}. Correct the path, or make the folder.")
+    if not os.access(named, os.R_OK | os.X_OK):
+        raise FolderLeftOut(f"Cannot add {name}: you may not read it. Correct its permissions.")
     path, writable = Path(os.path.realpath(named)), (workspace, *added)
     if outer := next((folder for folder in writable if _holds(folder, path)), None):
         raise FolderLeftOut(f"There is no need to add {name}: {outer} is open already.")
@@ -98,7 +100,8 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
     for instructions in home.config.glob("skills/*/SKILL.md"):
         named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
         places = (path, *(link.parent for link in _links_on_the_way(named, set())))
-        if any(_lies_in(place, writable) for place in places) or len(os.listdir(path)) == 1:
+        has_more = any(entry.name != instructions.name for entry in path.glob("*"))
+        if not has_more or any(_lies_in(place, writable) for place in places):
             continue
         beside = (*home.private_folders, *writable)
         if not (holds_home(path) or any(_holds(path, other) for other in beside)):

@@ -136,7 +136,8 @@ async def _resource(path: str, project: str, context: ToolContext) -> str:
         if refusal.code != "missing":
             raise
         found, _ = await context.sandbox.describe(os.path.join(project, path))
-    inside = os.path.relpath(f"/{found}", f"/{project}")
+    workspace = context.sandbox.spec.workspace
+    inside = os.path.relpath(workspace / found, workspace / project)
     if inside.startswith("../"):
         raise ToolError(f"{path} is outside the project in {project}. Give one of its files.")
     return f"res://{inside}"
