@@ -11,9 +11,9 @@ from agent.storage.records import UserMessage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.judge import TestRun
-from agent.verify.patch import Edits
 from agent.verify.verifier import Verdict, Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
+from agent.workspace.patch import Edits
 
 MAX_FEEDBACK = 3
 

@@ -20,8 +20,8 @@ from agent.storage.paths import Home
 from agent.storage.sessions import new_id
 from agent.text.escaping import printable, well_formed
 from agent.text.wording import shorten
-from agent.verify.patch import Edits, make_patch
 from agent.workspace.git.command import GitFailed
+from agent.workspace.patch import Edits, make_patch
 
 
 async def fix(job: FixJob, home: Home, report: Callable[[Event, int | None], None]) -> Outcome:

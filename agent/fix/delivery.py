@@ -7,11 +7,11 @@ from pathlib import Path
 
 from agent.errors import UsageError
 from agent.storage.paths import make_folder_for
-from agent.verify.patch import Edit, Edits, apply_patch, make_patch
 from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.repository import find_repository
 from agent.workspace.owner import other_owner
+from agent.workspace.patch import Edit, Edits, apply_patch, make_patch
 
 _NAMELESS = {"user.name": "kimi-agent", "user.email": "kimi-agent@localhost"}
 

@@ -33,12 +33,12 @@ from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.baseline import Baseline, found_no_tests, take_baseline
 from agent.verify.definition import define
-from agent.verify.patch import patch_size
 from agent.verify.protection import Protection
 from agent.verify.runner_faults import check_environment, check_some_test_ran
 from agent.verify.verifier import Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
 from agent.workspace.keys.project import WHOLE_TREE
+from agent.workspace.patch import patch_size
 
 _DEFAULT_JOBS = 4
 

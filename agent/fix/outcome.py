@@ -12,8 +12,8 @@ from agent.storage.usage import Usage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.judge import TestRun
-from agent.verify.patch import as_changes
 from agent.workspace.checkpoints.flags import flag
+from agent.workspace.patch import as_changes
 
 FORMAT_VERSION = 1
 _MAX_NAMES = 200

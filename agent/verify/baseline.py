@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from agent.verify.judge import TestRun
-from agent.verify.patch import Edits
 from agent.verify.results import EXIT_CODE
 from agent.verify.workspace_copies import WorkspaceCopies
+from agent.workspace.patch import Edits
 
 _QUICK_SECONDS = 60
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agent.text.wording import name_paths
-from agent.verify.patch import Edits
 from agent.verify.results import EXIT_CODE, JUNIT, Results
+from agent.workspace.patch import Edits
 
 
 @dataclass

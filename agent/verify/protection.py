@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.verify.definition import Definition
-from agent.verify.patch import Edit, Edits, File, only_adds
 from agent.workspace.ignore.gitignore import IgnoreRules
+from agent.workspace.patch import Edit, Edits, File, only_adds
 
 _TEST_FOLDER = re.compile(
     r"(^|/)(tests?|__tests__|testdata|test[_-]data|__snapshots__|__mocks__)(/|$)|^spec/"

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from agent.text.wording import name_paths
 from agent.verify.baseline import Baseline, take_baseline
 from agent.verify.judge import TestRun, lost_tests, objections
-from agent.verify.patch import MAX_FILE_BYTES, Edits, make_patch, only_adds
 from agent.verify.protection import Protection
 from agent.verify.workspace_copies import WorkspaceCopies
 from agent.workspace.git.command import GitFailed
+from agent.workspace.patch import MAX_FILE_BYTES, Edits, make_patch, only_adds
 
 _SKIP = re.compile(rb"\b(skip|skipTest|xfail|importorskip)\(|Skip(Test|ped)")
 

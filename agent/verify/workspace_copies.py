@@ -19,18 +19,18 @@ from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import remove_tree
 from agent.tools.shell.output import failure_code, printed_text
-from agent.verify.build_artefacts import SOURCE, BuildArtefacts
 from agent.verify.builds import Builds
 from agent.verify.judge import TestRun
-from agent.verify.patch import MAX_FILE_BYTES, Edits, apply_patch, edits_between, make_patch
 from agent.verify.results import Results, read_results
 from agent.verify.unsandboxed import borrow_dependencies, editable_folders
 from agent.workspace import copies
+from agent.workspace.build_artefacts import SOURCE, BuildArtefacts
 from agent.workspace.files import read_within
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.repository import find_repository
 from agent.workspace.keys.masker import Masker
 from agent.workspace.owner import give_to_owner_of
+from agent.workspace.patch import MAX_FILE_BYTES, Edits, apply_patch, edits_between, make_patch
 from agent.workspace.survey import survey
 
 _MAX_OUTPUT_BYTES = 8 * 2**20

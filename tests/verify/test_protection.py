@@ -3,10 +3,10 @@
 import pytest
 
 from agent.verify.definition import define
-from agent.verify.patch import Edit, File
 from agent.verify.protection import Protection
 from agent.verify.results import read_results
 from agent.workspace.copies import stamps_of
+from agent.workspace.patch import Edit, File
 from tests.harness import git, write_files
 from tests.support.fixing import BUGGY, HONEST, doing
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from agent.verify.patch import Edit
 from agent.workspace.ignore.excludes import Excludes
 from agent.workspace.ignore.generated import BUILD_ARTEFACTS
+from agent.workspace.patch import Edit
 
 SOURCE = re.compile(r"\.(pyi?|[cm]?[jt]sx?|[ch](pp)?|cc|go|rs|rb|java|kt|cs|php|sh|swift)$")
 _PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"!<arch>\n")
