@@ -22,6 +22,7 @@ from agent.text.escaping import well_formed
 from agent.text.wording import shorten
 from agent.tools.base import AnyTool, Effect, ToolContext, ToolError, ToolOutput
 from agent.tools.schema import parse_arguments
+from agent.tools.session.task import TASK
 from agent.tools.shell.output import readable
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,15 @@ class _Parsed(Struct, frozen=True):
     tool: AnyTool
     arguments: Any
     effect: Effect
+    on_copy: bool
+    """It works on a copy of the workspace, so several can run at once."""
+
+
+class CutShort(asyncio.CancelledError):
+    """An interruption of a call that still has something to tell the model."""
+
+    def __init__(self, output: ToolOutput) -> None:
+        self.output = output
 
 
 @dataclass(kw_only=True)
@@ -64,8 +74,14 @@ class CallRunner:
             self, conversation=conversation, context=context, emit=emit, may_change=may_change
         )
 
+    def in_runtime(self, runtime: Runtime) -> "CallRunner":
+        context = replace(
+            self.context, sandbox=runtime.sandbox, git=runtime.git, three_d=runtime.three_d
+        )
+        return replace(self, runtime=runtime, context=context)
+
     async def run(self, message: AssistantMessage) -> list[CallResult]:
-        """Runs a reply's calls in order. Neighbours that only read run together."""
+        """Runs a reply's calls in order. Neighbours that only read, or use copies, run at once."""
         runtime, parsed = self.runtime, self._parse_all(message)
         results: list[CallResult] = []
         self._begun.clear()
@@ -96,6 +112,10 @@ class CallRunner:
             output = await self._execute(message, index, parsed)
         except (ToolError, Refused) as error:
             output = ToolOutput(str(error), is_error=True)
+        except CutShort as cut:
+            self.context.masker.look(cut.output.text)
+            self._record_result(message, index, cut.output)
+            raise asyncio.CancelledError from None
         except asyncio.CancelledError:
             text = INTERRUPTED if index in self._begun else NOT_RUN
             self.emit(ToolFinished(index, call.id, call.name, text, is_error=True))
@@ -106,7 +126,7 @@ class CallRunner:
             logger.exception("The tool %s broke", call.name)
             cause = shorten(repr(error), 300)
             output = ToolOutput(f"The tool broke: {cause}. Try another way.", is_error=True)
-        if index in self._begun and isinstance(parsed, _Parsed):
+        if index in self._begun and isinstance(parsed, _Parsed) and not parsed.on_copy:
             safeguards = self.runtime.safeguards
             if note := await safeguards.after_change(call.name, parsed.arguments, output.text):
                 output = replace(output, text=f"{output.text}\n[{note}]")
@@ -200,7 +220,8 @@ class CallRunner:
         except ToolError as error:
             cut_off = message.finish == "length" and index == len(message.calls) - 1
             return ToolError(f"{error}\n{_CUT_OFF}") if cut_off else error
-        return _Parsed(tool, arguments, tool.effect_of(arguments))
+        on_copy = tool is TASK and arguments.parallel and bool(self.runtime.start_on_copy)
+        return _Parsed(tool, arguments, tool.effect_of(arguments), on_copy)
 
     def _find_tool(self, message: AssistantMessage, index: int) -> AnyTool:
         call, tools = message.calls[index], self.tools
@@ -228,12 +249,16 @@ def _words_of(parsed: _Parsed | ToolError) -> str:
 
 
 def _batches(parsed: list[_Parsed | ToolError]) -> list[list[int]]:
-    def concurrent(index: int) -> bool:
+    def company(index: int) -> str | None:
         call = parsed[index]
-        return isinstance(call, _Parsed) and call.effect.changes_nothing
+        if isinstance(call, ToolError):
+            return None
+        if call.on_copy:
+            return "copies"
+        return "readers" if call.effect.changes_nothing else None
 
     batches = []
-    for together, group in itertools.groupby(range(len(parsed)), concurrent):
+    for together, group in itertools.groupby(range(len(parsed)), company):
         indices, size = list(group), _MAX_CONCURRENT if together else 1
         batches += [indices[start : start + size] for start in range(0, len(indices), size)]
     return batches

@@ -1,23 +1,36 @@
 """Subagents run the same loop on a conversation of their own, which is kept only in memory."""
 
+import asyncio
 import dataclasses
+from collections.abc import Sequence
 
 import msgspec
 
 from agent.context.advice import Advice
 from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation, MemoryLog
-from agent.core.calls import CallRunner
+from agent.core.calls import CallRunner, CutShort
+from agent.core.cancellation import delaying_cancellation
 from agent.core.limits import Limit, LimitReached
 from agent.core.loop import run_loop
 from agent.core.policy import TurnPolicy
+from agent.core.runtime.merging import Merger
+from agent.core.runtime.own_copy import OwnCopy
 from agent.core.usage import UsageTracker
-from agent.errors import ModelError
+from agent.errors import ModelError, SandboxError
 from agent.protocol.events import Event, StepStarted, ToolStarted
-from agent.storage.records import AssistantMessage, CallStarted, Charge, Note, Record, UserMessage
+from agent.storage.records import (
+    AssistantMessage,
+    CallResult,
+    CallStarted,
+    Charge,
+    Note,
+    Record,
+    UserMessage,
+)
 from agent.text.harness_tags import harness_note
 from agent.text.wording import shorten
-from agent.tools.base import ToolContext, ToolOutput
+from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
 
 _MOST_STEPS = 100
@@ -30,6 +43,11 @@ _ROLE = (
 )
 _READING = "You can only read: shell, edit and write are refused."
 _WRITING = "You may change files."
+_ON_A_COPY = (
+    "You work in a copy of the workspace and a sandbox of your own, while others may work in "
+    "theirs. When you end, your changed files are merged, but not what you installed or what git "
+    "ignores. Git only reads here, and there are no MCP tools."
+)
 
 
 class Subagent:
@@ -44,7 +62,11 @@ class Subagent:
         """The last three are the parent's. The subagent spends from the parent's budget."""
         self._context = context
         self._usage = usage
-        self._conversation = _conversation_for(task, compactor)
+        self._start_runtime = calls.runtime.start_on_copy if task.parallel else None
+        powers = _WRITING if task.may_change else _READING
+        self._conversation = _conversation_for(
+            task, compactor, _ON_A_COPY if self._start_runtime else powers
+        )
         self._first_record = len(self._conversation.records)
         if task.fresh:
             model = compactor.model.twin(effort="low")
@@ -58,7 +80,8 @@ class Subagent:
             emit=self._observe,
             changed_files=None,
         )
-        self._calls = calls.for_subagent(self._conversation, self._observe, may_change=task.write)
+        self._calls = calls.for_subagent(self._conversation, self._observe, task.may_change)
+        self._problem = ""
         self._answer = ""
         self._answer_was_cut = False
         self._steps_taken = 0
@@ -67,23 +90,76 @@ class Subagent:
         """Each call in a line, by its step and index."""
 
     async def run(self) -> ToolOutput:
-        problem = ""
+        if self._start_runtime:
+            return await self._run_on_a_copy()
+        await self._loop(self._calls)
+        return self._report()
+
+    async def _run_on_a_copy(self) -> ToolOutput:
+        parent = self._calls.runtime
+        copy = OwnCopy(parent.sandbox.spec)
+        try:
+            async with parent.merge_lock:  # From here on, what changes is somebody else's work.
+                parent.safeguards.pause()
+            try:
+                await delaying_cancellation(asyncio.to_thread(copy.fill))
+            except OSError as error:
+                raise ToolError(
+                    f"Not run: the workspace cannot be copied: {error}. Use `write` instead."
+                ) from None
+            merger = Merger(parent, copy)
+            try:
+                await self._work_and_merge(copy, merger)
+            except asyncio.CancelledError:
+                self._problem = "It was interrupted."
+                raise CutShort(self._report(merger)) from None
+            return self._report(merger)
+        finally:
+            await delaying_cancellation(asyncio.to_thread(copy.remove))
+
+    async def _work_and_merge(self, copy: OwnCopy, merger: Merger) -> None:
+        """Merges however the work ends, as the changes of a subagent without a copy would stay."""
+        assert self._start_runtime
+        runtime, turn_goes_on = self._start_runtime(copy.spec), False
+        try:
+            try:
+                await self._loop(self._calls.in_runtime(runtime))
+            except SandboxError as error:
+                self._problem = str(error)
+            finally:
+                await delaying_cancellation(runtime.close())
+            turn_goes_on = True
+        finally:
+            results = (r for r in self._own_records() if type(r) is CallResult and r.diff)
+            written = {path for result in results for path in result.seen}
+            await merger.merge(written, may_ask=turn_goes_on)
+
+    async def _loop(self, calls: CallRunner) -> None:
         try:
             await run_loop(
                 Advice(),
                 conversation=self._conversation,
                 model=self._compactor,
-                calls=self._calls,
+                calls=calls,
                 policy=TurnPolicy(self._usage.budget, None, [], self._conversation.record),
                 emit=self._observe,
             )
         except (LimitReached, ModelError) as error:
-            problem = f"[The subagent did not finish. {error}]"
-        parts = [shorten(self._answer.strip(), self._context.output_limit), problem]
-        own = self._conversation.records[self._first_record :]
-        if changes := [self._summaries[r.step, r.index] for r in own if type(r) is CallStarted]:
-            parts.append(f"[It ran: {'; '.join(changes[-_SHOWN_CALLS:])}]")
-        return ToolOutput("\n".join(filter(None, parts)), is_error=bool(problem))
+            self._problem = str(error)
+
+    def _report(self, merger: Merger | None = None) -> ToolOutput:
+        notes = [f"The subagent did not finish. {self._problem}"] if self._problem else []
+        started = (r for r in self._own_records() if type(r) is CallStarted)
+        if changes := [self._summaries[r.step, r.index] for r in started]:
+            notes.append(f"It ran: {'; '.join(changes[-_SHOWN_CALLS:])}")
+        if merger:
+            notes += merger.report()
+        answer = shorten(self._answer.strip(), self._context.output_limit)
+        text = "\n".join(filter(None, [answer, *(f"[{note}]" for note in notes)]))
+        return ToolOutput(text, is_error=bool(self._problem or (merger and not merger.is_clean)))
+
+    def _own_records(self) -> Sequence[Record]:
+        return self._conversation.records[self._first_record :]
 
     def _record_reply(self, record: Record) -> None:
         self._conversation.record(record)
@@ -113,7 +189,7 @@ class Subagent:
                 show("\n".join(list(self._summaries.values())[-_SHOWN_CALLS:]).encode())
 
 
-def _conversation_for(task: TaskArguments, compactor: Compactor) -> Conversation:
+def _conversation_for(task: TaskArguments, compactor: Compactor, powers: str) -> Conversation:
     parent = compactor.conversation
     if task.fresh:
         instructions = [part for part in parent.header.preface if part["role"] == "system"]
@@ -124,7 +200,6 @@ def _conversation_for(task: TaskArguments, compactor: Compactor) -> Conversation
         live = parent.live_records()
         last = max(n for n, record in enumerate(live) if isinstance(record, AssistantMessage))
         conversation = Conversation(MemoryLog(parent.header, list(live[:last])), parent.masker)
-    powers = _WRITING if task.write else _READING
     conversation.record(Note(harness_note(_ROLE.format(powers=powers))))
     conversation.record(UserMessage(task.prompt))
     return conversation

@@ -149,7 +149,7 @@ def _shows(spec: SandboxSpec, found: Survey, path: Path) -> bool:
     A copy is made without secrets, but the host's dependencies are mounted in it.
     """
     left_out = spec.copy and spec.workspace in path.parents
-    from_host = (*found.dependency_folders, *spec.extra_mounts)
+    from_host = (*found.dependency_folders, *spec.extra_mounts, *spec.protected)
     shown = not left_out or any(spec.workspace in p.parents for p in from_host if p in path.parents)
     return shown and os.path.exists(path)
 
@@ -209,8 +209,8 @@ def _inode(path: Path) -> int:
 
 
 def protected_paths(spec: SandboxSpec) -> tuple[Path, ...]:
-    """Returns the protected paths that can be mounted. A copy is disposable, so it needs none."""
-    inside = {path for path in spec.protected if _is_inside(spec, path) and not spec.copy}
+    """Returns the protected paths that can be mounted. In a copy, they show the real ones."""
+    inside = {path for path in spec.protected if _is_inside(spec, path)}
     return tuple(_outermost(set(filter(is_real, inside))))
 
 

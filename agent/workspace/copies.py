@@ -79,6 +79,11 @@ def stamps_of(folder: Path) -> Stamps:
     return found
 
 
+def files_above(size: int, folder: Path, skip: Collection[Path]) -> list[Path]:
+    files = (entry for _, entry in _walk(folder, skip) if entry.is_file(follow_symlinks=False))
+    return [Path(file.path) for file in files if file.stat(follow_symlinks=False).st_size > size]
+
+
 def entries_of(folder: Path) -> set[str]:
     return {path for path, _ in _walk(folder, ())}
 

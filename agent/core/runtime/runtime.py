@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from agent.core.runtime.safeguards import Safeguards
 from agent.protocol.events import Emit, Notice
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.setup.unreviewed import UnreviewedChanges
+from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import Home
 from agent.tools.base import RepositoryAccess
 from agent.tools.three_d.state import State3D
@@ -37,6 +39,9 @@ class Runtime:
     """The user's folder. The sandbox may hold a copy of it."""
     home: Home
     emit: Emit
+    start_on_copy: Callable[[SandboxSpec], "Runtime"] | None = None
+    """It starts a subagent's runtime. Without it, no copy can take the workspace's place."""
+    merge_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     three_d: State3D = field(default_factory=State3D)
     _watch: contextlib.ExitStack | None = field(default=None, init=False)
     _has_had_a_turn: bool = field(default=False, init=False)

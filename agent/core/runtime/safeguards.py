@@ -95,6 +95,11 @@ class Safeguards:
             await self._recorders[0].name_folders([added.folder for added in self._recorders[1:]])
             await self._protect()
 
+    def pause(self) -> None:
+        """Notes that the turn changes nothing in the workspace until `before_change`."""
+        for recorder in self._recorders:
+            recorder.pause()
+
     async def after_change(self, tool: str, arguments: Any, result: str) -> str:
         """Returns what the model should be told besides the call's result."""
         if tool == "shell" and (
@@ -103,7 +108,7 @@ class Safeguards:
             self._has_background_work = True
             for recorder in self._recorders:
                 recorder.has_background_work = True
-        self._pause()
+        self.pause()
         note, self._note = self._note, ""
         if self._protected and _REFUSED_BY_THE_DISK.search(result):
             text = f"{arguments} {result}"
@@ -123,7 +128,7 @@ class Safeguards:
 
     async def while_asking(self, question: Awaitable[T]) -> T:
         """Awaits a question within a call. What changes meanwhile is the user's own work."""
-        self._pause()
+        self.pause()
         answer = await question
         await self.before_change()
         return answer
@@ -144,10 +149,6 @@ class Safeguards:
                 )
                 recorder.has_background_work = self._has_background_work
                 self._recorders.append(recorder)
-
-    def _pause(self) -> None:
-        for recorder in self._recorders:
-            recorder.pause()
 
     async def _protect(self) -> None:
         sandbox, unsaved = self._sandbox, dict[bytes, str]()

@@ -19,6 +19,13 @@ class TaskArguments(Arguments):
         bool, Meta(description="It knows only the prompt and thinks less; for simple work")
     ] = False
     write: Annotated[bool, Meta(description="It may also edit and run commands, alone")] = False
+    parallel: Annotated[
+        bool, Meta(description="It writes in its own copy, beside others; merged after")
+    ] = False
+
+    @property
+    def may_change(self) -> bool:
+        return self.write or self.parallel
 
 
 async def task(arguments: TaskArguments, context: ToolContext) -> ToolOutput:
@@ -31,7 +38,7 @@ TASK = Tool(
     name="task",
     description=DESCRIPTION,
     arguments=TaskArguments,
-    effect=lambda arguments: Effect.WRITES if arguments.write else Effect.READS,
+    effect=lambda arguments: Effect.WRITES if arguments.may_change else Effect.READS,
     run=task,
     summarise=lambda arguments: arguments.prompt,
 )
