@@ -12,9 +12,10 @@ import msgspec
 
 from agent.config.settings import check_name, check_value
 from agent.errors import AgentError, ModelError, SandboxError, UsageError
-from agent.protocol.events import ApprovalRequest, Event, Refusal, Reply, Response, Result
+from agent.protocol.events import ApprovalRequest, Event, Notice, Refusal, Reply, Response, Result
 from agent.session.controller import FrontEnd, SessionController
 from agent.session.options import SessionOptions
+from agent.session.worktree import closing_words, enter_worktree
 from agent.storage.paths import Home
 from agent.storage.records import UserMessage
 from agent.storage.usage import Usage
@@ -62,6 +63,11 @@ class Session:
     def id(self) -> str:
         """For `resume`, here or on the command line."""
         return str(self._controller.options.id)
+
+    @property
+    def workspace(self) -> Path:
+        """The folder that it works in. With `worktree`, that is in the worktree."""
+        return self._controller.options.workspace
 
     async def send(self, prompt: str, *, images: Sequence[bytes] = ()) -> Result:
         """Run one turn. Whatever ends it is in the result's `status` and `error`."""
@@ -126,10 +132,18 @@ async def open_session(
     if inspect.iscoroutinefunction(on_event):
         raise UsageError("`on_event` cannot be async. Pass a function, such as Queue.put_nowait.")
     options = SessionOptions(Path(workspace).resolve(), _flags(settings), trust, resume)
+    notes: list[str] = []
+    options = await asyncio.to_thread(enter_worktree, options, Home.locate(), notes.append)
     session = Session(options, on_event, approve, doors)
-    async with session._controller:
-        session._raise_fault()
-        yield session
+    for note in notes:
+        session._emit(Notice(note))
+    try:
+        async with session._controller:
+            session._raise_fault()
+            yield session
+    finally:
+        if words := await asyncio.to_thread(closing_words, options.workspace):
+            session._emit(Notice(words))
 
 
 def run(

@@ -18,6 +18,7 @@ def acp(
     ] = False,
 ) -> None:
     """Serve an editor over the Agent Client Protocol, on stdin and stdout."""
+    options.refuse_worktree(context, "the editor chooses the folder. Open the worktree there.")
     if log_in:
         return login(context)
     from agent.acp.stdio import check_started_by_editor

@@ -72,6 +72,9 @@ AddDir = Annotated[
 Worktree = Annotated[
     str | None, _option("--worktree", "NAME", _SANDBOX, "Work in a new git worktree and branch.")
 ]
+InWorktree = Annotated[
+    str | None, typer.Option("--worktree", metavar="NAME", help="In that worktree, not here.")
+]
 Publish = Annotated[
     list[str] | None,
     _option("--publish", "PORT[:HOST_PORT]", _SANDBOX, "Put this port on your loopback."),
@@ -155,3 +158,10 @@ def setting_flags(context: typer.Context) -> dict[str, Any]:
 
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
     return {name: value for name, value in given.items() if name in NAMES}
+
+
+def refuse_worktree(context: typer.Context, why: str) -> None:
+    from agent.errors import UsageError
+
+    if context.params.get("worktree") is not None:
+        raise UsageError(f"`{context.info_name}` takes no --worktree, since {why}")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from agent.cli.options import InWorktree
 from agent.cli.output.terminal import Style, Terminal, send
 from agent.errors import UsageError
 
@@ -22,6 +23,7 @@ _STYLES: dict[str, Style] = {"notice": "yellow", "error": "red", "text": "plain"
 def list_sessions(
     everywhere: Annotated[bool, typer.Option("--all", help="Every folder's.")] = False,
     json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+    worktree: InWorktree = None,
 ) -> None:
     """List this folder's sessions, the latest first.
 
@@ -33,7 +35,12 @@ def list_sessions(
     from agent.storage.paths import Home, current_workspace
     from agent.text.wording import age, shorten
 
-    found = summaries(Home.locate().sessions, None if everywhere else current_workspace())
+    home, workspace = Home.locate(), None if everywhere else current_workspace()
+    if workspace and worktree is not None:
+        from agent.session.worktree import stored_workspace
+
+        workspace = stored_workspace(home, workspace, worktree, None)
+    found = summaries(home.sessions, workspace)
     out = Terminal(sys.stdout)
     for entry in found:
         if json:

@@ -47,17 +47,26 @@ def ui(
     from agent.config.files import update_user_file
     from agent.config.layers import load_settings
     from agent.protocol.methods import Open
+    from agent.session.options import SessionOptions
+    from agent.session.worktree import closing_words, enter_worktree
     from agent.storage.paths import Home, current_workspace
     from agent.storage.sessions import SessionStore
 
     home, workspace, flags = Home.locate(), current_workspace(), options.setting_flags(context)
     settings = load_settings(home, workspace, flags, trust=trust).settings
-    chosen = SessionStore(home.sessions, workspace).choose(resume, continue_latest)
+    notes: list[str] = []
+    session = SessionOptions(workspace, flags, trust, resume, continue_latest)
+    chosen = None
+    if resume is not None or continue_latest:
+        workspace = enter_worktree(session, home, notes.append).workspace
+        chosen = SessionStore(home.sessions, workspace).choose(resume, continue_latest)
     if (
         not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
         or os.environ.get("TERM") == "dumb"
     ):
         raise UsageError('The UI needs a terminal. In a script, use: kimi-agent run "Your task".')
+    if not chosen:
+        workspace = enter_worktree(session, home, notes.append).workspace
     from agent.tui.widgets.pictures import detect_graphics
 
     detect_graphics()
@@ -76,9 +85,12 @@ def ui(
         wanted,
         settings.theme,
         lambda name: update_user_file(home.settings_file, {"theme": name}),
+        notes,
     )
     with holding_verbose_output():
         farewell = app.run()
     if farewell:
         Terminal(sys.stdout).line(farewell, "dim")
+    if words := closing_words(workspace):
+        Terminal(sys.stdout).line(words)
     raise typer.Exit(app.return_code or 0)

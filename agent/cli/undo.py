@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli.options import InWorktree
 from agent.cli.output.terminal import Terminal, send
 from agent.errors import UsageError
 from agent.text.wording import count, name_paths
@@ -30,6 +31,7 @@ FilesOnly = Annotated[bool, typer.Option("--files-only", help="Leave the convers
 
 def undo(
     session: Session = None,
+    worktree: InWorktree = None,
     force: Force = False,
     skip_conflicts: SkipConflicts = False,
     files_only: FilesOnly = False,
@@ -49,13 +51,16 @@ def undo(
     from agent.session.undo import UndoRequest
 
     if list_turns:
-        _list(_history(session))
+        _list(_history(session, worktree))
     else:
-        _move(_history(session), UndoRequest(True, force, skip_conflicts, files_only, git))
+        _move(
+            _history(session, worktree), UndoRequest(True, force, skip_conflicts, files_only, git)
+        )
 
 
 def redo(
     session: Session = None,
+    worktree: InWorktree = None,
     force: Force = False,
     skip_conflicts: SkipConflicts = False,
     files_only: FilesOnly = False,
@@ -63,10 +68,10 @@ def redo(
     """Bring back what the last undo took."""
     from agent.session.undo import UndoRequest
 
-    _move(_history(session), UndoRequest(False, force, skip_conflicts, files_only))
+    _move(_history(session, worktree), UndoRequest(False, force, skip_conflicts, files_only))
 
 
-def diff(session: Session = None) -> None:
+def diff(session: Session = None, worktree: InWorktree = None) -> None:
     """Show what the last turn changed. Piped, it is a patch that `git apply` takes.
 
     Example:
@@ -74,7 +79,7 @@ def diff(session: Session = None) -> None:
     """
     from agent.workspace.checkpoints.plan import unsaved
 
-    turn, changes, patch, too_large = _history(session).diff()
+    turn, changes, patch, too_large = _history(session, worktree).diff()
     out, notes = Terminal(sys.stdout), Terminal(sys.stderr)
     if not sys.stdout.isatty():
         send(sys.stdout, patch)
@@ -100,6 +105,7 @@ def recover(
     version: Annotated[
         str | None, typer.Argument(help="One from the list.", show_default=False)
     ] = None,
+    worktree: InWorktree = None,
 ) -> None:
     """List the saved versions of a file, or write one of them beside it.
 
@@ -108,7 +114,7 @@ def recover(
     """
     from agent.session import recovery
 
-    store, out = _history(None).store, Terminal(sys.stdout)
+    store, out = _history(None, worktree).store, Terminal(sys.stdout)
     path = Path(os.path.normpath(store.workspace / file))
     with store.locked("recover the file"):
         if version is not None:
@@ -121,15 +127,19 @@ def recover(
     Terminal(sys.stderr).line("Give a version after the file's name to get it back.", "dim")
 
 
-def _history(session: str | None) -> "UndoHistory":
+def _history(session: str | None, worktree: str | None) -> "UndoHistory":
     from agent.session.undo import UndoHistory
+    from agent.session.worktree import stored_workspace
     from agent.storage.paths import Home, current_workspace
 
-    return UndoHistory(Home.locate(), current_workspace(), session)
+    home = Home.locate()
+    workspace = stored_workspace(home, current_workspace(), worktree, session)
+    return UndoHistory(home, workspace, session)
 
 
 def _move(history: "UndoHistory", move: "UndoRequest") -> None:
     from agent.workspace.checkpoints.timeline import SomebodyElsesChange
+    from agent.workspace.worktrees.location import worktree_at
 
     if move.force and move.skip_conflicts:
         raise UsageError("--force overwrites what --skip-conflicts leaves. Give only one.")
@@ -154,7 +164,9 @@ def _move(history: "UndoHistory", move: "UndoRequest") -> None:
     for note in moved.notes():
         out.line(f"note: {note}", "yellow")
     if move.undo:
-        out.line(f"`kimi-agent redo` brings it back. {moved.reach}", "dim")
+        worktree = worktree_at(history.store.workspace)
+        where = f" --worktree {worktree.name}" if worktree else ""
+        out.line(f"`kimi-agent redo{where}` brings it back. {moved.reach}", "dim")
 
 
 def _list(history: "UndoHistory") -> None:

@@ -21,6 +21,7 @@ from agent.workspace.project.image_source import (
     read_image_source,
 )
 from agent.workspace.project.mcp_files import read_mcp_files
+from agent.workspace.worktrees.location import project_of
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +82,8 @@ def own_settings(home: Home) -> Settings:
 
 
 def project_request(home: Home, workspace: Path) -> ProjectRequest:
-    return _read_request(workspace, read_user_file(home.settings_file), _from_environment())
+    own = read_user_file(home.settings_file)
+    return _read_request(project_of(workspace), own, _from_environment())
 
 
 def restrictions_in(folder: Path) -> Settings:
@@ -106,8 +108,9 @@ def load_settings(
     """Combines all the sources of settings for a workspace.
 
     `flags` holds None for options that were not given. `session` holds the settings that a resumed
-    session ran with.
+    session ran with. A worktree has the settings of its checkout.
     """
+    place, workspace = workspace, project_of(workspace)
     own = read_user_file(home.settings_file)
     explicit = _merge(_from_environment(), _from_flags(flags or {}))
     decisions = load_decisions(home, workspace)
@@ -119,6 +122,8 @@ def load_settings(
         project, ignored = _without_trust(workspace, own, explicit)
     source = request.source if request else ImageSource()
     entries, inherited_notices = _with_inherited(workspace, _merge(own, project))
+    if place != workspace:
+        entries = _with_inherited(place, entries, its_own_too=True)[0]
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
@@ -136,6 +141,8 @@ def load_settings(
     answered = answer and answer.instead_of == configured.setup and configured.sandbox != "none"
     if answer and answer.command and answered:
         entries["setup"] = SettingEntry(answer.command, _APPROVALS)
+    if place != workspace:
+        entries = _for_worktree(entries, workspace)
     settings = _build(entries)
     named = "image" in explicit or "image" in project
     notices = [source.notice] if source.notice and not named else []
@@ -202,11 +209,13 @@ def _without_trust(
 
 
 def _with_inherited(
-    workspace: Path, entries: dict[str, SettingEntry]
+    workspace: Path, entries: dict[str, SettingEntry], its_own_too: bool = False
 ) -> tuple[dict[str, SettingEntry], list[str]]:
     """Adds the restrictions of the folders above, which need no trust, and returns notices too."""
-    notices = []
-    for folder in folders_above(workspace):
+    notices, folders = [], folders_above(workspace)
+    if its_own_too:
+        folders.append(workspace)
+    for folder in folders:
         asked, current = read_project_file(folder)[0], _build(entries)
         stricter = {
             name: SettingEntry(_moved(name, value, folder, workspace), origin)
@@ -230,6 +239,26 @@ def _with_limits_of(added: Path, entries: dict[str, SettingEntry]) -> dict[str, 
         for name, entry in asked.items()
         if name not in LISTS and cannot_widen(name, entry.value, getattr(current, name))
     }
+
+
+def _for_worktree(entries: dict[str, SettingEntry], project: Path) -> dict[str, SettingEntry]:
+    """Rewrites the paths in a checkout's settings, so that they keep their sense in a worktree."""
+
+    def folder(name: str) -> str:
+        path = Path(os.path.normpath(project / os.path.expanduser(name)))
+        if not path.is_relative_to(project):
+            return str(path)
+        # A link in the checkout may be a model's, so it is looked for in the worktree.
+        return name if os.path.realpath(path) == str(path) else os.path.relpath(path, project)
+
+    moved = dict(entries)
+    for name, (value, origin) in entries.items():
+        if name in ("mounts", "add_dir"):
+            moved[name] = SettingEntry(tuple(map(folder, value)), origin)
+        elif name in ("secrets", "deny"):
+            both = dict.fromkeys([*value, *_moved(name, value, project, project)])
+            moved[name] = SettingEntry(tuple(both), origin)
+    return moved
 
 
 def _moved(name: str, value: Any, folder: Path, workspace: Path) -> Any:

@@ -9,6 +9,7 @@ import msgspec
 from agent.errors import UsageError
 from agent.storage.paths import Home, folder_key, write_private
 from agent.text.escaping import well_formed
+from agent.workspace.worktrees.location import project_of
 
 FORMAT_VERSION = 1
 
@@ -48,7 +49,7 @@ def load_decisions(home: Home, workspace: Path) -> Decisions:
     try:
         decisions = msgspec.json.decode(path.read_bytes(), type=Decisions)
     except (FileNotFoundError, NotADirectoryError):
-        return Decisions(FORMAT_VERSION, well_formed(str(workspace)))
+        return Decisions(FORMAT_VERSION, well_formed(str(project_of(workspace))))
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Remove it, and trust again.") from None
     if decisions.version > FORMAT_VERSION:
@@ -65,4 +66,4 @@ def trust_digest(files: Iterable[tuple[str, bytes]]) -> str:
 
 
 def _path(home: Home, workspace: Path) -> Path:
-    return home.projects / f"{folder_key(workspace)}.json"
+    return home.projects / f"{folder_key(project_of(workspace))}.json"

@@ -8,9 +8,11 @@ write only to layers above them.
 import asyncio
 import contextlib
 import fcntl
+import functools
 import hashlib
 import logging
 import os
+import shutil
 from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -31,6 +33,7 @@ from agent.storage.paths import (
     write_private,
 )
 from agent.workspace.owner import give_to_owner_of, sandbox_account
+from agent.workspace.worktrees.relocation import Relocation
 
 logger = logging.getLogger(__name__)
 
@@ -71,6 +74,10 @@ class Environment:
         on_copies: bool,
     ) -> None:
         """`identity` tells it from the project's other environments."""
+        self.twin_for = functools.partial(
+            Environment, home, identity=identity, layers=layers, setup=setup, on_copies=on_copies
+        )
+        """It returns the environment that the same set-up has in another workspace."""
         self._workspace = workspace
         self._on_copies = on_copies
         self.project_folder = project = home.environments / folder_key(workspace)
@@ -125,6 +132,10 @@ class Environment:
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_SH)
 
+    def is_shared(self) -> bool:
+        """Whether another session is using these very folders."""
+        return self.used_by_others(self.folder.name)
+
     def installed(self) -> Installed | None:
         try:
             state = msgspec.json.decode(self._state_file.read_bytes(), type=Installed)
@@ -162,7 +173,7 @@ class Environment:
         new command that has no credentials, since giving one is the user's own act.
         """
         ran_before = (self.folder / "ran").exists()
-        if self.used_by_others(self.folder.name):
+        if self.is_shared():
             if has_secrets and ran_before and not self._on_copies:
                 raise SandboxError(
                     "Set-up needs your credentials, and another session in this folder can change "
@@ -178,6 +189,31 @@ class Environment:
             remove_tree(folder)
         (self.folder / "ran").touch()
         self._make_folders()
+
+    def copy_from(self, source: "Environment", places: set[Path], relocation: Relocation) -> None:
+        """Fills the folders from another workspace's. `places` may hold dependencies there."""
+        theirs, own = source.storage.dependencies, self.storage.dependencies
+        assert theirs and own
+        folders = {self.storage.home: source.storage.home}
+        if not self.used_by_others():
+            folders[self.storage.packages] = source.storage.packages
+        remove_tree(own)
+        own.mkdir()
+        adopted = {Path(os.fsdecode(note.read_bytes())) for note in theirs.glob("*.adopted")}
+        for place in places | adopted:
+            if (stored := theirs / folder_key(place)).is_dir():
+                here = self._workspace / place.relative_to(source._workspace)
+                folders[own / folder_key(here)] = stored
+                (own / f"{folder_key(here)}.adopted").write_bytes(os.fsencode(here))
+        (self.folder / "ran").touch()  # A model may have written to the caches.
+        for target, stored in folders.items():
+            remove_tree(target)
+            try:
+                relocation.copy(stored, target)
+            finally:
+                make_folder_for(self._workspace, target)
+        if source._hosts_file.exists() and not self._hosts_file.exists():
+            shutil.copy(source._hosts_file, self._hosts_file)
 
     def hosts(self) -> list[str]:
         """Returns the hosts that the project's set-ups have reached."""

@@ -14,6 +14,7 @@ from agent.protocol.events import Emit, Notice
 from agent.storage.paths import Home
 from agent.storage.records import AssistantMessage, Reconfigured, Record, TurnStarted
 from agent.text.escaping import well_formed
+from agent.workspace.worktrees.location import worktree_at
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,11 @@ def resolve_settings(
             )
     if loaded.origins.get("mode") == "the session" and not attended:
         notices.append(f"The session stays in {settings.mode} mode. Change that with --mode.")
+    if settings.worktree and not worktree_at(options.workspace):
+        notices.append(
+            "The `worktree` setting is ignored here. It holds for new sessions of the UI, `run`, "
+            "`scene` and the Python API."
+        )
     for notice in notices:
         emit(Notice(well_formed(notice)))
     if settings.mode:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import ClassVar
 
 from textual import events
@@ -62,9 +62,15 @@ class AgentApp(App[str]):
     ]
 
     def __init__(
-        self, home: Home, options: Open, theme: str, save_theme: Callable[[str], object]
+        self,
+        home: Home,
+        options: Open,
+        theme: str,
+        save_theme: Callable[[str], object],
+        notes: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        self._notes = notes
         paste.install()
         for choice in THEMES:
             self.register_theme(choice)
@@ -91,6 +97,7 @@ class AgentApp(App[str]):
     def compose(self) -> ComposeResult:
         name = plain("kimi-agent", "bold $text-primary") + plain(f" {__version__}", MUTED)
         lines = [name, plain(self.workspace), plain("/help lists the keys and commands.", MUTED)]
+        lines += [plain(note, "$text-warning") for note in self._notes]
         with self.conversation:
             yield Static(Content("\n").join(lines), id="banner")
         yield self._plan

@@ -61,6 +61,7 @@ def batch(
     from agent.storage.outputs import OutputFile
     from agent.storage.paths import Home
 
+    options.refuse_worktree(context, "it works on copies. Leave the option out.")
     options.refuse_added_folders(context)
     for name, value in options.setting_flags(context).items():
         check_value(name, value, "batch")

@@ -80,6 +80,7 @@ def fix(
         if out and issue and Path(issue).resolve() in [out.resolve() / n for n in OUTPUT_FILES]:
             out = None
             raise UsageError(f"The output would overwrite {issue}. Give another --out.")
+        options.refuse_worktree(context, "it works on copies. For a branch, use --branch.")
         options.refuse_added_folders(context)
         flags = options.setting_flags(context)
         job = FixJob(

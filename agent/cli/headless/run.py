@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
@@ -17,6 +18,7 @@ from agent.text.user_files import MIB, STDIN, read_user_text
 if TYPE_CHECKING:
     from agent.cli.output.report import Report
     from agent.protocol.events import Emit, Result
+    from agent.session.options import SessionOptions
 
 _EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
 _MAX_PROMPT_BYTES = 16 * MIB
@@ -52,6 +54,7 @@ def run(
     async def one_turn(outcome: RunOutcome) -> None:
         flags = options.setting_flags(context)
         wanted = SessionOptions(current_workspace(), flags, trust, resume, continue_latest)
+        wanted = outcome.enter_workspace(wanted, report)
         front_end = FrontEnd(without_results(report))
         async with SessionController(wanted, Home.locate(), front_end) as controller:
             try:
@@ -71,6 +74,17 @@ class RunOutcome:
     result: "Result"
     failure: AgentError | None = None
     prompt: str = ""
+    workspace: Path | None = None
+
+    def enter_workspace(self, wanted: "SessionOptions", report: "Report") -> "SessionOptions":
+        """Moves to the worktree, if the options name one."""
+        from agent.protocol.events import Notice
+        from agent.session.worktree import enter_worktree
+        from agent.storage.paths import Home
+
+        wanted = enter_worktree(wanted, Home.locate(), lambda text: report.show(Notice(text)))
+        self.workspace = wanted.workspace
+        return wanted
 
 
 def without_results(report: "Report") -> "Emit":
@@ -91,20 +105,21 @@ def run_headless(
 ) -> NoReturn:
     from agent.cli.interruption import run_interruptibly
     from agent.protocol.events import Result
+    from agent.session.worktree import closing_words
 
     outcome = RunOutcome(Result("interrupted", error="Interrupted."))
     try:
         outcome.prompt = get_prompt()
         run_interruptibly(work(outcome))
     except AgentError as error:
-        outcome = RunOutcome(Result("error", error=well_formed(str(error))), error)
+        outcome.result, outcome.failure = Result("error", error=well_formed(str(error))), error
     except KeyboardInterrupt:
         pass
     except Exception as error:
         # A fault of ours. Scripts still get their last line, and people the traceback.
         report.finish(Result("error", error=well_formed(f"Internal error: {error!r}")))
         raise
-    report.finish(outcome.result)
+    report.finish(outcome.result, closing_words(outcome.workspace) if outcome.workspace else None)
     failure = outcome.failure
     raise typer.Exit(failure.exit_code if failure else _EXIT_CODES[outcome.result.status])
 

@@ -48,6 +48,7 @@ def scene(
     async def make(outcome: RunOutcome) -> None:
         flags = options.setting_flags(context)
         wanted = SessionOptions(current_workspace(), flags, trust, resume, continue_latest)
+        wanted = outcome.enter_workspace(wanted, report)
         job = SceneJob(
             outcome.prompt,
             out,

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -12,6 +13,7 @@ from agent.protocol import events
 from agent.protocol.events import Event, Result
 from agent.protocol.transcript import describe_compaction
 from agent.text.wording import count, name_paths, shorten
+from agent.workspace.worktrees.location import worktree_at
 
 _MARGIN = "  │ "
 _PREVIEW_LINES = 6
@@ -24,7 +26,7 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x20
 class Report(Protocol):
     def show(self, event: Event) -> None: ...
 
-    def finish(self, result: Result) -> None: ...
+    def finish(self, result: Result, closing: str | None = None) -> None: ...
 
 
 def json_line(value: object) -> bytes:
@@ -36,7 +38,9 @@ class JsonReport:
     def show(self, event: Event) -> None:
         send(sys.stdout, json_line(event))
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: Result, closing: str | None = None) -> None:
+        if closing:
+            self.show(events.Notice(closing))
         if result.status == "error" and result.error:
             print_error(result.error)
         self.show(result)
@@ -54,12 +58,15 @@ class TextReport:
         self._held_text = ""
         self._step_began = 0.0
         self._changes: events.FilesChanged | None = None
+        self._where = ""
 
     def show(self, event: Event) -> None:
         out = self._progress
         match event:
             case events.SessionStarted():
                 out.line(f"{event.model} · {event.sandbox} sandbox · {event.mode} mode", "dim")
+                if worktree := worktree_at(Path(event.workspace)):
+                    self._where = f" --worktree {worktree.name}"
             case events.Progress():
                 out.progress(event.text, event.transient)
             case events.Notice():
@@ -87,7 +94,7 @@ class TextReport:
             case events.FilesChanged():
                 self._changes = event
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: Result, closing: str | None = None) -> None:
         self._progress.end_line()
         streamed_here = self._progress.live and self._answer.live
         if result.text and not streamed_here:
@@ -101,6 +108,8 @@ class TextReport:
             self._progress.line(_summary(result), "dim")
         if result.session and result.status in ("limit", "interrupted"):
             self._progress.line(f"To go on: {self._resumed_by} --resume {result.session}", "dim")
+        if closing:
+            self._progress.line(closing)
 
     def say(self, text: str, style: Style) -> None:
         self._release_text()
@@ -110,7 +119,8 @@ class TextReport:
         out = self._progress
         if changes.files:
             files = f"{count(len(changes.files), 'file')}: {name_paths(list(changes.files), 5)}"
-            out.line(f"Changed {files}. See `kimi-agent diff`, or `undo`.", "dim")
+            commands = f"`kimi-agent diff{self._where}`, or `undo{self._where}`"
+            out.line(f"Changed {files}. See {commands}.", "dim")
         if changes.unsaved:
             out.line(f"note: Undo cannot take back {name_paths(changes.unsaved)}.", "yellow")
         if changes.flagged:

@@ -1,5 +1,6 @@
 """The factory that starts sandboxes and runtimes on one workspace."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -33,7 +34,9 @@ from agent.storage.paths import Home
 from agent.storage.renames import follow_rename
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
+from agent.text.wording import shorten
 from agent.tools.git.access import GitAccess
+from agent.workspace.worktrees.location import Worktree, worktree_at
 
 if TYPE_CHECKING:
     from agent.sandbox.network.indexes import Indexes
@@ -81,7 +84,25 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
 
     async def set_up(self, spec: SandboxSpec, emit: Emit, agreed: bool = False) -> Installed | None:
         """Installs the project's dependencies, unless they are up to date."""
+        if not (agreed or self.test is not None) and (worktree := worktree_at(spec.workspace)):
+            await self._reuse_setup(worktree, emit)
         return await self.installer(emit).ensure(spec, agreed) if self.plan else None
+
+    async def _reuse_setup(self, worktree: Worktree, emit: Emit) -> None:
+        from agent.sandbox.setup.reuse import SetupReuse
+
+        loop = asyncio.get_running_loop()
+        reuse = SetupReuse(
+            worktree=worktree,
+            spec=self.spec,
+            environment=self.environment,
+            progress=lambda text: loop.call_soon_threadsafe(emit, Progress(well_formed(text))),
+        )
+        try:
+            await reuse.ensure(self.plan, self.backend.isolated)
+        except OSError as error:
+            cause = shorten(str(error), 300)
+            emit(Notice(well_formed(f"Cannot copy the project's dependencies: {cause}")))
 
     def new_gate(self, approver: Approver | None) -> PermissionGate:
         def remember(setting: str, item: str) -> None:

@@ -90,6 +90,13 @@ class UnreviewedChanges:
         if new := paths - self._recorded():
             self._write(os.urandom(8).hex(), _Record(FORMAT_VERSION, [*map(os.fsencode, new)]))
 
+    def inherit(self, other: "UnreviewedChanges") -> None:
+        """Starts a new worktree's record from that of its checkout."""
+        self.agree()
+        if other.agent_has_worked:
+            paths = [*map(os.fsencode, other.paths())]
+            self._write("start", _Record(FORMAT_VERSION, paths, other._commit_before()))
+
     def agree(self) -> None:
         """Forgets all changes so far. Sessions that are still at work are watched from now on."""
         for path in self._folder.glob("*"):
@@ -105,8 +112,7 @@ class UnreviewedChanges:
         for path in paths:
             if (copy / path).is_symlink() or (copy / path).is_file():
                 (copy / path).unlink()
-        commit = next(filter(None, (record.commit for record in self._records())), None)
-        repository = find_repository(self._workspace)
+        commit, repository = self._commit_before(), find_repository(self._workspace)
         if not (commit and repository):
             return
         git, below = HostGit(repository.git_folder), self._workspace.relative_to(repository.root)
@@ -123,6 +129,9 @@ class UnreviewedChanges:
         except GitFailed as error:  # Then set-up fails for lack of a file, and says so.
             logger.warning("Cannot restore the committed files for set-up: %s", error)
         give_to_owner_of(self._workspace, copy)
+
+    def _commit_before(self) -> str | None:
+        return next(filter(None, (record.commit for record in self._records())), None)
 
     def _note_commit(self) -> None:
         if not (self._folder / "start.json").exists():

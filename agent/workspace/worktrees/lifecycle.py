@@ -1,0 +1,178 @@
+"""Makes a worktree, and tells the user how to merge or drop it. All of it blocks.
+
+Git needs a working tree for this, so the repository's filters are switched off, as its hooks are.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.storage.paths import make_folder_for
+from agent.text.wording import name_paths, shorten
+from agent.workspace import copies
+from agent.workspace.git.command import GitFailed, HostGit
+from agent.workspace.git.repository import Repository, find_repository
+from agent.workspace.ignore.excludes import Excludes
+from agent.workspace.owner import give_to_owner_of
+from agent.workspace.survey import survey
+from agent.workspace.worktrees.location import Worktree
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+_LONGEST_NAME = 100
+_MAX_IGNORED_BYTES = 10 * 2**20
+
+
+def named_worktree(project: Path, name: str) -> Worktree:
+    """Returns the project's worktree of that name, which need not exist."""
+    repository = find_repository(project)
+    if repository is None:
+        raise UsageError(
+            f"--worktree needs a git repository, and {project} is in none. Run `git init` and "
+            "commit, or leave the option out."
+        )
+    is_plain = _NAME.fullmatch(name) and len(name) <= _LONGEST_NAME and name != "HEAD"
+    if not is_plain or re.search(r"\.\.|\.(lock)?(/|$)", name):
+        raise UsageError(
+            f"--worktree: {shorten(name, 60)!r} cannot name a folder and a branch. Use up to "
+            f"{_LONGEST_NAME} letters, digits, dashes and slashes, as in fix-cart."
+        )
+    return Worktree(repository.root, name, project.relative_to(repository.root))
+
+
+def add_worktree(worktree: Worktree) -> None:
+    """Adds the branch and an empty worktree, at the checkout's last commit."""
+    checkout, root, name = _Checkout(worktree.checkout), worktree.root, worktree.name
+    if not checkout.has("HEAD"):
+        raise UsageError("--worktree starts from a commit, and this branch has none. Commit first.")
+    if worktree.below.parts and not checkout.has(f"HEAD:{worktree.below}/"):
+        raise UsageError(
+            f"{worktree.project} is not in the last commit, so a worktree would lack it. "
+            "Commit it first."
+        )
+    if checkout.has(f"refs/heads/{name}"):
+        raise UsageError(
+            f"There is a branch {name} already, and no worktree in {root}. Choose another name "
+            f"for --worktree, or delete that branch: git worktree prune && git branch -d {name}"
+        )
+    try:
+        if os.path.realpath(root) != str(root) or (root.exists() and any(root.iterdir())):
+            raise UsageError(f"{root} is taken, or a link. Choose another name for --worktree.")
+        for folder in reversed([root, *root.parents][: name.count("/") + 2]):
+            make_folder_for(worktree.checkout, folder)
+        checkout.run("worktree", "add", "--no-checkout", "-b", name, str(root), "HEAD")
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make the worktree {root}: {error.strerror}. Make {root.parent} a folder that "
+            "you can write to, or start in a worktree that you made with `git worktree add`."
+        ) from None
+    except GitFailed as error:
+        with contextlib.suppress(OSError):  # Another session may have filled it.
+            os.removedirs(root)
+        raise UsageError(f"Cannot make the worktree {name}. Git says: {error}") from None
+
+
+def is_filled(worktree: Worktree) -> bool:
+    """Whether its files were checked out. A kill can come between the two steps."""
+    return (_Checkout(worktree.root).repository.git_folder / "index").exists()
+
+
+def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
+    """Checks the files out, and returns what the user should know about them."""
+    own, main = _Checkout(worktree.root), _Checkout(worktree.checkout)
+    try:
+        own.run("read-tree", "-u", "--reset", "--no-recurse-submodules", "HEAD")
+        copied = _copy_ignored_files(worktree, secrets)
+        uncommitted, filtered = main.uncommitted(), own.names(":(exclude,attr:!filter)")
+    except (GitFailed, OSError) as error:
+        raise UsageError(
+            f"Cannot check out {worktree.root}: {error}\nMend that and try again, or drop the "
+            f"worktree: {_drop_command(worktree)}"
+        ) from None
+    git = f"git -C {shlex.quote(str(worktree.root))}"
+    notes = [f"Made the worktree {worktree.root}, on the new branch {worktree.name}."]
+    if uncommitted:
+        notes.append(f"Not committed, so not in the worktree: {name_paths(uncommitted, 5)}.")
+    if copied:
+        notes.append(f"Copied these files, which git ignores: {name_paths(copied, 5)}.")
+    if filtered:
+        notes.append(
+            f"No filter was run, so these are as git stores them: {name_paths(filtered, 5)}. "
+            f"For Git LFS, run: {git} lfs checkout"
+        )
+    if (worktree.root / ".gitmodules").exists():
+        notes.append(f"Its submodules are empty. To fill them: {git} submodule update --init")
+    return notes
+
+
+def how_to_finish(worktree: Worktree) -> str:
+    """Says where the work is, with commands that can be pasted in any folder."""
+    own, steps = _Checkout(worktree.root), []
+    there, here = (f"git -C {shlex.quote(str(p))}" for p in (worktree.root, worktree.checkout))
+    try:
+        if own.uncommitted():
+            steps += [f"{there} add -A", f"{there} commit -m {worktree.name}"]
+        branch = own.run("branch", "--show-current") or own.run("rev-parse", "HEAD")
+    except GitFailed as error:
+        return f"The work is in {worktree.root}, which git cannot read: {error}"
+    merge = " && ".join([*steps, f"{here} merge {shlex.quote(branch.strip())}"])
+    return (
+        f"The work is in {worktree.root}. `--worktree {worktree.name}` goes on there.\n"
+        f"To merge it:\n  {merge}\n"
+        f"To drop it, with all that is not merged:\n  {_drop_command(worktree)}"
+    )
+
+
+def _drop_command(worktree: Worktree) -> str:
+    git, root = f"git -C {shlex.quote(str(worktree.checkout))}", shlex.quote(str(worktree.root))
+    return f"{git} worktree remove --force {root} && {git} branch -D {worktree.name}"
+
+
+def _copy_ignored_files(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
+    """Copies single files such as `.env`, if the worktree ignores them too."""
+    project, workspace = worktree.project, worktree.workspace
+    options = ("--others", "--ignored", "--exclude-standard", "--directory")
+    listed = _Checkout(worktree.checkout).names(f":(literal){worktree.below}", *options)
+    hidden = set(survey(project, secrets).secrets) if secrets else set()
+    excludes, wanted = Excludes(workspace), []
+    for path in (worktree.checkout / name for name in listed if not name.endswith("/")):
+        name = str(path.relative_to(project))
+        is_small = path.lstat().st_size <= _MAX_IGNORED_BYTES
+        is_free = hidden.isdisjoint([path, *path.parents]) and not os.path.lexists(workspace / name)
+        if is_small and is_free and excludes.ignores(name):
+            wanted.append(name)
+    copies.replace_files(project, workspace, wanted)
+    give_to_owner_of(worktree.checkout, worktree.root)
+    return wanted
+
+
+class _Checkout:
+    """Runs git in one working tree, with no program of the repository's."""
+
+    def __init__(self, root: Path) -> None:
+        repository = find_repository(root)
+        assert repository
+        self.repository: Repository = repository
+        env = {"GIT_WORK_TREE": str(root), "GIT_OPTIONAL_LOCKS": "0"}
+        self._git = HostGit(repository.git_folder, as_owner=True, env=env)
+        listing = self._git.attempt("config", "-z", "--name-only", "--get-regexp", r"^filter\.")[1]
+        filters = set(os.fsdecode(listing).split("\0")) - {""}
+        if odd := [key for key in filters if "=" in key]:
+            raise UsageError(f"Git's setting {odd[0]} cannot be switched off. Rename that filter.")
+        self._options = ["-C", str(root), *(word for key in filters for word in ("-c", f"{key}="))]
+
+    def run(self, *arguments: str) -> str:
+        return os.fsdecode(self._git.run(*self._options, *arguments))
+
+    def has(self, revision: str) -> bool:
+        return self._git.attempt("rev-parse", "--verify", "--quiet", revision)[0] == 0
+
+    def names(self, pathspec: str, *options: str) -> list[str]:
+        return self.run("ls-files", "-z", *options, "--", pathspec).split("\0")[:-1]
+
+    def uncommitted(self) -> list[str]:
+        # A submodule has filters of its own, so git must not look into one.
+        options = ("--no-renames", "--ignore-submodules=dirty", "--untracked-files=normal")
+        return [row[3:] for row in self.run("status", "-z", *options).split("\0")[:-1]]
