@@ -21,7 +21,7 @@ from agent.workspace.project.image_source import (
     read_image_source,
 )
 from agent.workspace.project.mcp_files import read_mcp_files
-from agent.workspace.worktrees.location import project_of
+from agent.workspace.worktrees.location import Worktree, project_of, worktree_at
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +110,8 @@ def load_settings(
     `flags` holds None for options that were not given. `session` holds the settings that a resumed
     session ran with. A worktree has the settings of its checkout.
     """
-    place, workspace = workspace, project_of(workspace)
+    if worktree := worktree_at(workspace):
+        workspace = worktree.project
     own = read_user_file(home.settings_file)
     explicit = _merge(_from_environment(), _from_flags(flags or {}))
     decisions = load_decisions(home, workspace)
@@ -122,8 +123,8 @@ def load_settings(
         project, ignored = _without_trust(workspace, own, explicit)
     source = request.source if request else ImageSource()
     entries, inherited_notices = _with_inherited(workspace, _merge(own, project))
-    if place != workspace:
-        entries = _with_inherited(place, entries, its_own_too=True)[0]
+    if worktree:
+        entries = _with_inherited(worktree.workspace, entries, its_own_too=True)[0]
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
@@ -141,8 +142,8 @@ def load_settings(
     answered = answer and answer.instead_of == configured.setup and configured.sandbox != "none"
     if answer and answer.command and answered:
         entries["setup"] = SettingEntry(answer.command, _APPROVALS)
-    if place != workspace:
-        entries = _for_worktree(entries, workspace)
+    if worktree:
+        entries = _for_worktree(entries, worktree)
     settings = _build(entries)
     named = "image" in explicit or "image" in project
     notices = [source.notice] if source.notice and not named else []
@@ -241,20 +242,22 @@ def _with_limits_of(added: Path, entries: dict[str, SettingEntry]) -> dict[str, 
     }
 
 
-def _for_worktree(entries: dict[str, SettingEntry], project: Path) -> dict[str, SettingEntry]:
+def _for_worktree(entries: dict[str, SettingEntry], worktree: Worktree) -> dict[str, SettingEntry]:
     """Rewrites the paths in a checkout's settings, so that they keep their sense in a worktree."""
+    project = worktree.project
 
-    def folder(name: str) -> str:
+    def folder(setting: str, name: str) -> str:
         path = Path(os.path.normpath(project / os.path.expanduser(name)))
-        if not path.is_relative_to(project):
+        # A mount's whole path may mean data that only the checkout has. A link may be a model's.
+        is_whole = name.startswith(("/", "~")) and os.path.realpath(path) == str(path)
+        if (setting == "mounts" and is_whole) or not path.is_relative_to(worktree.checkout):
             return str(path)
-        # A link in the checkout may be a model's, so it is looked for in the worktree.
-        return name if os.path.realpath(path) == str(path) else os.path.relpath(path, project)
+        return os.path.relpath(path, project)
 
     moved = dict(entries)
     for name, (value, origin) in entries.items():
         if name in ("mounts", "add_dir"):
-            moved[name] = SettingEntry(tuple(map(folder, value)), origin)
+            moved[name] = SettingEntry(tuple(folder(name, item) for item in value), origin)
         elif name in ("secrets", "deny"):
             both = dict.fromkeys([*value, *_moved(name, value, project, project)])
             moved[name] = SettingEntry(tuple(both), origin)

@@ -179,6 +179,8 @@ def test_trust_answers_and_paths_are_the_checkouts(run, cli, workspace, home):
     settings = load_settings(home, there).settings
     assert (settings.env, settings.deny) == (("A",), ("fetch",))
     assert settings.mounts == (str(workspace.parent / "lib"),)
+    added = load_settings(home, there / "src", {"add_dir": [f"{workspace}/docs", "../../lib"]})
+    assert added.settings.add_dir == ("../docs", str(workspace.parent / "lib"))
     assert load_settings(home, workspace).settings.allow_hosts == ("example.org",)
 
 

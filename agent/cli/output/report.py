@@ -59,6 +59,9 @@ class TextReport:
         self._step_began = 0.0
         self._changes: events.FilesChanged | None = None
         self._where = ""
+        self._summaries: dict[int, str] = {}
+        self._under_heading: int | None = None
+        """The call that was named last. Subagents end in any order, so others are named again."""
 
     def show(self, event: Event) -> None:
         out = self._progress
@@ -89,7 +92,11 @@ class TextReport:
                 self._release_text()
                 summary = shorten(event.summary.replace("\n", " ⏎ "), 200)
                 out.line(f"▸ {shorten(event.name, 40)} {summary}", "bold")
+                self._summaries[event.index], self._under_heading = summary, event.index
             case events.ToolFinished():
+                if event.name == "task" and event.index != self._under_heading:
+                    out.line(f"  task {shorten(self._summaries[event.index], 70)}", "bold")
+                self._under_heading = None
                 self._show_result(event)
             case events.FilesChanged():
                 self._changes = event

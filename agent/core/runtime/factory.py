@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -174,10 +173,6 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         if not spec.copy:
             runtime.git = GitAccess(sandbox, session, safeguards)
             runtime.servers = prepare_servers(self.loaded, mcp_servers or {}, home, sandbox, emit)
-        if self.backend.isolated and not spec.copy:
-            runtime.start_on_copy = partial(
-                self.start_runtime, session=session, gate=gate, setup_facts=setup_facts, emit=emit
-            )
         return runtime
 
     def _network_policy(self, spec: SandboxSpec, ask: Ask | None) -> NetworkPolicy:

@@ -30,8 +30,8 @@ from agent.workspace.patch import Edit, Edits, File, read_file
 _NAMED = 30
 _SECONDS = 60
 _RESOLVE = (
-    "Each of those files is as it was. Bring in what is wanted from the subagent's side, then "
-    "delete the .conflict file."
+    "Those files are unchanged. A .conflict file holds the whole merge with markers, or else the "
+    "subagent's version. Bring in what is wanted, then delete it."
 )
 
 

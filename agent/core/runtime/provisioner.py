@@ -149,6 +149,10 @@ class Provisioner:
             ),
         )
         self.cleanup.push_async_callback(runtime.close)
+        if self._factory.backend.isolated:
+            runtime.start_on_copy = lambda copy: self._factory.start_runtime(
+                copy, session=self.session, gate=gate, setup_facts=self._facts(), emit=self.emit
+            )
         return runtime
 
     def _facts(self) -> dict[str, str]:
