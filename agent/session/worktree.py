@@ -8,11 +8,10 @@ from pathlib import Path
 from agent.config.layers import load_settings
 from agent.errors import UsageError
 from agent.session.options import SessionOptions
-from agent.storage.log import read_header
-from agent.storage.paths import Home
+from agent.storage.paths import Home, folder_key, remove_tree
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
-from agent.workspace.worktrees.location import Worktree, project_of, worktree_at
+from agent.workspace.worktrees.location import Worktree, project_of, worktree_at, worktrees_of
 
 _NO_SANDBOX = (
     "With no sandbox, an editable install in your active environment still imports the "
@@ -38,10 +37,14 @@ def enter_worktree(
     worktree = lifecycle.named_worktree(project_of(workspace), settings.worktree)
     if not worktree.exists:
         lifecycle.add_worktree(worktree)
-    if not lifecycle.is_filled(worktree):
-        # What an agent committed in the checkout must not reach set-up by this way.
-        unreviewed = UnreviewedChanges(home, worktree.project)
-        UnreviewedChanges(home, worktree.workspace).inherit(unreviewed)
+    is_new = not lifecycle.is_filled(worktree)
+    # What an agent committed in the checkout must not reach set-up by this way.
+    unreviewed = UnreviewedChanges(home, worktree.workspace)
+    if is_new or not unreviewed.is_kept:
+        unreviewed.inherit(UnreviewedChanges(home, worktree.project))
+    if is_new:
+        # A dropped worktree of this name leaves its set-up behind.
+        remove_tree(home.environments / folder_key(worktree.workspace))
         notes = lifecycle.fill_worktree(worktree, secret_patterns(settings, worktree.project))
         if settings.sandbox == "none" and {"VIRTUAL_ENV", "CONDA_PREFIX"} & os.environ.keys():
             notes.append(_NO_SANDBOX)
@@ -57,13 +60,14 @@ def stored_workspace(home: Home, workspace: Path, name: str | None, session: str
 
         worktree = named_worktree(project_of(workspace), name)
         if not worktree.exists:
-            others = ", ".join(other.name for other in worktree.siblings()) or "none"
+            others = ", ".join(other.name for other in worktrees_of(worktree.project)) or "none"
             raise UsageError(f"There is no worktree {name} yet. This checkout has: {others}.")
         return _workspace_in(worktree)
-    if session is not None:
-        began_in = Path(read_header(SessionStore(home.sessions, workspace).find(session)).workspace)
-        if (found := worktree_at(began_in)) and found.project == project_of(workspace):
-            return _workspace_in(found)
+    if session is not None and (worktrees := worktrees_of(project_of(workspace))):
+        filed_under = SessionStore(home.sessions, workspace).find(session).parent.name
+        for worktree in worktrees:
+            if folder_key(worktree.workspace) == filed_under:
+                return _workspace_in(worktree)
     return workspace
 
 

@@ -22,7 +22,7 @@ from agent.workspace.owner import give_to_owner_of
 from agent.workspace.patch import read_file
 from agent.workspace.project.lock_files import lock_digest
 from agent.workspace.survey import survey
-from agent.workspace.worktrees.location import Worktree
+from agent.workspace.worktrees.location import Worktree, worktrees_of
 from agent.workspace.worktrees.relocation import Relocation
 
 
@@ -44,7 +44,9 @@ class SetupReuse:
                 return
             roots = [worktree.checkout]
             if isolated:  # Otherwise the packages are the host's folders, from the checkout.
-                roots += [sibling.root for sibling in worktree.siblings()]
+                roots += [
+                    other.root for other in worktrees_of(worktree.project) if other != worktree
+                ]
             for root in roots:
                 source = environment.twin_for(root / worktree.below)
                 if not source.installed():

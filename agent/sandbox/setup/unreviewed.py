@@ -52,6 +52,10 @@ class UnreviewedChanges:
         return UnreviewedChanges(self._home, folder)
 
     @property
+    def is_kept(self) -> bool:
+        return self._folder.exists()
+
+    @property
     def agent_has_worked(self) -> bool:
         return any(self._folder.glob("*.json")) or any(self._folder.glob("*.working"))
 
@@ -92,6 +96,7 @@ class UnreviewedChanges:
 
     def inherit(self, other: "UnreviewedChanges") -> None:
         """Starts a new worktree's record from that of its checkout."""
+        make_private_folder(self._folder)
         self.agree()
         if other.agent_has_worked:
             paths = [*map(os.fsencode, other.paths())]

@@ -39,14 +39,6 @@ class Worktree:
     def exists(self) -> bool:
         return worktree_at(self.root) == replace(self, below=Path())
 
-    def siblings(self) -> list["Worktree"]:
-        repository = find_repository(self.checkout)
-        pointers = repository.common_folder.glob("worktrees/*/gitdir") if repository else ()
-        markers = (os.fsdecode(read_within(p, p.parent, 4096) or b"").strip() for p in pointers)
-        found = filter(None, (worktree_at(Path(marker).parent) for marker in sorted(markers)))
-        names = [other.name for other in found if other.checkout == self.checkout]
-        return [replace(self, name=name) for name in names if name != self.name]
-
 
 def worktree_at(workspace: Path) -> Worktree | None:
     holder = next((folder for folder in workspace.parents if folder.suffix == _SUFFIX), None)
@@ -58,6 +50,17 @@ def worktree_at(workspace: Path) -> Worktree | None:
     if own.common_folder != main.common_folder:
         return None
     return Worktree(main.root, str(own.root.relative_to(holder)), workspace.relative_to(own.root))
+
+
+def worktrees_of(project: Path) -> list[Worktree]:
+    repository = find_repository(project)
+    if repository is None:
+        return []
+    pointers = sorted(repository.common_folder.glob("worktrees/*/gitdir"))
+    markers = (os.fsdecode(read_within(p, p.parent, 4096) or b"").strip() for p in pointers)
+    found = filter(None, (worktree_at(Path(marker).parent) for marker in markers))
+    below = project.relative_to(repository.root)
+    return [replace(each, below=below) for each in found if each.checkout == repository.root]
 
 
 def project_of(workspace: Path) -> Path:
