@@ -153,6 +153,23 @@ def test_the_host_runs_no_hook_filter_or_monitor(run, workspace, tmp_path):
     assert "add -A" in done.stderr and not (tmp_path / "ran").exists()
 
 
+def test_a_file_that_only_seems_changed_does_not_stop_the_merge(run, workspace):
+    git(workspace, "config", "filter.x.clean", "tr a-z A-Z")
+    write_files(workspace, {".gitattributes": "*.bin filter=x\n", "a.bin": "text"})
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "Filtered")
+    paste(run("printf text >a.bin", "--worktree", "try").stderr, "To merge")
+    assert git(workspace, "rev-parse", "main") == git(workspace, "rev-parse", "try")
+
+
+def test_dropping_a_clean_worktree_fails_once_it_holds_new_work(run, workspace):
+    said = run("true", "--worktree", "try").stderr
+    write_files(worktree(workspace), {"later": "mine"})
+    with pytest.raises(subprocess.CalledProcessError):
+        paste(said, "To drop")
+    assert (worktree(workspace) / "later").exists()
+
+
 def test_a_subfolder_keeps_the_restrictions_that_were_never_committed(run, workspace, bwrap):
     write_files(workspace, dict.fromkeys(["src/a.txt", "src/b.txt"], "LEAK"))
     git(workspace, "add", ".")

@@ -85,11 +85,12 @@ def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
     try:
         own.run("read-tree", "-u", "--reset", "--no-recurse-submodules", "HEAD")
         copied = _copy_ignored_files(worktree, secrets)
-        uncommitted, filtered = main.uncommitted(), own.names(":(exclude,attr:!filter)")
+        filtered = own.filtered()
+        uncommitted = main.uncommitted() - filtered
     except (GitFailed, OSError) as error:
         raise UsageError(
             f"Cannot check out {worktree.root}: {error}\nMend that and try again, or drop the "
-            f"worktree: {_drop_command(worktree)}"
+            f"worktree: {_drop_command(worktree, force=True)}"
         ) from None
     git = f"git -C {shlex.quote(str(worktree.root))}"
     notes = [f"Made the worktree {worktree.root}, on the new branch {worktree.name}."]
@@ -112,22 +113,26 @@ def how_to_finish(worktree: Worktree) -> str:
     own, steps = _Checkout(worktree.root), []
     there, here = (f"git -C {shlex.quote(str(p))}" for p in (worktree.root, worktree.checkout))
     try:
-        if own.uncommitted():
-            steps += [f"{there} add -A", f"{there} commit -m {worktree.name}"]
+        if uncommitted := own.uncommitted():
+            commit = "commit --allow-empty" if uncommitted <= own.filtered() else "commit"
+            steps += [f"{there} add -A", f"{there} {commit} -m {worktree.name}"]
         branch = own.run("branch", "--show-current") or own.run("rev-parse", "HEAD")
     except GitFailed as error:
         return f"The work is in {worktree.root}, which git cannot read: {error}"
     merge = " && ".join([*steps, f"{here} merge {shlex.quote(branch.strip())}"])
+    # Without --force, git keeps a worktree that has changed since this was said.
+    drop = _drop_command(worktree, bool(uncommitted) or (worktree.root / ".gitmodules").exists())
     return (
         f"The work is in {worktree.root}. `--worktree {worktree.name}` goes on there.\n"
         f"To merge it:\n  {merge}\n"
-        f"To drop it, with all that is not merged:\n  {_drop_command(worktree)}"
+        f"To drop it, with all that is not merged:\n  {drop}"
     )
 
 
-def _drop_command(worktree: Worktree) -> str:
+def _drop_command(worktree: Worktree, force: bool) -> str:
     git, root = f"git -C {shlex.quote(str(worktree.checkout))}", shlex.quote(str(worktree.root))
-    return f"{git} worktree remove --force {root} && {git} branch -D {worktree.name}"
+    remove = "remove --force" if force else "remove"
+    return f"{git} worktree {remove} {root} && {git} branch -D {worktree.name}"
 
 
 def _copy_ignored_files(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
@@ -172,7 +177,11 @@ class _Checkout:
     def names(self, pathspec: str, *options: str) -> list[str]:
         return self.run("ls-files", "-z", *options, "--", pathspec).split("\0")[:-1]
 
-    def uncommitted(self) -> list[str]:
+    def filtered(self) -> set[str]:
+        return set(self.names(":(exclude,attr:!filter)"))
+
+    def uncommitted(self) -> set[str]:
+        """Returns the changed and the new paths. A filtered file may only seem changed."""
         # A submodule has filters of its own, so git must not look into one.
         options = ("--no-renames", "--ignore-submodules=dirty", "--untracked-files=normal")
-        return [row[3:] for row in self.run("status", "-z", *options).split("\0")[:-1]]
+        return {row[3:] for row in self.run("status", "-z", *options).split("\0")[:-1]}
