@@ -92,8 +92,10 @@ def restrictions_in(folder: Path) -> Settings:
 
 
 def _restrictions_in(folder: Path) -> dict[str, SettingEntry]:
-    own = {n: entry for n, entry in read_project_file(folder)[0].items() if n in _RESTRICTIONS}
-    return _with_inherited(folder, own)[0]
+    project = project_of(folder)
+    own = {n: entry for n, entry in read_project_file(project)[0].items() if n in _RESTRICTIONS}
+    entries = _with_inherited(project, own)[0]
+    return entries if project == folder else _with_inherited(folder, entries, its_own_too=True)[0]
 
 
 def load_settings(

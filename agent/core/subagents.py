@@ -46,7 +46,7 @@ _WRITING = "You may change files."
 _ON_A_COPY = (
     "You work in a copy of the workspace and a sandbox of your own, while others may work in "
     "theirs. When you end, your changed files are merged, but not what you installed or what git "
-    "ignores. Git only reads here, and there are no MCP tools."
+    "ignores. Git and added folders can only be read, and there are no MCP tools."
 )
 
 

@@ -137,10 +137,10 @@ def plan_layout(
 
 
 def _added_mount(spec: SandboxSpec, backend: Backend, path: Path) -> Mount:
-    """Mounts an added folder. Set-up and work on a copy have no undo, so their writes are lost."""
-    if spec.installing or spec.copy:
+    """Mounts an added folder. Set-up's writes are not kept, and a subagent's could not be."""
+    if spec.installing:
         return layered_or_read_only(spec, backend, path)
-    return Mount(path, "read" if spec.read_only else "write")
+    return Mount(path, "read" if spec.read_only or spec.copy else "write")
 
 
 def _shows(spec: SandboxSpec, found: Survey, path: Path) -> bool:

@@ -284,6 +284,13 @@ def test_a_large_file_is_shown_read_only_and_a_new_one_is_set_aside(
     assert next(agent.home.state.glob("unmerged/*/large/more")).stat().st_size > MAX_FILE_BYTES
 
 
+def test_an_added_folder_is_read_only_since_no_merge_covers_it(agent, model, tmp_path, bwrap):
+    write_files(tmp_path, {"lib/a": "old"})
+    results = delegate(model, work=[shell("cat ../lib/a; echo new >../lib/a")])
+    agent.run(sandbox="bwrap", add_dir=["../lib"])
+    assert "old" in results("work")[0] and "Read-only" in results("work")[0]
+
+
 def test_with_no_sandbox_they_take_turns_in_the_workspace(agent, model, workspace):
     results = delegate(model, one=[shell("echo 1 >a")], two=[shell("cat a")])
     agent.run()

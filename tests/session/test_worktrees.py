@@ -183,6 +183,19 @@ def test_a_subfolder_keeps_the_restrictions_that_were_never_committed(run, works
     assert "NAME" in done.printed and "LEAK" not in done.printed
 
 
+def test_an_added_folder_of_the_repository_is_the_worktrees_and_stays_restricted(
+    run, workspace, bwrap
+):
+    write_files(workspace, {"lib/hidden": "LEAK"})
+    git(workspace, "add", ".")
+    git(workspace, "commit", "-m", "Library")
+    write_files(workspace, {"lib/.kimi-agent/config.toml": 'secrets = ["hidden"]'})
+    options = ("--worktree", "try", "--add-dir", workspace / "lib")
+    done = run("cd ../lib; touch new; cat hidden", *options, sandbox="bwrap", cwd=workspace / "src")
+    assert "LEAK" not in done.printed and (worktree(workspace) / "lib/new").exists()
+    assert not (workspace / "lib/new").exists()
+
+
 def test_trust_answers_and_paths_are_the_checkouts(run, cli, workspace, home):
     (workspace.parent / "lib").mkdir()
     write_files(workspace, {".kimi-agent/config.toml": 'env = ["A"]\nmounts = ["../lib"]'})
