@@ -19,6 +19,9 @@ from rigs.system import install
 
 _TEST_PROGRAMS = {
     **{name: name for name in ("curl", "openssl", "npm", "tmux", "dbus-daemon", "zsh", "fish")},
+    "git-lfs": "git-lfs",
+    "gpg": "gnupg",
+    "ssh-keygen": "openssh-client",
     "rg": "ripgrep",
     "lowntfs-3g": "ntfs-3g",
     "mkfs.xfs": "xfsprogs",

@@ -75,14 +75,14 @@ class PermissionGate:
         return _refusal_of(await self._ask(replace(request, diff=await preview())))
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
-        """Asks about a push or a forced change, which needs approval in every mode."""
+        """Asks about a remote, a forced change or a skipped check. That is so in every mode."""
         if self._rules.consents_to(request.subject):
             return None
         if self._approver is None:
             rule = consenting_rule(request.subject)
             return (
-                "That needs approval, and nobody is here to give it. Use a new branch, or tell "
-                f'the user, who can run it or put "{rule}" in the `allow` setting'
+                "That needs approval, and nobody is here to give it. Tell the user, "
+                f'who can run it or put "{rule}" in the `allow` setting'
             )
         return _refusal_of(await self._ask(request))
 

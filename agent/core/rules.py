@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from agent.config.settings import Settings
 from agent.sandbox.guest.files import SCRATCH
 from agent.text.shell_syntax import split_commands, unwrapped
-from agent.tools.git.commands import forcing_words
+from agent.tools.git.commands import consenting_pattern, forcing_words, split_folder
 from agent.workspace.ignore.patterns import anchored, carried_to, named_outright, restricts
 
 _SAME_TOOL = {"write": "edit"}
@@ -101,11 +101,14 @@ class Rules:
         """Returns the call as each rule that bears on it would name it."""
         views = [(tool, subject)]
         if tool == "shell":
-            commands = [" ".join(unwrapped(words)) for words in split_commands(subject)]
+            split = list(map(unwrapped, split_commands(subject)))
+            split += [["git", *split_folder(words[1:])[1]] for words in split if words[0] == "git"]
+            commands = [" ".join(words) for words in split]
             views += [("shell", command) for command in commands]
             views += [("git", c.removeprefix("git ")) for c in commands if c.startswith("git ")]
         elif tool == "git":
-            views.append(("shell", f"git {subject}"))
+            plain = shlex.join(split_folder(shlex.split(subject))[1])  # It has no -C.
+            views += [(tool, plain), ("shell", f"git {subject}"), ("shell", f"git {plain}")]
         elif tool == "fetch":
             views += [(tool, url) for url in _url_views(subject)]
         elif tool in ("godot", "blender_file"):
@@ -175,8 +178,7 @@ def _carried(deny: Iterable[str], workspace: Path, folder: Path) -> Iterator[Rul
 
 
 def consenting_rule(command: str) -> str:
-    subcommand, *options = forcing_words(shlex.split(command)) or [""]
-    return f"git({subcommand} {'*'.join(['', *options, ''])})" if subcommand else f"git({command})"
+    return f"git({consenting_pattern(shlex.split(command))})"
 
 
 def _url_views(address: str) -> list[str]:

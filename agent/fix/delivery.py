@@ -114,7 +114,7 @@ class NewBranch:
         return Edit(old, new) if edit.old and b"\r\n" in edit.old.data else edit
 
     def _commit(self, git: HostGit, parent: str, message: str) -> str:
-        settings = _NAMELESS | self._real.users_settings()[0]
+        settings = _NAMELESS | self._real.config().matching(r"user\.(name|email)")
         identity = [word for name in _NAMELESS for word in ("-c", f"{name}={settings[name]}")]
         tree = git.text("write-tree")
         return git.text(

@@ -106,6 +106,10 @@ class Sandbox:
     def hidden(self) -> list[Path]:
         return self._layout.hidden
 
+    def keeps_read_only(self, path: Path) -> bool:
+        """Whether a mount of the running sandbox guards the path against every command."""
+        return any(map(path.is_relative_to, self._layout.guarded("read")))
+
     def searchable(self, files: list[str]) -> list[str]:
         """Drops the files that a rule denies, and the secrets, which `none` cannot hide."""
         hidden, workspace, denied = set(self.hidden), self.spec.workspace, self.spec.unsearchable

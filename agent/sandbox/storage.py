@@ -1,6 +1,6 @@
 """Manages a project's lasting folders, in cache/environments/FOLDER-HASH/.
 
-`packages` holds download caches and `git` unfinished git work. Each `env-*` holds what one set-up
+`packages` holds download caches and `git` the private copies that git works on. Each `env-*` holds what one set-up
 command installed for one image. `fix` has environments and caches of its own, and its attempts
 write only to layers above them.
 """

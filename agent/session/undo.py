@@ -5,16 +5,15 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
 
 from agent.context.request import live_turns
-from agent.core.runtime.recorder import settle_git_record, store_of
+from agent.core.runtime.recorder import store_of
 from agent.errors import UsageError
-from agent.sandbox.storage import unfinished_git_note
+from agent.session.undo_git import git_undo, has_refs_left, submodule_pointers
 from agent.storage.log import SessionLog
-from agent.storage.paths import Home, folder_key
+from agent.storage.paths import Home
 from agent.storage.records import Note, TurnStarted, TurnUndone
 from agent.storage.renames import follow_rename
 from agent.storage.sessions import SessionStore
@@ -24,10 +23,7 @@ from agent.workspace.checkpoints.entries import Changes, prefix_of, prefixed, re
 from agent.workspace.checkpoints.store import CheckpointStore, SavedTurn, one_at_a_time
 from agent.workspace.checkpoints.timeline import Moved, TurnPart, changes_of, move
 from agent.workspace.files import is_real
-from agent.workspace.git.real import RealRepository
-from agent.workspace.git.record import GitRecord, RecordFile
-from agent.workspace.git.repository import find_repository
-from agent.workspace.git.undo import GitUndo
+from agent.workspace.git.undo import move_pointer
 
 _REFS_STAY = "The turn also moved git's HEAD or branches, which stay: `undo --git` takes them back."
 _OLD_REFS_STAY = "The turn also moved git's HEAD, which stays: see `git reflog`."
@@ -140,11 +136,13 @@ class UndoHistory:
 
             def alongside() -> None:
                 _tell(log, turn, how.undo, how.files_only)
-                if log and how.undo:
-                    for part in parts:
-                        self._forget_unfinished_git(log, part)
+                for folder, text in pointers.items():
+                    move_pointer(folder, text, how.undo)
 
-            gits = [_git_undo(part.store, part.turn, how) for part in parts]
+            gits = [git_undo(p.store, p.turn, undo=how.undo, with_refs=how.git) for p in parts]
+            pointers: dict[Path, str] = {}
+            for part in parts:
+                pointers |= submodule_pointers(part.store, part.turn)
             parts = [part._replace(repository=git) for part, git in zip(parts, gits, strict=True)]
             moved = move(
                 self.store,
@@ -156,7 +154,12 @@ class UndoHistory:
                 repository=gits[0],
                 others=parts[1:],
             )
-        if git := next(filter(None, gits), None):  # Only the workspace's repository has a record.
+        for notes in (moved.left, moved.unwatched):
+            for path in list(notes):
+                full = Path(os.path.normpath(self.store.workspace / os.fsdecode(path)))
+                if any(map(full.is_relative_to, pointers)) and not full.exists():
+                    del notes[path]
+        if git := next(filter(None, gits), None):  # Only the session's workspace has a record.
             moved.git_lines, moved.git_note = git.lines, _REFS_STAY if git.leaves_refs else ""
         elif turn.git_moved:
             moved.git_note = _OLD_REFS_STAY
@@ -166,9 +169,8 @@ class UndoHistory:
     def _take_back_refs_left(self, how: UndoRequest) -> Moved | None:
         just_undone = takewhile(lambda t: t.undone and not t.moving, reversed(self._own_turns()))
         for turn in sorted(just_undone if how.git else (), key=lambda turn: -turn.began):
-            record = _record(self.store, turn)
-            has_refs_left = record.moved_refs and not record.refs_undone
-            if has_refs_left and (git := _git_undo(self.store, turn, how)):
+            is_left = has_refs_left(self.store, turn)
+            if is_left and (git := git_undo(self.store, turn, undo=how.undo, with_refs=True)):
                 git.apply_refs_only()
                 return Moved(turn, git_lines=git.lines, reach=self._reach())
         return None
@@ -184,15 +186,6 @@ class UndoHistory:
             return f"Undo goes no further{why}."
         since = time.strftime(", to %Y-%m-%d %H:%M", time.localtime(min(done))) if min(done) else ""
         return f"Undo goes back {count(len(done), 'more turn')}{since}."
-
-    def _forget_unfinished_git(self, log: SessionLog, part: TurnPart) -> None:
-        """Drops an unfinished merge, which would now be recorded without its changes."""
-        turn, storage = part.turn, self._home.environments / folder_key(part.store.workspace)
-        note = unfinished_git_note(storage / "git", turn.session)
-        began = [r.time for r in log.records if isinstance(r, TurnStarted) and r.id == turn.id]
-        with contextlib.suppress(FileNotFoundError):
-            if not began or note.stat().st_mtime > datetime.fromisoformat(began[0]).timestamp() - 1:
-                note.unlink()
 
     def _choose(self, undo: bool, verb: str) -> SavedTurn:
         turns = self._own_turns()
@@ -219,20 +212,6 @@ class UndoHistory:
                     f"Cannot {verb} while session {turn.session} is working in {place}. "
                     "Wait for it, or interrupt it."
                 )
-
-
-def _git_undo(store: CheckpointStore, turn: SavedTurn, how: UndoRequest) -> GitUndo | None:
-    settle_git_record(store, turn)
-    path, repository = store.git_record(turn), find_repository(store.workspace)
-    if not (repository and path.exists()):
-        return None
-    pushed = [id for other in store.turns if how.git for id in _record(store, other).pushed]
-    real, file = RealRepository(repository), RecordFile(path)
-    return GitUndo(real, file, undo=how.undo, with_refs=how.git, pushed=pushed)
-
-
-def _record(store: CheckpointStore, turn: SavedTurn) -> GitRecord:
-    return RecordFile(store.git_record(turn)).load()
 
 
 def _tell(log: SessionLog | None, turn: SavedTurn, undo: bool, files_only: bool) -> None:

@@ -59,15 +59,10 @@ class RepositoryAccess(Protocol):
     """The way to the user's repository, which the sandbox sees read-only."""
 
     @property
-    def exists(self) -> bool: ...
-
-    @property
     def unfinished(self) -> str | None: ...
 
-    async def read(self, arguments: list[str], context: "ToolContext") -> ToolOutput | None:
-        """Runs a command that reads. Returns None if plain git in the sandbox would do."""
-
-    async def write(self, arguments: list[str], context: "ToolContext") -> ToolOutput: ...
+    async def run(self, folder: str, words: list[str], context: "ToolContext") -> ToolOutput | None:
+        """Runs a command in a folder. Returns None if plain git in the sandbox would do."""
 
 
 class MainAgent(Protocol):

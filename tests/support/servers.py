@@ -35,7 +35,10 @@ class Handler(SimpleHTTPRequestHandler):
         if self.server.login in (None, self.headers["Authorization"]):
             super().do_GET()
         else:
-            self.send_error(401)
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            self.send_header("Content-Length", "0")
+            self.end_headers()
 
     def do_POST(self):
         digest = hashlib.sha256(self.rfile.read(int(self.headers["Content-Length"]))).hexdigest()

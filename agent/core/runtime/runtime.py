@@ -18,8 +18,8 @@ from agent.tools.base import RepositoryAccess
 from agent.tools.three_d.state import State3D
 
 _UNFINISHED = (
-    "The agent left a git {operation} unfinished, so your branches are unchanged, but files "
-    "may hold conflicts. The session's next turn can finish it, and `undo` restores the files."
+    "The agent left a git {operation} unfinished. Finish or abort it with git as usual, or leave "
+    "that to the next turn."
 )
 
 

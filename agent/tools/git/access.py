@@ -1,6 +1,5 @@
-"""Leads the git tool to the workspace's repository, which may come into being mid-session."""
+"""Gives the git tool its way to repositories, and loads the code for that on first use."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from agent.sandbox.sandbox import Sandbox
@@ -8,41 +7,29 @@ from agent.tools.base import ToolContext, ToolOutput
 from agent.workspace.git.repository import find_repository
 
 if TYPE_CHECKING:
-    from agent.tools.git.writer import GitWriter, Oversight
+    from agent.tools.git.dispatch import GitDispatcher
+    from agent.tools.git.target import Oversight
 
 
 class GitAccess:
-    """Hands git commands to a GitWriter, which it makes once there is a repository."""
+    """Hands git commands to a GitDispatcher, which it makes when the first one comes."""
 
     def __init__(self, sandbox: Sandbox, session: str, oversight: "Oversight") -> None:
         self._sandbox = sandbox
         self._session = session
         self._oversight = oversight
-        self._found: GitWriter | None = None
-        self._one_at_a_time = asyncio.Lock()
-
-    @property
-    def exists(self) -> bool:
-        return self._writer() is not None
+        self._users = find_repository(sandbox.spec.workspace)
+        self._loaded: GitDispatcher | None = None
 
     @property
     def unfinished(self) -> str | None:
-        writer = self._writer()
-        return writer.unfinished if writer else None
+        return self._loaded.unfinished if self._loaded else None
 
-    async def read(self, arguments: list[str], context: ToolContext) -> ToolOutput | None:
-        writer = self._writer()
-        async with self._one_at_a_time:
-            return await writer.read(arguments, context) if writer else None
+    async def run(self, folder: str, words: list[str], context: ToolContext) -> ToolOutput | None:
+        if self._loaded is None:
+            from agent.tools.git.dispatch import GitDispatcher
+            from agent.tools.git.target import GitScope
 
-    async def write(self, arguments: list[str], context: ToolContext) -> ToolOutput:
-        writer = self._writer()
-        assert writer
-        return await writer.write(arguments, context)
-
-    def _writer(self) -> "GitWriter | None":
-        if self._found is None and (repository := find_repository(self._sandbox.spec.workspace)):
-            from agent.tools.git.writer import GitWriter
-
-            self._found = GitWriter(self._sandbox, repository, self._session, self._oversight)
-        return self._found
+            scope = GitScope(self._sandbox, self._session, self._oversight)
+            self._loaded = GitDispatcher(scope, self._users)
+        return await self._loaded.run(folder, words, context)

@@ -1,7 +1,13 @@
 """Sorts git commands into those that read, those that write, and the rest."""
 
+import os
 import re
+import shlex
+from collections.abc import Collection
 from itertools import pairwise
+
+from agent.text.shell_syntax import split_commands, unwrapped
+from agent.tools.base import ToolError
 
 _READING = {
     *("annotate", "blame", "cat-file", "check-attr", "check-ignore", "cherry", "count-objects"),
@@ -14,6 +20,7 @@ _FILTERS = {"-l", "--list", "--contains", "--merged", "--no-merged", "--points-a
 # Commands that read only when one of these comes next; None stands for nothing more.
 _READING_FORMS: dict[str, tuple[str | None, ...]] = {
     "config": ("--get", "--get-all", "--get-regexp", "--list", "-l", "get", "list"),
+    "lfs": ("ls-files", "status", "version"),
     "reflog": (None, "show"),
     "remote": (None, "get-url"),
     "stash": ("list", "show"),
@@ -23,9 +30,12 @@ _READING_FORMS: dict[str, tuple[str | None, ...]] = {
 # These write a file or run a program. Git takes any unambiguous start of a long option.
 _ACTIVE_OPTIONS = ("--output", "--open-files-in-pager")
 _WRITING = (
-    *("add", "apply", "branch", "checkout", "cherry-pick", "clean", "commit", "merge", "mv"),
-    *("push", "rebase", "reset", "restore", "revert", "rm", "stash", "switch", "tag"),
+    *("add", "apply", "branch", "checkout", "cherry-pick", "clean", "clone", "commit", "fetch"),
+    *("lfs", "merge", "mv", "pull", "push", "rebase", "reset", "restore", "revert", "rm", "stash"),
+    *("submodule", "switch", "tag"),
 )
+_LFS_WRITING = ("track", "untrack", "checkout", "fetch", "pull")
+COMMITTING = ("commit", "merge", "rebase", "cherry-pick", "revert")
 # What these record would be lost, since config and index flags are not imported.
 _LOST_OPTIONS = {
     "branch": ("-u", "--set-upstream-to", "--unset-upstream", "--edit-description"),
@@ -33,9 +43,57 @@ _LOST_OPTIONS = {
 }
 
 
-_ALWAYS_FORCING = ("push", "rebase", "reset")
+_ALWAYS_FORCING = ("push", "rebase", "reset", "fetch", "pull", "lfs", "clone", "submodule")
 _FORCING_OPTION = re.compile(r"-[a-zA-Z]*[fdDBCM][a-zA-Z]*|--(for|del|am|no-veri)[\w-]*")
 _TAKES_A_VALUE = re.compile(r"-[a-z]*[mFCc]|--(message|file)")
+
+
+def split_folder(words: list[str]) -> tuple[str, list[str]]:
+    """Returns the folder that `-C` names, or nothing, and the command that follows."""
+    folder = ""
+    while words[:1] == ["--no-pager"] or (words[:1] == ["-C"] and words[1:]):
+        if words[0] == "-C":
+            folder, words = os.path.join(folder, words[1]), words[1:]
+        words = words[1:]
+    return folder, words
+
+
+def split_options(
+    command: str, arguments: list[str], known: Collection[str], usage: str
+) -> tuple[list[str], list[str]]:
+    """Returns a command's options and its other words. A known option with a value ends in `=`."""
+    options: list[str] = []
+    names: list[str] = []
+    rest = iter(arguments)
+    for word in rest:
+        if f"{word}=" in known:
+            word = f"{'--branch' if word == '-b' else word}={next(rest, '')}"
+        if word == "--":
+            names += rest
+        elif not word.startswith("-"):
+            names.append(word)
+        elif "".join(word.partition("=")[:2]) in known:
+            options.append(word)
+        else:
+            taken = " ".join(option for option in known if option.startswith("--"))
+            raise ToolError(f"Not run: {word} is not taken. Write {command} [{taken}] {usage}.")
+    return options, names
+
+
+def asks_for_signature(words: list[str]) -> bool:
+    pattern = r"-[af]*s\w*|--sign" if words[0] == "tag" else r"-[aeinopqsvx]*S|--gpg-sign"
+    return any(re.fullmatch(pattern, word) for word in _without_values(words)[1:])
+
+
+def skips_signature(words: list[str]) -> bool:
+    pattern = r"--no-sig?n?" if words[0] == "tag" else r"--no-g[\w-]*"
+    return any(re.fullmatch(pattern, word) for word in _without_values(words))
+
+
+def _names_a_key(words: list[str]) -> bool:
+    pattern = r"-[af]*u.*|--local-user.*" if words[0] == "tag" else r"-S.+|--gpg-sign=.*"
+    is_signable = words[0] in (*COMMITTING, "tag")
+    return is_signable and any(re.fullmatch(pattern, word) for word in _without_values(words))
 
 
 def skips_hooks(words: list[str]) -> bool:
@@ -59,6 +117,7 @@ def _stashes_ignored_files(words: list[str]) -> bool:
 
 def forcing_words(words: list[str]) -> list[str]:
     """Returns the subcommand and the words that force a change, or nothing if none is known to."""
+    folder, words = split_folder(words)
     command, *rest = _without_values(words)
     forcing = [
         word
@@ -68,7 +127,19 @@ def forcing_words(words: list[str]) -> list[str]:
         or (command == "push" and word.startswith(("+", ":")))
         or (command == "stash" and word in ("drop", "clear"))
     ]
-    return [command, *forcing] if forcing or command in _ALWAYS_FORCING else []
+    if not (forcing or command in _ALWAYS_FORCING):
+        return []
+    return ["-C", command, *forcing] if folder else [command, *forcing]
+
+
+def consenting_pattern(words: list[str]) -> str:
+    """Returns the pattern of an allow rule that would stand in for approving this command."""
+    folder, command = split_folder(words)
+    needed = forcing_words(command)
+    if not needed or command[0] in ("clone", "submodule"):  # These name where they copy from.
+        return shlex.join(words)
+    where = f"-C {shlex.quote(folder)} " if folder else ""
+    return f"{where}{needed[0]} {'*'.join(['', *needed[1:], ''])}"
 
 
 def _without_values(words: list[str]) -> list[str]:
@@ -94,21 +165,34 @@ def only_reads(words: list[str]) -> bool:
     return command in _READING
 
 
-def why_unavailable(words: list[str], has_repository: bool) -> str | None:
+def first_writing_command(script: str) -> list[str] | None:
+    """Returns the arguments of the first git command in a script that the git tool writes with."""
+    for program, *arguments in map(unwrapped, split_commands(re.sub(r" \d>&?", " >", script))):
+        while arguments[:1] == ["-c"]:
+            arguments = arguments[2:]
+        words = split_folder(arguments)[1]
+        if program == "git" and words and words[0] in _WRITING and not only_reads(words):
+            return arguments
+    return None
+
+
+def why_unavailable(words: list[str]) -> str | None:
     """Returns why a command that does more than read cannot run here, or None if it can."""
     command = words[0]
     options = {word.partition("=")[0] for word in words}
     if command.startswith("-"):
-        return "begin with git's subcommand. Options before it are not taken."
+        return "begin with git's subcommand. Of the options before it, only -C is taken."
     if command in _READING:
         return "options that write a file or run a program are not taken. Use shell."
-    if command in ("fetch", "pull", "clone"):
-        return f"{command} is for the user to run. Work with the branches that are here."
+    if command == "lfs" and not set(words[1:2]) & set(_LFS_WRITING):
+        return f"besides reading, lfs can only: {', '.join(_LFS_WRITING)}. It needs no install."
+    if _names_a_key(words):
+        return "only the key in the user's settings signs. Name no key."
     if lost := options.intersection(_LOST_OPTIONS.get(command, ())):
         return f"{command} {lost.pop()} is not available here. Do without it."
     if _stashes_ignored_files(words):
         return "stash --all would take dependencies and caches too. Use -u."
-    if command in _WRITING or (command == "init" and not has_repository):
+    if command in (*_WRITING, "init"):
         return None
     return (
         f"`git {command}` in this form is not available, and the repository's config and hooks "

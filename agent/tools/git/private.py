@@ -1,19 +1,22 @@
 """Drives the private git folder in the sandbox. The host reaches it only through `private.sh`."""
 
+import asyncio
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent.sandbox.sandbox import CommandOutput, Sandbox
-from agent.workspace.git.repository import Repository
+from agent.sandbox.sandbox import CommandOutput
+from agent.tools.git.settings import config_entry, private_settings
+from agent.tools.git.target import GitTarget
+from agent.workspace.git.config import GitConfig
+from agent.workspace.git.operation import OPERATION_ENTRIES, kind_of
+from agent.workspace.git.signing import Signer
 from agent.workspace.git.state import (
-    OPERATION_MARKERS,
     REF_FORMAT,
     STASH_LISTING,
-    GitOperation,
     Index,
     Rejected,
     State,
@@ -24,79 +27,102 @@ _SCRIPT = (Path(__file__).parent / "private.sh").read_text(encoding="utf-8")
 _SCRATCH = Path(__file__).with_name("scratch.py").read_text(encoding="utf-8")
 _TIMEOUT_SECONDS = 600
 _MAX_TRANSFER_BYTES = 72 * 2**20
-_OVERRIDES = {
-    "core.bare": "false",
-    "core.logAllRefUpdates": "true",
-    "core.splitIndex": "false",
-    "core.fsmonitor": "false",
-    "gc.auto": "0",
-    "maintenance.auto": "false",
-    "user.useConfigOnly": "true",
-    # The sandbox has no signing keys.
-    "commit.gpgSign": "false",
-    "tag.gpgSign": "false",
-    # Without git-lfs, fail rather than commit a large file's content in place of its pointer.
-    "filter.lfs.required": "true",
-}
-_UNFINISHED = OPERATION_MARKERS | {"sequencer": GitOperation.SEQUENCE}
 
 
-class Stopped(NamedTuple):
-    """An operation that has stopped part of the way."""
-
-    operation: GitOperation
-    branch: str = ""
-    onto: str = ""
-    """This and `branch` are known only for a rebase."""
+class FilterFailure(NamedTuple):
+    name: str
+    is_missing: bool
+    """Its program was not found."""
+    path: str
+    """It is not known for a filter that runs as one process for all files."""
 
 
 class PrivateFolder:
-    """A copy of the repository's state, on which one command runs."""
+    """A copy of the repository's state, on which one command runs in `folder`."""
 
-    def __init__(self, sandbox: Sandbox, repository: Repository, path: Path) -> None:
-        self._sandbox = sandbox
-        self._repository = repository
-        self._path = path
+    def __init__(self, target: GitTarget, folder: Path) -> None:
+        self._target = target
+        self._sandbox = target.scope.sandbox
+        self._repository = target.real.paths
+        self._folder = folder
+        self._path = self._sandbox.git_folder / target.scope.session
 
-    async def prepare(
-        self,
-        state: State,
-        object_format: str,
-        users_settings: dict[str, str],
-        users_ignores: str,
-    ) -> None:
-        repository, workspace = self._repository, self._sandbox.spec.workspace
+    @property
+    def lfs_contents(self) -> Path:
+        """The host's path of the folder in which git-lfs stores what the command adds."""
+        assert self._sandbox.spec.storage
+        return self._sandbox.spec.storage.git / f"{self._path.name}.trial/lfs/objects"
+
+    async def prepare(self, state: State, config: GitConfig, hooks: dict[str, bytes]) -> None:
+        """Makes the copy, with the operation that `state` has, and with copies of `hooks`."""
+        repository, top = self._repository, self._target.top
         settings = [
-            *users_settings.items(),
-            ("include.path", str(repository.common_folder / "config")),
-            ("core.excludesFile", f"{self._path}.trial/ignore"),
-            *_OVERRIDES.items(),
-            ("core.worktree", str(repository.root)),
+            config_entry("include.path", str(repository.common_folder / "config")),
+            private_settings(config, f"{self._path}.trial", bool(hooks)),
+            config_entry("core.worktree", str(repository.root)),
         ]
-        hidden = [f":(literal){path.relative_to(workspace)}" for path in self._hidden()]
+        ignores = config.users_file("core.excludesfile", "ignore")
         for path in self._hidden():
             literal = re.sub(r"[][*?\\ ]", r"\\\g<0>", str(path.relative_to(repository.root)))
-            users_ignores += f"\n/{literal}"
+            ignores += f"\n/{literal}"
         refs = "".join(f"{id} {name}\n" for name, id in state.refs.items())
         # In the order in which private.sh takes them.
         arguments = [
             str(repository.git_folder),
             str(repository.common_folder),
-            object_format,
+            config.get("extensions.objectformat") or "sha1",
             f"ref: {state.head}" if state.head.startswith("refs/") else state.head,
-            "\n".join(_config_entry(name, value) for name, value in settings),
-            "yes" if workspace != repository.root else "no",
-            users_ignores,
-            *hidden,
+            "\n".join(settings),
+            "yes" if top != repository.root else "no",
+            ignores,
+            config.users_file("core.attributesfile", "attributes"),
+            " ".join(OPERATION_ENTRIES) if state.operation else "",
+            *(f":(literal){path.relative_to(top)}" for path in self._hidden()),
         ]
-        await self._checked("prepare", *arguments, stdin=os.fsencode(refs))
+        at_the_top = PrivateFolder(self._target, top)
+        await at_the_top._checked("prepare", *arguments, stdin=os.fsencode(refs))
+        for name, content in hooks.items():
+            await self._checked("add-hook", name, stdin=content)
 
-    async def resume(self) -> None:
-        """Begins from the unfinished operation that was kept."""
-        await self._checked("resume")
+    async def adopt(self) -> None:
+        """Begins from the unfinished operation that an earlier release kept."""
+        await self._checked("adopt")
 
-    async def has_hooks(self) -> bool:
-        return bool(await self._checked("has-hooks"))
+    async def hooks(self) -> set[str]:
+        """Returns the hooks that git finds in the sandbox."""
+        return set(os.fsdecode(await self._checked("hooks")).splitlines())
+
+    async def run_pre_push(self, arguments: list[str], updates: bytes) -> CommandOutput:
+        at_the_top = PrivateFolder(self._target, self._target.top)
+        return await at_the_top._call("pre-push", *arguments, stdin=updates, limit=20_000)
+
+    async def signing(
+        self, signer: Signer, command: Coroutine[Any, Any, CommandOutput]
+    ) -> CommandOutput:
+        """Runs a command, and meanwhile has the host sign what git asks it to."""
+        try:
+            await self._checked("start-signing")
+        except BaseException:
+            command.close()
+            raise
+        tasks = [asyncio.create_task(command), asyncio.create_task(self._sign_forever(signer))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _sign_forever(self, signer: Signer) -> CommandOutput:
+        while True:
+            signature = await signer.sign(await self._checked("text-to-sign"))
+            await self._checked("give-signature", stdin=signature)
+
+    async def failed_filters(self) -> list[FilterFailure]:
+        fields = os.fsdecode(await self._checked("failed-filters")).split("\0")
+        rows = zip(fields[::3], fields[1::3], fields[2::3], strict=False)
+        return [FilterFailure(name, status == "127", path) for name, status, path in rows]
 
     async def run_in_scratch(self, arguments: list[str], limit: int) -> CommandOutput:
         """Runs git on a copy of the working tree. `apply_files` then changes the real files."""
@@ -108,7 +134,7 @@ class PrivateFolder:
             else word
             for previous, word in zip(["", *arguments], arguments, strict=False)
         ]
-        below = str(self._sandbox.spec.workspace.relative_to(root))
+        below = str(self._folder.relative_to(root))
         output = await self._call("run-in-scratch", below, *mapped, limit=limit)
         if not output.omitted:
             output.data = output.data.replace(os.fsencode(scratch), os.fsencode(root))
@@ -138,27 +164,24 @@ class PrivateFolder:
     async def run_in_english(self, arguments: list[str]) -> CommandOutput:
         return await self._call("program", "env", "LC_ALL=C", "git", *arguments)
 
-    async def report(self) -> Stopped | tuple[State, Index]:
-        data = await self._checked("report", REF_FORMAT, *STASH_LISTING)
-        marker, *parts = data.split(b"\0", 4)
-        if marker:
-            name, *details = os.fsdecode(marker).split()
-            if name == "autostash":  # The user's own git would not show it.
-                raise Rejected("it stops at a conflict with work in an autostash. Stash that first")
-            return Stopped(_UNFINISHED.get(name, GitOperation.UNKNOWN), *details[:2])
+    async def report(self) -> tuple[State, Index]:
+        data = await self._checked(
+            "report", " ".join(OPERATION_ENTRIES), REF_FORMAT, *STASH_LISTING
+        )
+        operation = {}
+        while data[:1] != b"\0" and data.count(b"\0") > 2:
+            name, content, data = data.split(b"\0", 2)
+            operation[os.fsdecode(name)] = content
+        parts = data.split(b"\0", 4)[1:]
         if len(parts) != 4:
             raise Rejected("git's state could not be read")
-        return State.parse(*parts[:3]), parse_index(parts[3])
+        state = State.parse(*parts[:3])
+        state.operation = operation if kind_of(operation) else {}
+        return state, parse_index(parts[3])
 
     async def pack(self, wanted: Iterable[str], known: Iterable[str]) -> bytes:
         lines = [*wanted, *(f"^{id}" for id in known)]
         return await self._checked("pack", stdin="".join(f"{line}\n" for line in lines).encode())
-
-    async def keep(self) -> None:
-        await self._checked("keep")
-
-    async def forget(self) -> None:
-        await self._call("forget")
 
     async def discard(self) -> None:
         await self._call("discard")
@@ -166,13 +189,11 @@ class PrivateFolder:
     @property
     def shows_more(self) -> bool:
         """Whether files that the sandbox cannot see would look changed to the real index."""
-        in_subfolder = self._sandbox.spec.workspace != self._repository.root
+        in_subfolder = self._target.top != self._repository.root
         return self._sandbox.backend.isolated and (in_subfolder or bool(self._hidden()))
 
     def _hidden(self) -> list[Path]:
-        return [
-            path for path in self._sandbox.hidden if self._sandbox.spec.workspace in path.parents
-        ]
+        return [path for path in self._sandbox.hidden if self._target.top in path.parents]
 
     async def _checked(self, action: str, *arguments: str, stdin: bytes = b"") -> bytes:
         output = await self._call(action, *arguments, stdin=stdin)
@@ -186,12 +207,14 @@ class PrivateFolder:
     async def _call(
         self, action: str, *arguments: str, stdin: bytes = b"", limit: int = _MAX_TRANSFER_BYTES
     ) -> CommandOutput:
-        argv = ["bash", "-c", _SCRIPT, "git", str(self._path), action, *arguments]
+        argv = [
+            "bash",
+            "-c",
+            _SCRIPT,
+            "git",
+            str(self._path),
+            str(self._folder),
+            action,
+            *arguments,
+        ]
         return await self._sandbox.run(argv, _TIMEOUT_SECONDS, limit, stdin)
-
-
-def _config_entry(name: str, value: str) -> str:
-    section, *subsection, key = name.split(".")
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    heading = f'{section} "{subsection[0]}"' if subsection else section
-    return f'[{heading}]\n{key} = "{escaped}"'

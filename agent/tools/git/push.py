@@ -3,116 +3,66 @@
 import asyncio
 import os
 import re
-from dataclasses import replace
-from pathlib import Path
-from urllib.parse import unquote
 
-from agent.sandbox.sandbox import Sandbox
+from agent.tools.base import ToolOutput
+from agent.tools.git.fetch import approve_lfs_servers, remote_urls
+from agent.tools.git.target import GitCall
+from agent.tools.git.writer import GitWriter
 from agent.tools.shell.output import printed_text
-from agent.workspace.git.command import HostGit
 from agent.workspace.git.real import RealRepository
+from agent.workspace.git.remote import talk, talk_lfs, without_credentials
 from agent.workspace.git.state import Rejected
 
 _OPTIONS = ("--force", "-f", "--force-with-lease", "--tags", "--delete", "-d", "--atomic")
 # Setting an upstream would write the repository's config.
 _IGNORED_OPTIONS = ("-u", "--set-upstream")
+_FIXED_OPTIONS = ("--no-verify", "--no-signed", "--recurse-submodules=no")
 _REF_SPEC = re.compile(r"\+?[\w./:-]+")
-_RUNS_A_PROGRAM = (
-    r"^(core\.(sshcommand|askpass|gitproxy)|credential\..*helper|remote\..*\.(receivepack|vcs))$"
-)
-_TIMEOUT_SECONDS = 300
-_RUN_HOOK = 'hook=$(git rev-parse --git-path hooks/pre-push); [ ! -x "$hook" ] || exec "$hook" "$@"'
+_MOST_OUTPUT = 10_000
 
 
-class Push:
-    """One `git push`, which is checked before it is approved."""
-
-    def __init__(self, real: RealRepository, arguments: list[str], workspace: Path) -> None:
-        """Checks the arguments and the remote.
-
-        It blocks, and raises Rejected for what no approval could make safe.
-        """
-        self._real = real
-        words = [word for word in arguments if not word.startswith("-")]
-        options = [a for a in arguments if a.startswith("-") and a not in _IGNORED_OPTIONS]
-        if (
-            len(words) < 2
-            or set(options) - set(_OPTIONS)
-            or not all(map(_REF_SPEC.fullmatch, words))
-        ):
-            raise Rejected(f"write it as push [{' '.join(_OPTIONS)}] REMOTE BRANCH")
-        self._remote = words[0]
-        self.sent: list[str] = []
-        """The commits and tags that `run` pushed, or tried to."""
-        status, urls, _ = real.git.attempt("remote", "get-url", "--push", "--all", self._remote)
-        if status:
-            raise Rejected(f"there is no remote named {self._remote}")
-        for url in os.fsdecode(urls).splitlines():
-            local = (real.paths.root / unquote(url.removeprefix("file://"))).resolve()
-            if local.is_relative_to(workspace) and not re.match(r"(?!file:)[^/]+:", url):
-                raise Rejected(
-                    "that remote lies in the workspace, so its hooks would run on the host"
-                )
-        scoped = real.git.attempt(
-            "config", "--show-scope", "--name-only", "--get-regexp", _RUNS_A_PROGRAM
-        )
-        if own := re.search(r"(?m)^(?:local|worktree)\s+(.+)$", os.fsdecode(scoped[1])):
-            raise Rejected(
-                f"the repository sets {own[1]}, a program for the host. The user must push"
-            )
-        self.destination = _without_credentials(", ".join(os.fsdecode(urls).splitlines()))
-        self._arguments = [
-            "--no-verify",
-            "--no-signed",
-            "--recurse-submodules=no",
-            *options,
-            "--",
-            *words,
-        ]
-
-    async def run(self, sandbox: Sandbox) -> tuple[bool, str]:
-        """Runs the pre-push hook in the sandbox, and pushes.
-
-        Returns whether that worked, and what git said.
-        """
-        worked, plan = await asyncio.to_thread(self._push, "--dry-run", "--porcelain")
+async def push(writer: GitWriter, call: GitCall) -> ToolOutput:
+    """Checks the remote, asks the user, runs the pre-push hook in the sandbox, and pushes."""
+    target, real = writer.target, writer.target.real
+    if writer.unfinished:
+        raise Rejected(f"finish the {writer.unfinished} first")
+    words = [word for word in call.words[1:] if not word.startswith("-")]
+    options = [word for word in call.words if word.startswith("-") and word not in _IGNORED_OPTIONS]
+    if len(words) < 2 or set(options) - set(_OPTIONS) or not all(map(_REF_SPEC.fullmatch, words)):
+        raise Rejected(f"write it as push [{' '.join(_OPTIONS)}] REMOTE BRANCH")
+    remote, config = words[0], await asyncio.to_thread(real.config)
+    urls = await asyncio.to_thread(remote_urls, target, config, remote, "--push", "--all")
+    destination = without_credentials(", ".join(urls))
+    await target.approve(call.words, f"it pushes to {destination}")
+    arguments = [*_FIXED_OPTIONS, *options, "--", *words]
+    worked, plan = await talk(real.git, target.root, "push", "--dry-run", "--porcelain", *arguments)
+    if not worked:
+        return ToolOutput(plan[-_MOST_OUTPUT:], is_error=True)
+    updates = await asyncio.to_thread(_hook_input, real, remote, plan)
+    hook = await writer.run_pre_push(call, [remote, destination], updates)
+    if hook.exit_code:
+        refusal = f"{printed_text(hook)}\nNot pushed: the pre-push hook refused."
+        return ToolOutput(refusal, is_error=True)
+    if any(real.paths.common_folder.glob("lfs/objects/??")):
+        await approve_lfs_servers(target.scope, real)
+        worked, text = await talk_lfs(real.git, "pre-push", remote, urls[0], stdin=updates)
         if not worked:
-            return False, plan
-        updates = await asyncio.to_thread(self._hook_input, plan)
-        argv = ["bash", "-c", _RUN_HOOK, "pre-push", self._remote, self.destination]
-        hook = await sandbox.run(argv, 2 * _TIMEOUT_SECONDS, 20_000, updates)
-        if hook.exit_code:
-            return False, f"{printed_text(hook)}\nNot pushed: the pre-push hook refused."
-        self.sent = [line.split()[1].decode() for line in updates.splitlines()]
-        return await asyncio.to_thread(self._push)
-
-    def _push(self, *extra: str) -> tuple[bool, str]:
-        git: HostGit = replace(
-            self._real.git, env={"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file"}
-        )
-        status, output, errors = git.attempt(
-            "-C",
-            str(self._real.paths.root),
-            "push",
-            *extra,
-            *self._arguments,
-            timeout=_TIMEOUT_SECONDS,
-        )
-        return status == 0, _without_credentials(os.fsdecode(output) + errors)[-10_000:].strip()
-
-    def _hook_input(self, plan: str) -> bytes:
-        def value(ref: str) -> str:
-            return self._real.git.attempt("rev-parse", "-q", "--verify", ref)[1].decode().strip()
-
-        nothing, lines = "0" * len(value("HEAD")), []
-        for ours, theirs in re.findall(r"(?m)^[ +*-]\t([^:\t]*):([^\t]+)\t", plan):
-            known = value(theirs.replace("refs/heads/", f"refs/remotes/{self._remote}/"))
-            known = known if theirs.startswith("refs/heads/") else ""
-            lines.append(
-                f"{ours or '(delete)'} {value(ours) or nothing} {theirs} {known or nothing}\n"
-            )
-        return os.fsencode("".join(lines))
+            raise Rejected(f"its Git LFS files could not be sent: {text[-1000:]}")
+    if record := target.record:  # This comes first, since an interrupted push may have arrived.
+        before = record.load()
+        record.add_pushed([line.split()[1].decode() for line in updates.splitlines()])
+    worked, text = await talk(real.git, target.root, "push", *arguments)
+    if record and not worked:
+        record.save(before)
+    return ToolOutput(text[-_MOST_OUTPUT:].strip(), is_error=not worked)
 
 
-def _without_credentials(text: str) -> str:
-    return re.sub(r"://[^/@\s]+@", "://", text)
+def _hook_input(real: RealRepository, remote: str, plan: str) -> bytes:
+    nothing, lines = "0" * len(real.resolve("HEAD")), []
+    for ours, theirs in re.findall(r"(?m)^[ +*-]\t([^:\t]*):([^\t]+)\t", plan):
+        known = ""
+        if theirs.startswith("refs/heads/"):
+            known = real.resolve(theirs.replace("refs/heads/", f"refs/remotes/{remote}/"))
+        sent = real.resolve(ours) or nothing
+        lines.append(f"{ours or '(delete)'} {sent} {theirs} {known or nothing}\n")
+    return os.fsencode("".join(lines))

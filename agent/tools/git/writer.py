@@ -8,33 +8,32 @@ import os
 import re
 import shlex
 from collections.abc import AsyncIterator, Coroutine, Iterator
-from dataclasses import replace
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import msgspec
 
-from agent.protocol.events import ApprovalRequest
-from agent.sandbox.sandbox import CommandOutput, Refused, Sandbox
-from agent.sandbox.storage import unfinished_git_note
-from agent.storage.paths import write_private
-from agent.tools.base import ToolContext, ToolError, ToolOutput
-from agent.tools.git.commands import leaves_files_alone, skips_hooks
-from agent.tools.git.private import PrivateFolder, Stopped
-from agent.tools.git.push import Push
-from agent.tools.shell.output import describe_output
-from agent.workspace.git.command import GitFailed
-from agent.workspace.git.real import RealRepository
-from agent.workspace.git.record import RecordFile
-from agent.workspace.git.repository import Repository
-from agent.workspace.git.review import (
-    CHANGED_MEANWHILE,
-    Loss,
-    LossKind,
-    check_reach,
-    losses,
-    review,
+from agent.sandbox.sandbox import CommandOutput, Refused
+from agent.tools.base import ToolError, ToolOutput
+from agent.tools.git.commands import leaves_files_alone
+from agent.tools.git.note import OperationNote
+from agent.tools.git.private import PrivateFolder
+from agent.tools.git.skipping import (
+    approve_missing_hooks,
+    approve_skipped_filters,
+    explain_filters,
+    signer_for,
 )
-from agent.workspace.git.state import GitOperation, Index, Rejected, State
+from agent.tools.git.target import GitCall, GitTarget
+from agent.tools.shell.output import describe_output
+from agent.workspace.git import lfs
+from agent.workspace.git.command import GitFailed
+from agent.workspace.git.config import GitConfig
+from agent.workspace.git.hooks import UsersHooks, find_hooks
+from agent.workspace.git.operation import identity_of, kind_of, read_operation, rebase_fact
+from agent.workspace.git.repository import uses_filters
+from agent.workspace.git.review import Loss, LossKind, check_reach, losses, review
+from agent.workspace.git.state import Index, Rejected, State
 from agent.workspace.git.update import Update
 
 logger = logging.getLogger(__name__)
@@ -42,286 +41,289 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 _FATAL = 128
 _READ_FILES = ("status", "diff", "diff-files", "diff-index", "ls-files", "grep", "describe")
-_ABANDONED = (
-    "The user has moved the branch since the {} began, so it is abandoned. Files may still hold "
-    "its conflicts: look at the repository again."
-)
 
 
-class Oversight(Protocol):
-    """The session's part in a git command. The `refuse_` methods give the reason, or None."""
+@dataclass(kw_only=True)
+class _Trial:
+    """A command on a private git folder, and what it began from."""
 
-    async def refuse_git(self, request: ApprovalRequest) -> str | None: ...
-
-    def refuse_edits(self, paths: list[str]) -> str | None: ...
-
-    @property
-    def git_record(self) -> RecordFile | None:
-        """The running turn's record for undo, if there are checkpoints."""
-
-
-class _Work(msgspec.Struct):
-    """A command, and what it began from. One that stops at a conflict is kept on disk."""
-
-    command: list[str]
+    call: GitCall
+    private: PrivateFolder
+    config: GitConfig
+    hooks: UsersHooks
     start: State
     index: Index
-    operation: str = ""
-    approved: bool = False
+    files: list[str] = field(default_factory=list)
+    """The files that it changed in the scratch copy."""
+    may_rewrite: str = ""
+    """A branch that the user has agreed to have rewritten."""
 
 
 class GitWriter:
-    """Runs one session's git commands, and asks the user before one takes their work away."""
+    """Runs a session's commands on one repository, and asks before one takes the user's work."""
 
-    def __init__(
-        self, sandbox: Sandbox, repository: Repository, session: str, oversight: Oversight
-    ) -> None:
-        assert sandbox.spec.storage
-        self._sandbox = sandbox
-        self._real = RealRepository(repository)
-        self._private = PrivateFolder(sandbox, repository, sandbox.git_folder / session)
-        self._oversight = oversight
-        self._note = unfinished_git_note(sandbox.spec.storage.git, session)
+    def __init__(self, target: GitTarget) -> None:
+        self.target = target
+        self._real = target.real
+        self._sandbox = target.scope.sandbox
+        self._note = OperationNote(target.scope)
         # The refs as the user left them, and what we have written since.
         self._users_refs: dict[str, str] = {}
         self._written: dict[str, str | None] = {}
         self._own_stashes: set[str] = set()
+        self._first_state: State | None = None
 
     @property
     def unfinished(self) -> str | None:
-        """An operation that stopped at a conflict. Until it ends, nothing is imported."""
-        work = self._stored()
-        return work.operation if work else None
+        """The kind of operation that this session began, if that is still under way."""
+        operation = read_operation(self._real.paths.git_folder)
+        return kind_of(operation) if self._note.holds(operation) else None
 
-    async def read(self, arguments: list[str], context: ToolContext) -> ToolOutput | None:
-        needs_copy = arguments[0] in _READ_FILES and self._private.shows_more
-        if not (needs_copy or self.unfinished):
-            return None
-        with _explained():
-            async with self._trial(arguments):
-                output = await self._private.run(arguments, context.output_limit)
-        return describe_output(output, context)
+    @property
+    def first_commit(self) -> str | None:
+        """Where HEAD stood before this run's first command. Asking for it may block."""
+        return (self._first_state or self._real.state()).commit
 
-    async def write(self, arguments: list[str], context: ToolContext) -> ToolOutput:
-        if "git" not in self._sandbox.programs:
-            raise ToolError(self._sandbox.backend.missing_program("git"))
-        with _explained():
-            if arguments[0] == "push":
-                return await self._push(arguments)
-            if skips_hooks(arguments):
-                await self._approve(arguments, "it skips the repository's hooks")
-            if not leaves_files_alone(arguments) and await asyncio.to_thread(self._real.is_sparse):
-                raise Rejected("in a sparse checkout, only add, commit, branch, tag and push work")
-            async with self._trial(arguments) as work:
-                if arguments[0] == "clean":
-                    return describe_output(await self._clean(arguments, context), context)
-                return await self._run(work, arguments, context)
+    async def read(self, call: GitCall) -> ToolOutput | None:
+        """Runs a command that reads, if plain git in the sandbox would get it wrong."""
+        await self._import_kept_operation(call)
+        shows_more = PrivateFolder(self.target, call.folder).shows_more
+        needs_copy = call.words[0] in _READ_FILES and (shows_more or uses_filters(self._real.paths))
+        if not needs_copy and call.words[0] != "lfs":
+            return None
+        async with self._trial(call, reads=True) as trial:
+            output = await trial.private.run(call.words, call.context.output_limit)
+            if output.exit_code == _FATAL and await trial.private.failed_filters():
+                return None  # Without the filter, git can still tell most of it.
+            return await self._described(trial, output)
 
-    def _stored(self) -> _Work | None:
-        try:
-            return msgspec.msgpack.decode(self._note.read_bytes(), type=_Work)
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError) as error:
-            logger.warning("Cannot read the note of an unfinished git operation: %s", error)
-            return None
+    async def write(self, call: GitCall) -> ToolOutput:
+        await self._import_kept_operation(call)
+        async with self._trial(call) as trial:
+            if not leaves_files_alone(call.words) and trial.config.is_on("core.sparsecheckout"):
+                raise Rejected(
+                    "in a sparse checkout, only add, commit, branch, tag, fetch and push work"
+                )
+            if call.words[0] == "clean":
+                return describe_output(await self._clean(trial.private, call), call.context)
+            return await self._run(trial)
+
+    async def run_pre_push(
+        self, call: GitCall, arguments: list[str], stdin: bytes
+    ) -> CommandOutput:
+        async with self._trial(call) as trial:
+            missing = trial.hooks.names - await trial.private.hooks()
+            await approve_missing_hooks(self.target, call.words, missing, trial.hooks.names)
+            return await trial.private.run_pre_push(arguments, stdin)
 
     @contextlib.asynccontextmanager
-    async def _trial(self, arguments: list[str]) -> AsyncIterator[_Work]:
+    async def _trial(self, call: GitCall, reads: bool = False) -> AsyncIterator[_Trial]:
         """Provides a disposable private git folder, so that a failure needs no rolling back."""
-        work = self._stored()
-        if work and await self._head_has_moved(work):
-            await self._forget()
-            raise ToolError(_ABANDONED.format(work.operation))
+        trial = await asyncio.to_thread(self._look, call)
+        start = trial.start
+        self._first_state = self._first_state or start
+        self._users_refs |= {n: id for n, id in start.refs.items() if self._written.get(n) != id}
+        if not (reads or self._note.holds(start.operation)):  # It is the user's to finish.
+            start = msgspec.structs.replace(start, operation={})
         try:
-            if work:
-                await self._private.resume()
-            yield work or await self._prepare(arguments)
+            await trial.private.prepare(start, trial.config, {} if reads else trial.hooks.scripts)
+            yield trial
         finally:
-            try:
-                await self._sandbox.finish_abandoned()
-                await self._private.discard()
-            except Refused as error:
-                logger.info("Cannot remove the private git folder: %s", error)
+            await self._discard(trial.private)
 
-    async def _head_has_moved(self, work: _Work) -> bool:
-        now = await asyncio.to_thread(self._real.state)
-        return (now.head, now.commit) != (work.start.head, work.start.commit)
-
-    async def _prepare(self, arguments: list[str]) -> _Work:
-        real = self._real
-        state, index, object_format, (settings, ignores) = await asyncio.to_thread(
-            lambda: (real.state(), real.index(), real.object_format(), real.users_settings())
+    def _look(self, call: GitCall) -> _Trial:
+        real, config = self._real, self._real.config()
+        visible = [*self.target.scope.writable, *self._sandbox.spec.extra_mounts]
+        hooks = find_hooks(real.paths, config, visible if self._sandbox.backend.isolated else None)
+        return _Trial(
+            call=call,
+            private=PrivateFolder(self.target, call.folder),
+            config=config,
+            hooks=hooks,
+            start=real.state(),
+            index=real.index(),
         )
-        await self._private.prepare(state, object_format, settings, ignores)
-        self._users_refs |= {n: id for n, id in state.refs.items() if self._written.get(n) != id}
-        return _Work(arguments, state, index)
 
-    async def _run(self, work: _Work, arguments: list[str], context: ToolContext) -> ToolOutput:
-        private = self._private
-        runs_hooks = arguments[0] not in ("add", "branch", "tag") and await private.has_hooks()
-        if runs_hooks:
-            await self._approve_amend(work, arguments)
-        in_scratch = runs_hooks or not leaves_files_alone(arguments)
-        run = private.run_in_scratch if in_scratch else private.run
-        output = await run(arguments, context.output_limit)
+    async def _discard(self, private: PrivateFolder) -> None:
+        try:
+            await self._sandbox.finish_abandoned()
+            await private.discard()
+        except Refused as error:
+            logger.info("Cannot remove the private git folder: %s", error)
+
+    async def _import_kept_operation(self, call: GitCall) -> None:
+        """Hands over a merge or rebase that an earlier release kept to itself."""
+        if not (self.target.is_the_users and (kept := self._note.take_kept())):
+            return
+        trial = await asyncio.to_thread(self._look, call)
+        trial.start, trial.index = kept
+        try:
+            await trial.private.adopt()
+            await self._import(trial, await trial.private.report())
+        finally:
+            await self._discard(trial.private)
+
+    async def _run(self, trial: _Trial) -> ToolOutput:
+        output = await self._run_git(trial)
         if output.stopped:
             raise Rejected("it timed out")
-        result = describe_output(output, context)
-        files = await private.changed_files() if in_scratch else []
-        if files and output.exit_code == _FATAL:
+        result = await self._described(trial, output)
+        if trial.files and output.exit_code == _FATAL:
             return replace(result, text=f"{result.text}\n[So nothing was changed.]")
-        self._check_files(files)
-        report = await private.report()
-        if isinstance(report, Stopped):
-            await self._approve_rebase(work, report)
-            if await self._head_has_moved(work):
-                raise Rejected(CHANGED_MEANWHILE)
-            await _to_the_end(self._keep(work, report, bool(files)))
-            status = "is under way. Finish or abort it here; shell cannot see it."
-            return replace(result, text=f"{result.text}\n[A {report.operation} {status}]")
-        await self._import(work, report, bool(files))
+        self.target.check_files(trial.files)
+        end = await trial.private.report()
+        operation = kind_of(end[0].operation)
+        await self._import(trial, end)
+        if operation:
+            status = "is under way. Finish or abort it here, or leave it to the user."
+            return replace(result, text=f"{result.text}\n[A {operation} {status}]")
         if b"set up to track" in output.data:
             return replace(result, text=f"{result.text}\n[The upstream setting is not saved.]")
         return result
 
-    async def _clean(self, arguments: list[str], context: ToolContext) -> CommandOutput:
+    async def _run_git(self, trial: _Trial) -> CommandOutput:
+        private, words, names = trial.private, trial.call.words, trial.hooks.names
+        found = set() if words[0] in ("add", "branch", "tag") else await private.hooks()
+        await approve_missing_hooks(self.target, words, names - found, names)
+        signer = await signer_for(self.target, trial.config, words)
+        runs_hooks = bool(found - {"pre-push"})
+        if runs_hooks:
+            await self._approve_amend(trial)
+        in_scratch = runs_hooks or not leaves_files_alone(words)
+        run = private.run_in_scratch if in_scratch else private.run
+        running = run(words, trial.call.context.output_limit)
+        output = await (private.signing(signer, running) if signer else running)
+        if in_scratch and not output.stopped:
+            trial.files = await private.changed_files()
+        return output
+
+    async def _described(self, trial: _Trial, output: CommandOutput) -> ToolOutput:
+        result = describe_output(output, trial.call.context)
+        if not result.is_error:
+            return result
+        hints = explain_filters(self._sandbox, await trial.private.failed_filters(), result.text)
+        return replace(result, text="\n".join([result.text, *(f"[{hint}]" for hint in hints)]))
+
+    async def _clean(self, private: PrivateFolder, call: GitCall) -> CommandOutput:
         """Runs `git clean`, after checking what a dry run would delete.
 
         A scratch copy would not do, since it only links to much of that.
         """
+        arguments = call.words
         end = arguments.index("--") if "--" in arguments else len(arguments)
         dry_run = [*arguments[:end], "--dry-run", "--no-quiet", *arguments[end:]]
-        listing = await self._private.run_in_english(dry_run)
+        listing = await private.run_in_english(dry_run)
         if listing.exit_code or listing.omitted:
             raise Rejected(listing.data[:500].decode(errors="replace") or "it timed out")
         quoted = re.findall(rb"(?m)^Would remove (.+)$", listing.data)
         names = [codecs.escape_decode(q[1:-1])[0] if q[:1] == b'"' else q for q in quoted]
-        workspace, root = self._sandbox.spec.workspace, self._real.paths.root
-        paths = [workspace / os.fsdecode(name) for name in names]
+        paths = [call.folder / os.fsdecode(name) for name in names]
         inside = await asyncio.to_thread(
             lambda: [p for path in paths if not path.is_symlink() for p in path.rglob("*")]
         )
-        relative = [os.path.relpath(path, workspace) for path in (*paths, *inside)]
-        check_reach(root, (os.path.relpath(path, root) for path in paths), workspace, [])
-        if refusal := self._oversight.refuse_edits(relative):
+        root, scope = self.target.root, self.target.scope
+        check_reach(root, (os.path.relpath(path, root) for path in paths), self.target.reach, [])
+        if refusal := scope.oversight.refuse_edits(list(map(scope.name_of, (*paths, *inside)))):
             raise Rejected(refusal)
-        return await _to_the_end(self._private.run(arguments, context.output_limit))
+        return await to_the_end(private.run(arguments, call.context.output_limit))
 
-    def _check_files(self, paths: list[str]) -> None:
-        root, workspace = self._real.paths.root, self._sandbox.spec.workspace
-        check_reach(root, paths, workspace, self._sandbox.hidden)
-        relative = [os.path.relpath(root / path, workspace) for path in paths]
-        if refusal := self._oversight.refuse_edits(relative):
-            raise Rejected(refusal)
-
-    async def _approve_amend(self, work: _Work, arguments: list[str]) -> None:
+    async def _approve_amend(self, trial: _Trial) -> None:
         """Asks before the user's own commit is amended.
 
         That comes before the hooks run, since a tool among the dependencies may find the real
         files.
         """
-        start = work.start
+        start, words = trial.start, trial.call.words
         is_the_users = start.commit and self._users_refs.get(start.head) == start.commit
-        if (
-            arguments[0] == "commit"
-            and "--amend" in arguments
-            and is_the_users
-            and not work.operation
-        ):
-            await self._approve(arguments, f"it rewrites {start.head}")
-            work.approved = True
+        if words[0] == "commit" and "--amend" in words and is_the_users:
+            await self._approve_loss(words, [Loss(LossKind.REWRITTEN_REF, start.head)])
+            trial.may_rewrite = start.head
 
-    async def _approve_rebase(self, work: _Work, stopped: Stopped) -> None:
-        """Asks about a rebase that has stopped, before its conflicts reach the files."""
-        users = self._users_refs.get(stopped.branch)
-        if stopped.operation is GitOperation.REBASE and not work.operation:
-            if users and not await asyncio.to_thread(self._real.contains, stopped.onto, users):
-                await self._approve(work.command, f"it rewrites {stopped.branch}")
-            work.approved = True
+    async def _approve_loss(self, words: list[str], lost: list[Loss]) -> None:
+        try:
+            await self.target.approve(words, f"it {' and '.join(map(Loss.describe, lost))}")
+        except Rejected as refusal:
+            raise Rejected(f"{str(refusal).rstrip('.')}. A new branch needs no approval") from None
 
-    async def _keep(self, work: _Work, stopped: Stopped, changes_files: bool) -> None:
-        if changes_files:
-            await self._private.apply_files()
-        await self._private.keep()
-        work.operation = stopped.operation
-        write_private(self._note, msgspec.msgpack.encode(work))
-
-    async def _forget(self) -> None:
-        self._note.unlink(missing_ok=True)
-        await self._private.forget()
-
-    async def _import(self, work: _Work, end: tuple[State, Index], changes_files: bool) -> None:
-        real, old, sandbox = self._real, work.start, self._sandbox
+    async def _import(self, trial: _Trial, end: tuple[State, Index]) -> None:
+        real, old, new = self._real, trial.start, end[0]
+        if old.operation and not self._note.holds(old.operation):
+            if new.operation or Update(old, new, {}, {}).refs or new.head != old.head:
+                raise Rejected(
+                    "the user has a merge or rebase under way. Only stage; they will finish it"
+                )
+            new.operation = old.operation
 
         def look() -> Update:
-            return review(real, (old, work.index), end, sandbox.spec.workspace, sandbox.hidden)
+            return review(real, (old, trial.index), end, self.target.reach, self._sandbox.hidden)
 
         update, pack = await asyncio.to_thread(look), b""
         if not update.is_empty:
-            pack = await self._private.pack(update.objects, set(old.refs.values()))
-        self._users_refs |= {n: id for n, id in old.refs.items() if self._written.get(n) != id}
-        lost = await asyncio.to_thread(self._losses, work, update, pack)
-        only_rewrites_one_ref = [loss.kind for loss in lost] == [LossKind.REWRITTEN_REF]
-        if lost and not (work.approved and only_rewrites_one_ref):
-            await self._approve(work.command, f"it {' and '.join(map(Loss.describe, lost))}")
+            pack = await trial.private.pack(update.objects, set(old.refs.values()))
+        lost = await asyncio.to_thread(self._losses, trial, update, pack)
+        if await self._approve_update(trial, update, lost):
             # The user may have done anything while the question stood.
             update = await asyncio.to_thread(look)
-            if changes_files:
-                await self._private.changed_files()
-        await _to_the_end(self._apply(work, update, pack, changes_files))
+            if trial.files:
+                await trial.private.changed_files()
+        await to_the_end(self._apply(trial, update, pack))
         if lost:
             self._users_refs = {n: id for n, id in self._users_refs.items() if n not in update.refs}
 
-    def _losses(self, work: _Work, update: Update, pack: bytes) -> list[Loss]:
-        popped = work.command[:2] in (["stash", "pop"], ["stash", "branch"])
-        users_stash = set() if popped else {id for id, _ in work.start.stash} - self._own_stashes
+    async def _approve_update(self, trial: _Trial, update: Update, lost: list[Loss]) -> bool:
+        """Asks about all that needs the user's word. Returns whether there was any such thing."""
+        old, new, words = update.old.operation, update.new.operation, trial.call.words
+        agreed = (trial.may_rewrite, rebase_fact(old, "head-name"))
+        lost = [
+            loss for loss in lost if loss.kind != LossKind.REWRITTEN_REF or loss.name not in agreed
+        ]
+        # A rebase that has stopped is asked about now, before its conflicts reach the files.
+        branch = rebase_fact(new, "head-name")
+        users = self._users_refs.get(branch) if identity_of(new) != identity_of(old) else None
+        onto = rebase_fact(new, "onto")
+        if users and not await asyncio.to_thread(self._real.contains, onto, users):
+            lost.append(Loss(LossKind.REWRITTEN_REF, branch))
+        if lost:
+            await self._approve_loss(words, lost)
+        changed = {*trial.files, *map(os.fsdecode, update.index)}
+        failures = await trial.private.failed_filters() if changed else []
+        return await approve_skipped_filters(self.target, words, failures, changed) or bool(lost)
+
+    def _losses(self, trial: _Trial, update: Update, pack: bytes) -> list[Loss]:
+        popped = trial.call.words[:2] in (["stash", "pop"], ["stash", "branch"])
+        users_stash = set() if popped else {id for id, _ in trial.start.stash} - self._own_stashes
         with self._real.with_scratch_objects() as real:
             if update.refs:
                 real.add_objects(pack, update.objects)
             return losses(real, update, self._users_refs, users_stash)
 
-    async def _apply(self, work: _Work, update: Update, pack: bytes, changes_files: bool) -> None:
-        real, old, new = self._real, update.old, update.new
-        message = " ".join(f"kimi-agent: {shlex.join(work.command)}"[:200].split())
+    async def _apply(self, trial: _Trial, update: Update, pack: bytes) -> None:
+        real, old, new, words = self._real, update.old, update.new, trial.call.words
+        message = " ".join(f"kimi-agent: {shlex.join(words)}"[:200].split())
         with contextlib.ExitStack() as recording:
             if not update.is_empty:
+                contents = trial.private.lfs_contents
+                await asyncio.to_thread(lfs.import_contents, contents, real.paths, trial.config)
                 await asyncio.to_thread(real.add_objects, pack, update.objects)
-                if record := self._oversight.git_record:
+                if new.operation and new.operation != old.operation:
+                    self._note.add(new.operation)
+                if record := self.target.record:
                     await asyncio.to_thread(recording.enter_context, record.adding(real, update))
                 await asyncio.to_thread(update.apply, real, message)
             try:
-                if changes_files:
-                    await self._private.apply_files()
+                if trial.files:
+                    await trial.private.apply_files()
             except Rejected:
                 await asyncio.to_thread(update.reversed().apply, real, f"{message} (taken back)")
                 raise
-        if work.command[0] in ("merge", "rebase", "reset") and old.commit and not update.is_empty:
+        begins = words[0] in ("merge", "rebase", "reset") and not old.operation
+        if begins and old.commit and not update.is_empty:
             await asyncio.to_thread(real.note_previous_head, old.commit)
         self._written |= {name: new.refs.get(name) for name in update.refs}
         self._own_stashes |= {id for id, text in new.stash if (id, text) not in old.stash}
-        if work.operation:
-            await self._forget()
-
-    async def _push(self, arguments: list[str]) -> ToolOutput:
-        if self.unfinished:
-            raise Rejected(f"finish the {self.unfinished} first")
-        push = await asyncio.to_thread(
-            Push, self._real, arguments[1:], self._sandbox.spec.workspace
-        )
-        await self._approve(arguments, f"it pushes to {push.destination}")
-        worked, text = await push.run(self._sandbox)
-        if worked and (record := self._oversight.git_record):
-            record.add_pushed(push.sent)
-        return ToolOutput(text, is_error=not worked)
-
-    async def _approve(self, command: list[str], reason: str) -> None:
-        request = ApprovalRequest("git", shlex.join(command), "git", reason=reason)
-        if refusal := await self._oversight.refuse_git(request):
-            raise Rejected(f"{reason}. {refusal}")
 
 
-async def _to_the_end(step: Coroutine[Any, Any, T]) -> T:
+async def to_the_end(step: Coroutine[Any, Any, T]) -> T:
     """Runs a short step that changes things. An interruption waits for it, so it is done whole."""
     task = asyncio.create_task(step)
     try:
@@ -333,7 +335,7 @@ async def _to_the_end(step: Coroutine[Any, Any, T]) -> T:
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (Rejected, GitFailed) as error:

@@ -1,12 +1,16 @@
 """The `shell` tool."""
 
+import json
+import re
 from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta
 
 from agent.text.harness_tags import rearmed
+from agent.text.wording import shorten
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.tools.git.commands import first_writing_command
 from agent.tools.shell.output import describe_output, failure_code
 
 DESCRIPTION = (
@@ -16,6 +20,7 @@ DESCRIPTION = (
 )
 # Long enough to catch a command that fails at once.
 _BACKGROUND_GLANCE_SECONDS = 0.2
+_GIT_ERROR = re.compile(r"(?m)^(fatal|error): ")
 
 
 class ShellArguments(Arguments):
@@ -57,7 +62,22 @@ async def shell(arguments: ShellArguments, context: ToolContext) -> ToolOutput:
             "raise `timeout`, or use `background`"
         )
         return replace(describe_output(output, context, status), is_error=True)
-    return describe_output(output, context)
+    return _with_git_advice(describe_output(output, context), arguments.command, context)
+
+
+def _with_git_advice(result: ToolOutput, command: str, context: ToolContext) -> ToolOutput:
+    """Names the call of the git tool that would do what git has failed to do in the sandbox."""
+    sandbox = context.sandbox
+    if not (context.git and sandbox.backend.isolated) or sandbox.spec.read_only:
+        return result
+    has_failed = "git" in command and (result.is_error or _GIT_ERROR.search(result.text))
+    if not (has_failed and (words := first_writing_command(command))):
+        return result
+    advice = (
+        "In shell, git cannot change the workspace's repositories, and has none of the user's "
+        f"settings or credentials. Use the git tool for that: {shorten(json.dumps(words), 200)}"
+    )
+    return replace(result, text=f"{result.text}\n[{advice}]")
 
 
 SHELL = Tool(

@@ -1,6 +1,9 @@
 """Runs git on the host. No other module imports GitPython, which loads on first use."""
 
+import asyncio
+import contextlib
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -53,6 +56,12 @@ class HostGit:
             raise GitFailed(f"git {arguments[0]} took more than {timeout:g} s") from None
         return handle.proc.returncode, output, errors.decode(errors="replace")
 
+    async def attempt_interruptibly(
+        self, *arguments: str, stdin: bytes = b"", timeout: float
+    ) -> tuple[int, bytes, str]:
+        handle = self.start(*arguments)
+        return await finished(handle.proc, "git", stdin, timeout)
+
     def start(self, *arguments: str) -> Any:
         """Starts git with pipes for all three streams, and returns GitPython's handle on it."""
         try:
@@ -88,3 +97,19 @@ class HostGit:
             start_new_session=True,
             **user,
         )
+
+
+async def finished(
+    process: "subprocess.Popen[bytes]", name: str, stdin: bytes, timeout: float
+) -> tuple[int, bytes, str]:
+    """Waits for a process that leads a session. A timeout or an interruption ends them all."""
+    try:
+        output, errors = await asyncio.to_thread(process.communicate, stdin, timeout)
+    except subprocess.TimeoutExpired:
+        raise GitFailed(f"{name} took more than {timeout:g} s") from None
+    finally:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGTERM)  # Git removes its lock files on this one.
+                await asyncio.to_thread(process.wait, 2)
+    return process.returncode, output, errors.decode(errors="replace")

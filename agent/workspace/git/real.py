@@ -13,12 +13,12 @@ from pathlib import Path
 
 from agent.storage.paths import make_folder_for
 from agent.workspace.files import read_within
-from agent.workspace.git.command import HostGit
-from agent.workspace.git.formats import parse_config, parse_tree
+from agent.workspace.git.command import GitFailed, HostGit
+from agent.workspace.git.config import GitConfig
+from agent.workspace.git.formats import parse_tree
+from agent.workspace.git.operation import OperationFiles, read_operation, write_operation
 from agent.workspace.git.repository import Repository
-from agent.workspace.git.settings import default_ignore_file
 from agent.workspace.git.state import (
-    OPERATION_MARKERS,
     REF_FORMAT,
     STASH_LISTING,
     Index,
@@ -30,9 +30,6 @@ from agent.workspace.git.state import (
 
 logger = logging.getLogger(__name__)
 
-_CARRIED_SETTINGS = (
-    r"^((user|author|committer)\.(name|email)|core\.(autocrlf|eol)|merge\.(conflictstyle|ff))$"
-)
 _PATIENT = ("-c", "core.filesRefLockTimeout=2000")
 
 
@@ -49,7 +46,9 @@ class RealRepository:
             head = self.git.run("rev-parse", "HEAD")
         refs = self.git.run("for-each-ref", REF_FORMAT)
         stash = self.git.run(*STASH_LISTING) if b" refs/stash\n" in refs else b""
-        return State.parse(head, refs, stash)
+        state = State.parse(head, refs, stash)
+        state.operation = read_operation(self.paths.git_folder)
+        return state
 
     def index(self) -> Index:
         return parse_index(self.git.run("ls-files", "--stage", "-z", "--full-name", "--", ":/"))
@@ -57,21 +56,17 @@ class RealRepository:
     def object_format(self) -> str:
         return self.git.text("rev-parse", "--show-object-format")
 
-    def users_settings(self) -> tuple[dict[str, str], str]:
-        """Returns identity and line-ending settings, and the user's own ignore rules."""
-        git = replace(self.git, as_owner=False)
-        settings = dict(
-            parse_config(git.attempt("config", "-z", "--get-regexp", _CARRIED_SETTINGS)[1])
-        )
-        named = os.fsdecode(git.attempt("config", "--global", "--path", "core.excludesFile")[1])
-        ignores = read_within(Path(named.strip() or default_ignore_file()), Path("/"), 2**16) or b""
-        return settings, os.fsdecode(ignores.replace(b"\0", b""))
+    def config(self) -> GitConfig:
+        return GitConfig(self.git)
 
-    def is_sparse(self) -> bool:
-        return self.git.attempt("config", "--bool", "core.sparseCheckout")[1].strip() == b"true"
+    def identity(self) -> str:
+        """Returns the name and address that the user's git gives a committer."""
+        line = replace(self.git, as_owner=False).attempt("var", "GIT_COMMITTER_IDENT")[1]
+        return os.fsdecode(line).rsplit(" ", 2)[0]
 
-    def is_mid_operation(self) -> bool:
-        return any((self.paths.git_folder / name).exists() for name in OPERATION_MARKERS)
+    def resolve(self, name: str) -> str:
+        """Returns the id of an object, or nothing if the repository lacks it."""
+        return self.git.attempt("rev-parse", "-q", "--verify", name)[1].decode().strip()
 
     def branches_in_other_worktrees(self) -> set[str]:
         common = self.paths.common_folder
@@ -160,13 +155,19 @@ class RealRepository:
             stdin = os.fsencode("".join(commands))
             self._update_ref("-m", message, "--no-deref", "-z", "--stdin", stdin=stdin)
 
-    def move_head(self, old: str, new: str) -> None:
-        # `git checkout -` goes by these very words.
-        message = f"checkout: moving from {old} to {new}".replace("refs/heads/", "")
+    def move_head(self, old: str, new: str, command: str) -> None:
+        # With `checkout` as the command, `git checkout -` goes by these very words.
+        message = f"{command}: moving from {old} to {new}".replace("refs/heads/", "")
         if new.startswith("refs/"):
             self.git.run(*_PATIENT, "symbolic-ref", "-m", message, "HEAD", new)
         else:
             self._update_ref("-m", message, "--no-deref", "HEAD", new)
+
+    def update_operation(self, old: OperationFiles, new: OperationFiles) -> None:
+        try:
+            write_operation(self.paths.git_folder, old, new)
+        except OSError as error:
+            raise GitFailed(f"cannot write {error.filename}: {error.strerror}") from None
 
     def note_previous_head(self, commit: str) -> None:
         self.git.attempt("update-ref", "--no-deref", "ORIG_HEAD", commit)

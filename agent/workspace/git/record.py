@@ -12,6 +12,7 @@ import msgspec
 from agent.errors import UsageError
 from agent.storage.paths import write_private
 from agent.workspace.git.command import GitFailed
+from agent.workspace.git.operation import OperationFiles
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.state import SUBMODULE, Index, Rejected, Stash, State
 from agent.workspace.git.update import Update
@@ -39,6 +40,9 @@ class GitRecord(msgspec.Struct):
     index: dict[bytes, tuple[list[bytes], list[bytes]]] = {}
     refs: dict[str, tuple[str | None, str | None]] = {}
     head: tuple[str, str] | None = None
+    operation: tuple[OperationFiles, OperationFiles] | None = None
+    within: OperationFiles = {}
+    """The operation that was under way when the turn last changed the repository."""
     last_commit: str | None = None
     """Where the turn left HEAD."""
     stashes_taken: list[tuple[int, tuple[str, str]]] = []
@@ -58,6 +62,10 @@ class GitRecord(msgspec.Struct):
 
     It is kept only with no sandbox, where any command can write.
     """
+    pointer: str = ""
+    """The text of the `.git` file, if this is a submodule that the turn checked out."""
+    others: dict[str, "GitRecord"] = {}
+    """The records of other repositories than the workspace's own, by their paths from it."""
 
     @property
     def moved_refs(self) -> bool:
@@ -71,9 +79,11 @@ class GitRecord(msgspec.Struct):
             self.index[path] = (self.index.get(path, (update.replaced[path],))[0], rows)
         for name in update.refs:
             self.refs[name] = (self.refs.get(name, (old.refs.get(name),))[0], new.refs.get(name))
-        self.last_commit = new.commit
+        self.last_commit, self.within = new.commit, new.operation
         first_head = self.head[0] if self.head else old.head
         self.head = (first_head, new.head) if first_head != new.head else None
+        first = self.operation[0] if self.operation else old.operation
+        self.operation = (first, new.operation) if first != new.operation else None
         self.index = {path: pair for path, pair in self.index.items() if pair[0] != pair[1]}
         self.refs = {name: pair for name, pair in self.refs.items() if pair[0] != pair[1]}
         made = [entry for _, entry in self.stashes_made]
@@ -107,10 +117,19 @@ class GitRecord(msgspec.Struct):
 class RecordFile:
     """The file that holds one turn's GitRecord, beside the checkpoints."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, other: str | None = None) -> None:
         self._path = path
+        self._other = other
+
+    def for_repository(self, path: str) -> "RecordFile":
+        """Returns the part of the file that is about another repository."""
+        return RecordFile(self._path, path)
 
     def load(self) -> GitRecord:
+        whole = self._load_whole()
+        return whole.others.get(self._other, GitRecord()) if self._other else whole
+
+    def _load_whole(self) -> GitRecord:
         try:
             record = msgspec.msgpack.decode(self._path.read_bytes(), type=GitRecord)
         except FileNotFoundError:
@@ -122,6 +141,11 @@ class RecordFile:
         return record
 
     def save(self, record: GitRecord) -> None:
+        whole = self._load_whole()
+        if self._other:
+            whole.others[self._other] = record
+            record = whole
+        record.others = {path: part for path, part in whole.others.items() if part != GitRecord()}
         if record == GitRecord():
             self._path.unlink(missing_ok=True)
         else:
@@ -143,6 +167,11 @@ class RecordFile:
     def add_pushed(self, ids: list[str]) -> None:
         record = self.load()
         record.pushed += ids
+        self.save(record)
+
+    def add_pointer(self, text: str) -> None:
+        record = self.load()
+        record.pointer = text
         self.save(record)
 
     def watch(self, real: RealRepository) -> None:

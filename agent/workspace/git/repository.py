@@ -7,6 +7,11 @@ from pathlib import Path
 
 from agent.workspace.files import read_within
 
+_WRITTEN = (
+    *("*", "objects/*", "refs/**/*", "logs/**/*", "reftable/*", "modules/*"),
+    *("rebase-merge/*", "rebase-apply/*", "sequencer/*", "lfs/*", "lfs/*/*", "lfs/*/*/*"),
+)
+
 
 @dataclass(frozen=True)
 class Repository:
@@ -38,6 +43,29 @@ def find_repository(workspace: Path) -> Repository | None:
         if os.path.isfile(marker / "HEAD"):
             return Repository(root, marker, marker)
     return None
+
+
+def link_out_of(repository: Repository) -> Path | None:
+    """Returns an entry of the git folder through which git would reach somewhere else.
+
+    A command can make a repository, with any links in it.
+    """
+    folders = {repository.git_folder, repository.common_folder}
+    for name in ("commondir", "objects/info/alternates"):
+        if os.path.lexists(pointer := repository.common_folder / name):
+            return pointer
+    for folder in folders:
+        for path in (path for pattern in _WRITTEN for path in folder.glob(pattern)):
+            is_only_read = path.parent == folder and path.name in ("hooks", "info")
+            if path.is_symlink() and not is_only_read:
+                return path
+    return None
+
+
+def uses_filters(repository: Repository) -> bool:
+    """Whether the attributes for the whole repository name a filter, such as Git LFS."""
+    files = (repository.root / ".gitattributes", repository.common_folder / "info/attributes")
+    return any("filter=" in _read_text(path) for path in files)
 
 
 def folders_from_root(workspace: Path) -> list[Path]:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agent.text.wording import name_paths
+from agent.workspace.git.operation import rebase_fact, why_unsafe
 from agent.workspace.git.real import RealRepository
+from agent.workspace.git.repository import find_repository
 from agent.workspace.git.state import SUBMODULE, Index, Rejected, State
 from agent.workspace.git.update import Update
 
@@ -54,19 +56,50 @@ def review(
     watched = [*names, old.head]
     restaged = any(current.get(path) != old_index.get(path) for path in changed)
     refs_moved = any(now.refs.get(name) != old.refs.get(name) for name in watched)
-    if restaged or refs_moved or now.head != old.head or now.stash != old.stash:
+    is_same = (now.head, now.stash, now.operation) == (old.head, old.stash, old.operation)
+    if restaged or refs_moved or not is_same:
         raise Rejected(CHANGED_MEANWHILE)
     moved = names if new.head == old.head else [*names, new.head]
-    if moved and real.is_mid_operation():
-        raise Rejected("the user has a merge or rebase under way. Only stage; they will finish it")
+    if new.operation != old.operation:
+        moved = [*moved, _checked_rebase_branch(new)]
     if busy := real.branches_in_other_worktrees().intersection(moved):
         raise Rejected(f"{name_paths(busy)} is checked out in another worktree")
     check_reach(real.paths.root, map(os.fsdecode, changed), workspace, hidden)
     for path, rows in changed.items():
-        # The user's `git status` would look into it, and obey the config that it finds there.
-        if _has_submodule(rows) and not _has_submodule(current.get(path, [])):
-            raise Rejected(f"it adds the nested repository {os.fsdecode(path)}. Leave that out")
+        is_new = _has_submodule(rows) and not _has_submodule(current.get(path, []))
+        if is_new and not _is_safe_submodule(real, os.fsdecode(path), rows):
+            raise Rejected(
+                f"it adds the nested repository {os.fsdecode(path)}. Leave that out, or use "
+                "`submodule add`"
+            )
     return update
+
+
+def _checked_rebase_branch(new: State) -> str:
+    """Checks an operation that has stopped, and returns the branch that it will move, if any."""
+    if problem := why_unsafe(new.operation):
+        raise Rejected(problem)
+    branch = rebase_fact(new.operation, "head-name")
+    if branch.startswith("refs/") and new.refs.get(branch) != rebase_fact(
+        new.operation, "orig-head"
+    ):
+        raise Rejected(f"{branch} has moved since its rebase began. Abort that")
+    return branch
+
+
+def _is_safe_submodule(real: RealRepository, path: str, rows: list[bytes]) -> bool:
+    """Whether the index may name a submodule. The user's `git status` obeys the config there.
+
+    So its git folder must be one that the host made, or the history must name it already.
+    """
+    folder = real.paths.root / path
+    if os.path.lexists(folder / ".git"):
+        inner = find_repository(folder)
+        return bool(inner and inner.git_folder.is_relative_to(real.paths.git_folder / "modules"))
+    commit = next(row for row in rows if row.startswith(SUBMODULE)).split()[1].decode()
+    search = ("log", "-1", "--format=%H", "--no-show-signature", f"--find-object={commit}")
+    tips = ("--ignore-missing", "--all", "FETCH_HEAD")
+    return bool(real.git.attempt(*search, *tips, "--", f":(top,literal){path}")[1])
 
 
 def check_reach(root: Path, paths: Iterable[str], workspace: Path, hidden: list[Path]) -> None:

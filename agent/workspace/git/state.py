@@ -2,9 +2,10 @@
 
 import os
 import re
-from enum import StrEnum
 
 import msgspec
+
+from agent.workspace.git.operation import OperationFiles
 
 IMPORTED_REFS = ("refs/heads/", "refs/tags/")
 SUBMODULE = b"160000"
@@ -27,38 +28,18 @@ Stash = list[tuple[str, str]]
 """Commit and message, newest first."""
 
 
-class GitOperation(StrEnum):
-    """An operation that can stop part of the way, at a conflict. The values are stored."""
-
-    REBASE = "rebase"
-    MERGE = "merge"
-    CHERRY_PICK = "cherry-pick"
-    REVERT = "revert"
-    SEQUENCE = "cherry-pick or revert"
-    UNKNOWN = "operation"
-
-
-OPERATION_MARKERS = {
-    "rebase-merge": GitOperation.REBASE,
-    "rebase-apply": GitOperation.REBASE,
-    "MERGE_HEAD": GitOperation.MERGE,
-    "CHERRY_PICK_HEAD": GitOperation.CHERRY_PICK,
-    "REVERT_HEAD": GitOperation.REVERT,
-}
-"""The entries of a git folder that show an operation to be under way."""
-
-
 class Rejected(Exception):
     """What a command did cannot go into the user's repository. The message says why."""
 
 
 class State(msgspec.Struct):
-    """A repository's HEAD, refs and stash."""
+    """A repository's HEAD, refs and stash, and the merge or rebase that is under way."""
 
     head: str
     """A ref's name, or a commit when detached."""
     refs: dict[str, str]
     stash: Stash
+    operation: OperationFiles = {}
 
     @classmethod
     def parse(cls, head: bytes, refs: bytes, stash: bytes) -> "State":

@@ -1,16 +1,21 @@
 """Takes back, or brings back, what a turn did to the user's repository. All of it blocks."""
 
+import contextlib
+import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from agent.errors import UsageError
 from agent.text.wording import count, name_paths
 from agent.workspace.checkpoints.timeline import Conflict
 from agent.workspace.git.command import GitFailed
+from agent.workspace.git.operation import OperationFiles, kind_of, rebase_fact
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.record import RecordFile
 from agent.workspace.git.state import Stash, State
 from agent.workspace.git.update import Update
+from agent.workspace.owner import other_owner
 
 
 class _Holder(NamedTuple):
@@ -40,9 +45,12 @@ class GitUndo:
         self._real, self._file, self._undo = real, file, undo
         self._verb = "undo" if undo else "redo"
         self._record = record = file.load()
-        self._with_refs = record.moved_refs and (with_refs if undo else record.refs_undone)
         self._target = 0 if undo else 1
         self._now, self._index = real.state(), real.index()
+        stopped_here = self._now.operation and self._now.operation in (record.operation or ())
+        if stopped_here and not record.refs:  # A rebase moves HEAD, and no branch until it ends.
+            with_refs = True
+        self._with_refs = record.moved_refs and (with_refs if undo else record.refs_undone)
         self.lines: list[str] = []
         self._paths = record.index.keys() - self._committed_since()
         self.conflicts = {
@@ -50,7 +58,8 @@ class GitUndo:
             for path in self._paths
             if self._index.get(path, []) not in record.index[path]
         }
-        if real.is_mid_operation() and (record.index or self._with_refs):
+        is_the_users = self._now.operation and not (stopped_here or self._ran_within_operation())
+        if is_the_users and (record.index or self._with_refs):
             raise self._refusal("you have a merge or rebase under way", "Finish or abort it first")
         if self._with_refs:
             self._check_refs(pushed)
@@ -87,6 +96,10 @@ class GitUndo:
         self._file.save(record)
         self.lines = _describe(update)
 
+    def _ran_within_operation(self) -> bool:
+        """Whether the turn only worked on the conflicts of the operation that is under way."""
+        return self._record.within == self._now.operation and not self._with_refs
+
     def _committed_since(self) -> set[bytes]:
         """Returns the paths that somebody has committed since the turn.
 
@@ -113,15 +126,34 @@ class GitUndo:
             if entry not in stash:
                 stash.insert(max(0, len(stash) - older), entry)
         if not self._with_refs:
-            return State(now.head, now.refs, stash)
+            head, operation = self._operation_without_refs()
+            return State(head, now.refs, stash, operation)
         refs = now.refs | {name: sides[self._target] for name, sides in record.refs.items()}
         head = record.head[self._target] if record.head else now.head
-        return State(head, {name: id for name, id in refs.items() if id}, stash)
+        operation = record.operation[self._target] if record.operation else now.operation
+        return State(head, {name: id for name, id in refs.items() if id}, stash, operation)
+
+    def _operation_without_refs(self) -> tuple[str, OperationFiles]:
+        """Returns HEAD and the operation, for when the turn's commits stay."""
+        record, now = self._record, self._now
+        if not record.operation:
+            return now.head, now.operation
+        before, after = record.operation
+        if not self._undo:
+            is_rebase = rebase_fact(after, "onto")
+            head = record.last_commit if is_rebase and record.last_commit else now.head
+            stands_there = head == record.last_commit or now.commit == record.last_commit
+            return head, after if stands_there else now.operation
+        if not record.moved_refs and now.commit == record.last_commit:
+            return now.head, before
+        branch = rebase_fact(now.operation, "head-name")
+        return branch if branch in now.refs else now.head, {}
 
     def _check_refs(self, pushed: Collection[str]) -> None:
         real, record, now = self._real, self._record, self._now
         moved = [name for name, sides in record.refs.items() if now.refs.get(name) not in sides]
-        if record.head and now.head not in record.head:
+        rebased = rebase_fact(record.within, "head-name")
+        if record.head and now.head not in (*record.head, rebased):
             moved.append("HEAD")
         if moved:
             raise self._refusal(f"{_short(moved)} has moved since")
@@ -183,6 +215,59 @@ class GitUndo:
         return Conflict(f"Cannot {self._verb}, and nothing was changed: {cause}. {remedy}.")
 
 
+class GitUndoGroup:
+    """The undo or redo of one turn's work in each repository, by its path from the workspace."""
+
+    def __init__(self, parts: dict[str, GitUndo]) -> None:
+        self._parts = parts
+        self.conflicts = {
+            os.path.join(os.fsencode(folder), path): why
+            for folder, part in parts.items()
+            for path, why in part.conflicts.items()
+        }
+
+    @property
+    def leaves_refs(self) -> bool:
+        return any(part.leaves_refs for part in self._parts.values())
+
+    @property
+    def lines(self) -> list[str]:
+        return [
+            f"{line}, in {folder}" if folder else line
+            for folder, part in self._parts.items()
+            for line in part.lines
+        ]
+
+    def apply_refs_only(self) -> None:
+        for part in self._parts.values():
+            part.apply_refs_only()
+
+    def apply(self, skip_conflicts: bool) -> None:
+        for part in self._parts.values():
+            part.apply(skip_conflicts)
+
+
+def move_pointer(folder: Path, text: str, undo: bool) -> None:
+    """Disconnects a submodule that a turn checked out, or connects it again.
+
+    Its git folder stays as it is. The checkpoint moves its files.
+    """
+    marker = folder / ".git"
+    if os.path.realpath(marker) != str(marker):
+        return
+    if not undo and not marker.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.write_text(f"{text}\n")
+        if owner := other_owner(folder):
+            os.chown(marker, *owner)
+    elif undo and marker.is_file():
+        marker.unlink()
+        for parent, names, _ in os.walk(folder, topdown=False):  # They held another's pointer.
+            for name in names:
+                with contextlib.suppress(OSError):
+                    os.rmdir(os.path.join(parent, name))
+
+
 def _describe(update: Update) -> list[str]:
     old, new = update.old, update.new
     lines = [f"restored the index, for {count(len(update.index), 'file')}"] if update.index else []
@@ -198,6 +283,10 @@ def _describe(update: Update) -> list[str]:
             lines.append(f"restored the {kind} {_short([name])}, at {new.refs[name][:12]}")
         else:
             lines.append(f"removed  the {kind} {_short([name])}")
+    if kind_of(old.operation) and not kind_of(new.operation):
+        lines.append(f"removed  the unfinished {kind_of(old.operation)}")
+    elif old.operation != new.operation:
+        lines.append(f"restored the unfinished {kind_of(new.operation)}")
     if old.head != new.head:
         lines.append(f"restored HEAD, at {_short([new.head])}")
     return lines

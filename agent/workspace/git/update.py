@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from agent.workspace.git.operation import labelled_commits
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.state import IMPORTED_REFS, SUBMODULE, Index, State
 
@@ -29,14 +30,15 @@ class Update:
     def objects(self) -> set[str]:
         """The objects that the update makes the repository point at."""
         ids = {self.new.refs.get(name) for name in self.refs} | {self.new.commit}
-        ids |= {commit for commit, _ in self.new.stash}
+        ids |= {commit for commit, _ in self.new.stash} | labelled_commits(self.new.operation)
         rows = [row.split() for rows in self.index.values() for row in rows]
         ids |= {id.decode() for mode, id, _ in rows if mode != SUBMODULE}
         return set(filter(None, ids))
 
     @property
     def is_empty(self) -> bool:
-        same = (self.old.head, self.old.stash) == (self.new.head, self.new.stash)
+        old, new = self.old, self.new
+        same = (old.head, old.stash, old.operation) == (new.head, new.stash, new.operation)
         return same and not self.refs and not self.index
 
     def reversed(self) -> "Update":
@@ -52,7 +54,11 @@ class Update:
             real.update_refs(old, new, refs, message)
             undo.callback(real.update_refs, new, old, refs, f"{message} (taken back)")
             if new.head != old.head:
-                real.move_head(old.head, new.head)
-                undo.callback(real.move_head, new.head, old.head)
+                command = "rebase" if old.operation or new.operation else "checkout"
+                real.move_head(old.head, new.head, command)
+                undo.callback(real.move_head, new.head, old.head, command)
+            if new.operation != old.operation:
+                undo.callback(real.update_operation, new.operation, old.operation)
+                real.update_operation(old.operation, new.operation)
             real.update_stash(old.stash, new.stash)
             undo.pop_all()

@@ -2,34 +2,13 @@
 
 import pytest
 
-from agent.protocol.events import Notice
 from rigs.script import call, calling
 from tests.harness import (
     git,
-    make_repository,
     snapshot,
     write_files,
 )
-
-
-@pytest.fixture
-def repo(workspace):
-    make_repository(workspace, {"a": "1\n", "b": "1\n"})
-    return lambda *arguments: git(workspace, *arguments).strip()
-
-
-@pytest.fixture
-def in_each_sandbox(do, agent, isolated_kind):
-    """For what the sandbox enforces. The other tests need only bubblewrap."""
-    agent.flags["sandbox"] = isolated_kind
-
-
-def answering(answer, asked):
-    async def approver(request):
-        asked.append(request)
-        return answer
-
-    return approver
+from tests.support.git import answering
 
 
 def test_stage_commit_branch_stash_merge_and_rebase(do, repo, kind):
@@ -65,22 +44,6 @@ def test_stage_commit_branch_stash_merge_and_rebase(do, repo, kind):
     assert (repo("branch"), repo("describe"), repo("status", "-s")) == ("* main", "v1", "M  a")
     assert repo("stash", "list") == "stash@{0}: On main: kept"
     assert "error" not in repo("fsck", "--strict") and "kimi-agent: merge" in repo("reflog")
-
-
-def test_a_conflict_is_resolved_across_a_resume(do, repo, workspace):
-    repo("switch", "-c", "other")
-    write_files(workspace, {"a": "theirs\n"})
-    repo("commit", "-am", "Theirs")
-    repo("switch", "main")
-    start = snapshot(workspace / ".git")
-    _, _, merge, status = do("$echo ours > a", "commit -am Ours", "merge other", "status -s")
-    assert "CONFLICT" in merge and "merge is under way" in merge and status == "UU a"
-    assert "left a git merge unfinished" in do.turn.of(Notice)[-1].text
-    assert snapshot(workspace / ".git").keys() - start.keys() < {
-        name for name in snapshot(workspace / ".git") if name.startswith("objects")
-    }
-    do("$echo both > a", "add a", "merge --continue", again=True)
-    assert len(repo("log", "-1", "--format=%p").split()) == 2 and repo("status", "-s") == ""
 
 
 @pytest.mark.parametrize(
@@ -208,47 +171,6 @@ def test_a_new_repository_can_be_made_and_is_flagged(agent, model, docker, works
     model.will(calling(call("git", args=["init"])), "Done")
     turn = agent.run(sandbox="docker")
     assert (workspace / ".git/HEAD").exists() and ".git" in turn.events[-1].flagged
-
-
-@pytest.fixture
-def diverged(repo, workspace):
-    for branch, text in (("-cother", "theirs"), ("main", "ours")):
-        repo("switch", branch)
-        write_files(workspace, {"a": f"{text}\n"})
-        repo("commit", "-am", text)
-
-
-def test_a_merge_is_abandoned_once_the_user_moves_on(do, repo, workspace, diverged):
-    do("merge other")
-    write_files(workspace, {"a": "settled by the user\n"})
-    repo("commit", "-am", "The user's")
-    write_files(workspace, {"b": "uncommitted\n"})
-    before = snapshot(workspace, {".git"})
-    abandoned, status = do("merge --abort", "status -s", again=True)
-    assert "abandoned" in abandoned and status == " M b" and snapshot(workspace, {".git"}) == before
-
-
-def test_undo_ends_an_unfinished_merge(do, repo, cli, diverged):
-    do("merge other")
-    cli("undo")
-    do("$echo 2 > b", "commit -am Plain", again=True)
-    assert len(repo("log", "-1", "--format=%p").split()) == 1
-
-
-def test_a_conflicting_rebase_asks_once_before_it_keeps_anything(do, repo, diverged):
-    assert "needs approval" in do("rebase other")[0] and repo("status", "-s") == ""
-    asked = []
-    steps = ("rebase other", "$echo both > a", "add a", "rebase --continue")
-    do(*steps, approver=answering("once", asked))
-    assert len(asked) == 1 and repo("log", "--format=%s") == "ours\ntheirs\nFirst commit"
-
-
-def test_what_the_user_stages_during_a_merge_stays_staged(do, repo, workspace, diverged):
-    do("merge other")
-    write_files(workspace, {"mine": "1\n"})
-    repo("add", "mine")
-    do("$echo both > a", "commit -am Merged", again=True)
-    assert repo("status", "-s") == "A  mine"
 
 
 @pytest.mark.parametrize(

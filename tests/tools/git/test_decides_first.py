@@ -15,6 +15,7 @@ from tests.harness import (
     wait_until,
     write_files,
 )
+from tests.support.git import add_hook
 
 
 @pytest.fixture
@@ -27,11 +28,6 @@ def project(workspace):
     git(workspace, "commit", "-m", "Second")
     write_files(workspace, {".env": "A=1\n", "db.sqlite3": os.urandom(12 * 2**20)})
     return workspace
-
-
-def add_hook(workspace, name, script):
-    write_files(workspace, {f".git/hooks/{name}": f"#!/bin/sh\n{script}\n"})
-    (workspace / ".git/hooks" / name).chmod(0o755)
 
 
 def test_a_refused_reset_leaves_files_that_were_once_tracked(do, project, kind):

@@ -42,7 +42,8 @@ def test_commands_that_change_something_count_as_writes(args):
         "diff --output=x",
         "diff --outpu x",
         "grep -nOtouch 2",
-        "fetch",
+        "lfs install",
+        "-C . -c core.pager=x log",
         "update-ref -d HEAD",
     ],
 )
