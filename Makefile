@@ -46,7 +46,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.lost_work
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.large_trees
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ports
-	$(BIN)/python -m bench.limits
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.limits
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d

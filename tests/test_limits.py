@@ -9,9 +9,13 @@ from agent.fix.job import FixJob
 from agent.mcp.entry import ServerEntry
 from agent.tools.base import ToolContext
 from agent.tools.shell.shell import ShellArguments
+from bench.limits.table import TRIALS
 
 PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text()
-ROWS = dict(re.findall(r"(?m)^\| (.+?) \| (\d.*?) \|", PAGE))
+ROWS = {
+    re.split(r" [(\[]", what)[0]: limit
+    for what, limit in re.findall(r"(?m)^\| (.+?) \| (\d.*?) \|", PAGE)
+}
 UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 MIB, SETTINGS = 2**20, Settings()
 # A module below `agent`, and its constants in the order of the row's figures. Or the figure.
@@ -32,6 +36,7 @@ CODE = {
     "Retries of a request": SETTINGS.max_retries,
     "A server's `Retry-After`": "model.client _MAX_RETRY_AFTER_SECONDS",
     "Images in a request": "context.compaction MOST_IMAGE_BYTES",
+    "Images from the calls of one step": "core.calls MOST_IMAGE_BYTES",
     "A prompt on stdin": "cli.headless.run _MAX_PROMPT_BYTES",
     "A settings file, `mcp.json` or an issue": "workspace.project.mcp_files MAX_BYTES",
     "Nesting in settings, `mcp.json` or a task": "text.user_files MOST_LEVELS",
@@ -93,6 +98,7 @@ CODE = {
     "A request to the daemon": "protocol.wire MAX_REQUEST_BYTES",
     "Requests at once on a connection": "protocol.wire _MAX_IN_FLIGHT",
     "A diff that is sent to the UI": "daemon.worker.requests _MAX_DIFF_BYTES",
+    "A message from an editor": "acp.stdio MAX_REQUEST_BYTES",
 }
 WITHOUT_A_CONSTANT = {"An `AGENTS.md`", "Nesting in a server's message"}
 
@@ -106,7 +112,7 @@ def in_the_code(entry):
 
 def test_the_table_gives_the_figures_that_the_code_has():
     stated = {
-        re.split(r" [(\[]", what)[0]: [
+        what: [
             int(digits.replace(",", "")) * UNITS[unit]
             for digits, unit in re.findall(r"(\d[\d,]*) ?([KMG]iB)?", limit)
         ]
@@ -114,3 +120,7 @@ def test_the_table_gives_the_figures_that_the_code_has():
         if what not in WITHOUT_A_CONSTANT
     }
     assert stated == {what: in_the_code(entry) for what, entry in CODE.items()}
+
+
+def test_every_row_has_a_trial():
+    assert [row for row, trials in TRIALS.items() if trials] == list(ROWS)

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
+from agent.context.compaction import MOST_IMAGE_BYTES
 from agent.context.conversation import Conversation
 from agent.context.nested_instructions import note_nested_instructions
 from agent.context.request import INTERRUPTED, NOT_RUN
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 _MAX_CONCURRENT = 8
 _NEVER_BUILT = (".py", ".md", ".rst")
 _CUT_OFF = "Your reply reached the output limit in the middle of this call. Send less at a time."
+_TOO_MANY_IMAGES = "[The image is left out, since this step has too many. Ask for it again.]"
 
 
 class _Parsed(Struct, frozen=True):
@@ -57,6 +59,7 @@ class CallRunner:
     may_change: bool = True
     _begun: set[int] = field(default_factory=set, init=False)
     """The indices of this step's calls that may have changed something."""
+    _image_bytes: int = field(default=0, init=False)
 
     def __post_init__(self) -> None:
         self._answers_recorded = len(self.runtime.gate.answers)
@@ -85,6 +88,7 @@ class CallRunner:
         runtime, parsed = self.runtime, self._parse_all(message)
         results: list[CallResult] = []
         self._begun.clear()
+        self._image_bytes = 0
         for batch in _batches(parsed):
             if runtime is not self.runtime:  # A set-up swapped it, and MCP tools belong to it.
                 runtime, parsed = self.runtime, self._parse_all(message)
@@ -130,6 +134,9 @@ class CallRunner:
             safeguards = self.runtime.safeguards
             if note := await safeguards.after_change(call.name, parsed.arguments, output.text):
                 output = replace(output, text=f"{output.text}\n[{note}]")
+        self._image_bytes += sum(map(len, output.images))
+        if output.images and self._image_bytes > MOST_IMAGE_BYTES:
+            output = replace(output, text=f"{output.text}\n{_TOO_MANY_IMAGES}", images=())
         self.context.masker.look(f"{_words_of(parsed)}\n{output.text}")
         result = self._record_result(message, index, output)
         if isinstance(parsed, _Parsed) and (path := getattr(parsed.arguments, "path", None)):

@@ -18,6 +18,7 @@ from agent.model.bodies import bounded
 from agent.model.endpoint import Endpoint
 from agent.model.failures import Kind, ModelFailure, from_response
 from agent.model.profiles import Price, Profile, known_profile
+from agent.model.read_ahead import ReadAhead
 from agent.model.transport import Request
 
 # Without these, the import downloads files and loads the workspace's .env.
@@ -45,25 +46,26 @@ _KIMI_FIELDS = ("reasoning_effort", "prompt_cache_key", "prompt_cache_options")
 _CHUNKS_KEPT = 16
 
 # LiteLLM makes its own HTTP clients, differently for each provider, and none bounds a body.
-_is_ours = ContextVar("is_ours", default=False)
+# This holds the clean-up of our request, and None while anything else reads a body.
+_cleanup: ContextVar[contextlib.ExitStack | None] = ContextVar("cleanup", default=None)
 _read_body = httpx.Response.aiter_bytes
 
 
 def _read_bounded(self: httpx.Response, chunk_size: int | None = None) -> AsyncIterator[bytes]:
-    blocks = _read_body(self, chunk_size)
-    return bounded(self, blocks) if _is_ours.get() else blocks
+    blocks, cleanup = _read_body(self, chunk_size), _cleanup.get()
+    return ReadAhead(bounded(self, blocks), cleanup).blocks() if cleanup else blocks
 
 
 httpx.Response.aiter_bytes = _read_bounded  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager
-def _bounding() -> Iterator[None]:
-    token = _is_ours.set(True)
+def _bounding(cleanup: contextlib.ExitStack) -> Iterator[None]:
+    token = _cleanup.set(cleanup)
     try:
         yield
     finally:
-        _is_ours.reset(token)
+        _cleanup.reset(token)
 
 
 class LiteLLMTransport:
@@ -96,12 +98,12 @@ class LiteLLMTransport:
 
     async def stream(self, request: Request) -> AsyncGenerator[Any, None]:
         gc.collect(1)  # Earlier requests' bodies lie in cycles, and are large.
-        stream = None
+        stream, cleanup = None, contextlib.ExitStack()
         try:
-            with _bounding():
+            with _bounding(cleanup):
                 stream = await litellm.acompletion(**self._arguments(request))
             while True:
-                with _bounding():
+                with _bounding(cleanup):
                     chunk = await anext(stream, None)
                 if chunk is None:
                     return
@@ -111,6 +113,7 @@ class LiteLLMTransport:
         except Exception as error:
             raise _classify(error) from None
         finally:
+            cleanup.close()
             if stream is not None:
                 await stream.aclose()
 

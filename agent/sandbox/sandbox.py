@@ -247,15 +247,20 @@ class Sandbox:
         limit: int,
         stdin: bytes = b"",
         watch: Callable[[bytes], None] | None = None,
+        *,
+        stop_when_full: bool = False,
     ) -> CommandOutput:
         """Runs a command to its end.
 
-        Past `timeout`, or on cancellation, every descendant is killed.
+        Past `timeout`, or on cancellation, every descendant is killed. With `stop_when_full`, that
+        also happens once the output passes `limit`.
         """
         job = self.new_job()
         watching = asyncio.create_task(self._watch(job, watch)) if watch else None
         try:
-            return await self.wait_for_job("run", stdin, job, timeout, argv=argv, limit=limit)
+            return await self.wait_for_job(
+                "run", stdin, job, timeout, argv=argv, limit=limit, stop_when_full=stop_when_full
+            )
         finally:
             if watching:
                 watching.cancel()

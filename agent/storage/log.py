@@ -22,6 +22,7 @@ from agent.storage.records import (
     Charge,
     CompactionSummary,
     Header,
+    ImagesDropped,
     Note,
     Record,
     TurnUndone,
@@ -125,12 +126,14 @@ class SessionLog:
         self._line_open = False
         if isinstance(record, CompactionSummary):
             self._shed()
+        elif isinstance(record, ImagesDropped):
+            self._shed_images(record.keep)
         self.records.append(record)
         if isinstance(record, TurnUndone):
             self.recall()
 
     def recall(self) -> list[Record]:
-        """Returns all the records, and reads again those that a compaction dropped from memory."""
+        """Returns all the records, and reads again what was dropped from memory."""
         if self._has_shed:
             self.records[:], self._has_shed = read_log(self.path).records, False
         return self.records
@@ -139,6 +142,19 @@ class SessionLog:
         """Drops summarised records from memory, so that it stays bounded. The file keeps them."""
         self.records[:] = [_SHED if isinstance(r, _SUMMARISED) else r for r in self.records]
         self._has_shed = True
+
+    def _shed_images(self, keep: int) -> None:
+        """Drops from memory the images of results that no request shows any more."""
+        for index, record in reversed(list(enumerate(self.records))):
+            if keep and isinstance(record, TurnUndone):
+                return  # Before it, an undone turn's images could be counted among those kept.
+            if not (isinstance(record, CallResult) and record.images):
+                continue
+            if keep:
+                keep -= 1
+            else:
+                self.records[index] = msgspec.structs.replace(record, images=("",))
+                self._has_shed = True
 
     def sync(self) -> None:
         """Flushes the log to disk, so that it survives a power cut as well as a kill."""

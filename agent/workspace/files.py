@@ -28,16 +28,28 @@ def read_within(path: Path, folder: Path, max_bytes: int) -> bytes | None:
     """Returns the start of a regular file, or None. No link may lead out of `folder`."""
     try:
         real = path.resolve()
-        if not real.is_relative_to(folder):
-            return None
-        # Non-blocking, or a named pipe would hang us.
-        descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except (OSError, RuntimeError):  # RuntimeError: a loop of links
         return None
+    return read_regular(real, max_bytes) if real.is_relative_to(folder) else None
+
+
+def read_regular(path: Path | str, max_bytes: int, parent: int | None = None) -> bytes | None:
+    """Returns the start of a regular file that is no link, or None.
+
+    `parent` is the descriptor of the folder that a relative path starts from.
+    """
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        # Non-blocking, or a named pipe would hang us.
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             return None
         with open(descriptor, "rb", closefd=False) as file:
-            return file.read(max_bytes)
+            # Making room for `max_bytes` would cost more than reading a small file.
+            data = file.read(min(status.st_size + 1, max_bytes))
+            return data + file.read(max_bytes - len(data)) if len(data) > status.st_size else data
     finally:
         os.close(descriptor)

@@ -168,6 +168,15 @@ agent.cli.main.main()
     assert finished.stderr == "from a library\nfrom a child\n"
 
 
+@pytest.mark.extended
+def test_a_message_that_is_too_long_is_refused_and_the_next_is_answered(cli):
+    long = line("p-1", "session/prompt", sessionId="a", prompt="x" * 33 * 2**20)
+    finished = cli("acp", stdin=long + line(2, "initialize", protocolVersion=1).rstrip())
+    refusal, answer = finished.events
+    assert refusal["id"] == "p-1" and "32 MiB" in refusal["error"]["message"]
+    assert answer["id"] == 2 and "result" in answer
+
+
 def test_without_an_editor_it_says_what_it_is_for(cli):
     finished = cli.finish(cli.start("acp", stdin=subprocess.DEVNULL), stdin=None)
     assert finished.code == 2 and "Add it to your editor's agents" in finished.stderr

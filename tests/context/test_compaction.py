@@ -276,3 +276,36 @@ def test_old_images_go_and_the_latest_stays(agent, model, workspace, monkeypatch
         1,
     ]
     assert_each_extends_the_last(model.requests[-2:])
+
+
+def read_pictures(workspace, count):
+    for n in range(count):
+        Image.new("RGB", (8, 8), (n, 0, 0)).save(workspace / f"{n}.png")
+    return [call("read", path=f"{n}.png") for n in range(count)]
+
+
+def test_old_images_leave_memory_and_an_undo_brings_them_back(agent, model, workspace, monkeypatch):
+    monkeypatch.setattr(window, "MOST_IMAGE_BYTES", 450)
+    *first, last = read_pictures(workspace, 4)
+    model.will(calling(*first), "Seen", calling(last), "Done", "Again")
+
+    async def work():
+        async with agent.session() as session:
+            await say(session, "Look.")
+            await say(session, "Once more.")
+            held = repr(session.agent.log.records).count("data:image")
+            await session.undo(UndoRequest(undo=True))
+            await say(session, "Go on.")
+            return held
+
+    assert asyncio.run(work()) == 1
+    assert [sent(r).count("data:image") for r in model.requests] == [0, 3, 3, 1, 3]
+
+
+def test_one_step_gives_only_so_many_images(agent, model, workspace, monkeypatch):
+    monkeypatch.setattr("agent.core.calls.MOST_IMAGE_BYTES", 300)
+    reads = read_pictures(workspace, 5)
+    model.will(calling(*reads[:4]), calling(reads[4]), "Done")
+    agent.run()
+    assert [sent(r).count("data:image") for r in model.requests] == [0, 2, 3]
+    assert sent(model.requests[1]).count("this step has too many") == 2

@@ -282,3 +282,21 @@ def test_the_command_shows_what_would_be_sent_and_freezes_nothing(cli, model, wo
 )
 def test_outlines(path, text, expected):
     assert outline(path, text) == expected
+
+
+@pytest.mark.parametrize("swapped", ["src", "src/deep", "src/deep/a.py"])
+def test_a_link_that_appears_after_the_walk_is_not_followed(
+    pack, workspace, tmp_path, monkeypatch, swapped
+):
+    write_files(workspace, {"src/deep/a.py": "inside", "b.py": "other"})
+    write_files(tmp_path / "outside", {"src/deep/a.py": "private"})
+    walk = sources._walk
+
+    def walk_and_swap(*arguments):
+        yield from walk(*arguments)
+        (workspace / swapped).rename(tmp_path / "moved")
+        (workspace / swapped).symlink_to(tmp_path / "outside" / swapped)
+
+    monkeypatch.setattr(sources, "_walk", walk_and_swap)
+    text = pack().text
+    assert "other" in text and "private" not in text

@@ -43,6 +43,13 @@ def test_an_endless_reply_of_tiny_chunks_is_cut_and_counted(agent, monkeypatch):
     assert "300 chunks" in result.error and result.usage.output == 301
 
 
+@pytest.mark.extended
+def test_a_long_reply_that_comes_at_once_is_whole(agent, model):
+    text = " ".join(map(str, range(3000)))
+    model.will(event_stream(*Reply(text, pieces=3000).chunks()))
+    assert agent.run().result.text == text
+
+
 def test_an_endless_error_is_reported_by_its_start(agent):
     with flooding(endless(b" and so on", b"Odd field"), 400, JSON) as url:
         error = agent.run(base_url=url).result.error

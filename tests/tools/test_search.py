@@ -1,4 +1,5 @@
 import os
+import time
 
 import pytest
 
@@ -93,3 +94,14 @@ def test_many_matches_are_cut_and_counted(search, workspace):
 @pytest.mark.parametrize("glob", ["{a,b}" * 9, "a" * 1001])
 def test_too_large_a_glob_is_refused_and_not_cut_short(search, glob):
     assert "1,000 characters or 256 alternatives" in search("", glob=glob)
+
+
+def test_a_search_is_stopped_once_it_has_found_too_much(host_tools, workspace, monkeypatch):
+    monkeypatch.setattr("agent.tools.files.finder._CAPTURE_BYTES", 3000)
+    host_tools.sandbox.programs -= {"rg"}
+    # The last line would take the pattern years.
+    write_files(workspace, {"a": "aa\n" * 9000 + "a" * 60 + "b"})
+    began = time.monotonic()
+    text = host_tools("search", pattern="(a+)+$").text
+    assert text.startswith("a:1:aa") and "too large to finish" in text
+    assert time.monotonic() - began < 30

@@ -13,7 +13,7 @@ from agent.context.masking import masker_for
 from agent.errors import AgentError
 from agent.protocol.events import ToolPrinted
 from agent.session.export import export
-from agent.workspace.keys import project
+from agent.workspace.keys import project, values
 from rigs.script import call, calling
 from tests.harness import (
     assert_each_extends_the_last,
@@ -186,6 +186,14 @@ def test_the_agents_own_commit_lifts_no_mask(agent, model, workspace):
 
 def test_a_file_of_nested_links_is_read_like_any_other(masks):
     assert masks({".env": ENV + "?key=://" * 5000})(KEY) == "[masked:api-key]"
+
+
+@pytest.mark.parametrize("link", ["?key=://", "?key=://&a=b&c=d", "token="])
+def test_nested_assignments_are_read_a_bounded_number_of_times(monkeypatch, link):
+    read, text = [], link * 5000
+    monkeypatch.setattr(values, "in_variable", lambda _, value, before: read.append(value) or ())
+    list(values.in_file(".env", text))
+    assert 0 < sum(map(len, read)) < 8 * len(text)
 
 
 def test_a_password_that_is_a_word_is_masked_only_where_it_is_a_password(masks):

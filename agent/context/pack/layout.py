@@ -27,10 +27,9 @@ _INTRODUCTION = (
     "win.\n</harness>"
 )
 _FRONT = re.compile(r"readme.*|pyproject\.toml|package\.json|cargo\.toml|go\.mod|makefile|pom\.xml")
-_TEST = re.compile(r"(^|/)(tests?|specs?|__tests__)/|(^|/)test_|[_.](test|spec)\.")
-_ASIDE = re.compile(
-    r"(^|/)(vendor|third_party|fixtures|testdata|examples?)/|(^|/)(license|changelog)"
-)
+# These are searched for in a path with a slash before it, which is far quicker than (^|/).
+_TEST = re.compile(r"/(tests?/|specs?/|__tests__/|test_)|[_.](test|spec)\.")
+_ASIDE = re.compile(r"/((vendor|third_party|fixtures|testdata|examples?)/|license|changelog)")
 _PROSE = (".md", ".rst", ".txt", ".html", ".adoc")
 _DATA = (".json", ".jsonl", ".csv", ".tsv", ".xml", ".svg", ".po", ".ipynb", ".snap", ".log")
 
@@ -159,10 +158,10 @@ def rank(path: str) -> int:
     path = path.lower()
     if _FRONT.fullmatch(path):
         return 0
-    if (ending := ending_of(path)) in _DATA or _ASIDE.search(path):
+    if (ending := ending_of(path)) in _DATA or _ASIDE.search(f"/{path}"):
         return 5
     if ending in _PROSE:
         return 4
-    if _TEST.search(path):
+    if _TEST.search(f"/{path}"):
         return 3
     return 1 if has_grammar(path) else 2

@@ -1,6 +1,8 @@
 """Reads the files of a workspace that may go into a prompt. Links are not followed."""
 
+import contextlib
 import heapq
+import itertools
 import logging
 import os
 from collections import Counter
@@ -12,7 +14,7 @@ from agent.context.pack.layout import rank
 from agent.text.decoding import decode
 from agent.text.escaping import well_formed
 from agent.text.wording import count
-from agent.workspace.files import read_within
+from agent.workspace.files import read_regular, read_within
 from agent.workspace.ignore.excludes import Excludes
 from agent.workspace.ignore.folders import GIT, can_be_rebuilt
 from agent.workspace.ignore.generated import (
@@ -40,7 +42,8 @@ class Sources:
 
 
 def read_sources(workspace: Path, secrets: tuple[str, ...], private: tuple[Path, ...]) -> Sources:
-    generated = marked_as_generated(_read(workspace / ".gitattributes"))
+    attributes = read_within(workspace / ".gitattributes", workspace, _LARGEST_FILE)
+    generated = marked_as_generated(attributes or b"")
     sources, size = Sources(), 0
     unread: Counter[str] = Counter()
 
@@ -48,7 +51,8 @@ def read_sources(workspace: Path, secrets: tuple[str, ...], private: tuple[Path,
         unread[_top_of(path)] += 1
         return rank(path), path.count("/"), path
 
-    for path in heapq.nsmallest(_MOST_FILES, _walk(workspace, set(map(str, private))), importance):
+    chosen = heapq.nsmallest(_MOST_FILES, _walk(workspace, set(map(str, private))), importance)
+    for path, folder in _with_open_folders(workspace, chosen):
         if size > _MOST_BYTES:
             break
         unread[_top_of(path)] -= 1
@@ -58,7 +62,7 @@ def read_sources(workspace: Path, secrets: tuple[str, ...], private: tuple[Path,
         elif generated.ignores(path) or has_generated_name(name):
             text, reason = "", "generated"
         else:
-            text, reason = _text_of(_read(workspace / path))
+            text, reason = _text_of(_read(name, folder))
         if reason:
             sources.withheld[well_formed(path)] = reason
         elif path != FILE_NAME and path.isprintable():  # That one follows as instructions.
@@ -67,6 +71,23 @@ def read_sources(workspace: Path, secrets: tuple[str, ...], private: tuple[Path,
         if files:
             sources.withheld[well_formed(f"{top} ({count(files, 'file')})")] = "too much"
     return sources
+
+
+def _with_open_folders(workspace: Path, paths: list[str]) -> Iterator[tuple[str, int | None]]:
+    """Yields each path with its folder's descriptor, or with None if a link now leads there.
+
+    Checking for links once for each file would take longer than reading the files.
+    """
+    for name, run in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
+        folder, descriptor = str(workspace / name), None
+        with contextlib.suppress(OSError):
+            if os.path.realpath(folder) == folder:
+                descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            yield from ((path, descriptor) for path in run)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
 
 
 def _top_of(path: str) -> str:
@@ -119,5 +140,7 @@ def _ending(entry: os.DirEntry[str]) -> str | None:
     return "/" if entry.is_dir(follow_symlinks=False) else None
 
 
-def _read(path: Path) -> bytes:
-    return read_within(path, path.parent, _LARGEST_FILE + 1) or b""
+def _read(name: str, folder: int | None) -> bytes:
+    if folder is None:
+        return b""
+    return read_regular(name, _LARGEST_FILE + 1, folder) or b""

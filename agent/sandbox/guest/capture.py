@@ -58,6 +58,10 @@ class OutputCapture:
             if len(self._kept) > 2 * self._limit:  # Not each time, since it moves all the rest.
                 self._trim()
 
+    @property
+    def is_full(self) -> bool:
+        return self._total > self._limit
+
     def _trim(self) -> None:
         del self._kept[self._head_size : self._head_size + max(0, len(self._kept) - self._limit)]
 

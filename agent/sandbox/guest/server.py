@@ -50,6 +50,7 @@ class _Wait:
         self.job = job
         self.deadline = time.monotonic() + request["wait"]
         self.stop_at_deadline = request["stop"]
+        self.stop_when_full = request.get("stop_when_full", False)
         self.last = request["op"] == "run"
         self.line: LineChannel | None = None
 
@@ -266,7 +267,8 @@ class GuestServer:
             _reply(wait.id, {**facts, "answered": len(answer)}, output + answer)
             return True
         if job.exit_code is None:
-            if time.monotonic() < wait.deadline:
+            has_said_enough = wait.stop_when_full and job.capture.is_full and not job.stopped
+            if time.monotonic() < wait.deadline and not has_said_enough:
                 return False
             if wait.stop_at_deadline:
                 if job.stopped:

@@ -30,7 +30,7 @@ class Tunnel:
 
     def listen(self, address: str, port: int) -> dict[str, int]:
         family = _family(address)
-        listener = socket.create_server((address, port), family=family, backlog=512)
+        listener = socket.create_server((address, port), family=family, backlog=4096)
         return {"socket": self.adopt(listener), "port": listener.getsockname()[1]}
 
     def adopt(self, sock: socket.socket) -> int:

@@ -90,7 +90,9 @@ class Finder:
         return await self._run(argv, _joined(files))
 
     async def _run(self, argv: list[str], stdin: bytes = b"") -> bytes:
-        output = await self._sandbox.run(argv, _TIMEOUT_SECONDS, _CAPTURE_BYTES, stdin)
+        output = await self._sandbox.run(
+            argv, _TIMEOUT_SECONDS, _CAPTURE_BYTES, stdin, stop_when_full=True
+        )
         _check(output)
         if output.omitted or output.stopped:
             self.complete = False

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agent.sandbox.sandbox import CommandOutput
+from agent.tools.git.growth import limiting_growth
 from agent.tools.git.settings import config_entry, private_settings
 from agent.tools.git.target import GitTarget
 from agent.workspace.git.config import GitConfig
@@ -135,7 +136,7 @@ class PrivateFolder:
             for previous, word in zip(["", *arguments], arguments, strict=False)
         ]
         below = str(self._folder.relative_to(root))
-        output = await self._call("run-in-scratch", below, *mapped, limit=limit)
+        output = await self._run_git("run-in-scratch", below, *mapped, limit=limit)
         if not output.omitted:
             output.data = output.data.replace(os.fsencode(scratch), os.fsencode(root))
         return output
@@ -159,7 +160,13 @@ class PrivateFolder:
         return list(answer["paths"])
 
     async def run(self, arguments: list[str], limit: int) -> CommandOutput:
-        return await self._call("run", *arguments, limit=limit)
+        return await self._run_git("run", *arguments, limit=limit)
+
+    async def _run_git(self, *words: str, limit: int) -> CommandOutput:
+        assert self._sandbox.spec.storage
+        objects = self._sandbox.spec.storage.git / f"{self._path.name}.trial/objects"
+        async with limiting_growth(objects, _MAX_TRANSFER_BYTES):
+            return await self._call(*words, limit=limit)
 
     async def run_in_english(self, arguments: list[str]) -> CommandOutput:
         return await self._call("program", "env", "LC_ALL=C", "git", *arguments)

@@ -24,7 +24,17 @@ from agent.workspace.checkpoints.large import LargeContents
 from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.formats import blob_id
 
-_CONFIG = "[core]\nbare = true\ncompression = 1\n[fastimport]\nunpackLimit = 0\n"
+_CONFIG = """\
+[core]
+bare = true
+# Even at its lowest level, zlib takes 30 s for a gigabyte of data that is compressed already.
+compression = 0
+# Otherwise repacking maps the whole store into memory.
+packedGitWindowSize = 16m
+packedGitLimit = 128m
+[fastimport]
+unpackLimit = 0
+"""
 _HEAD = b"ref: refs/heads/unused\n"
 _PACKS_BEFORE_MERGING = 50
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 _MOST_ASSIGNMENTS = 2000
+# A value may hold assignments, as a connection string does. Each level reads the text again.
+_MOST_NESTED = 4
 # What `env`, `export`, YAML, JSON and `repr` put between a name and its value.
 _SIGNS = ("=", '="', "='", " = ", ": ", ': "', ": '", '": "', '":"', "': '")
 
@@ -78,9 +80,17 @@ def in_file(name: str, text: str) -> Iterator[Key]:
             yield from _password(name, found["value"], text[found.start() : found.start("value")])
     elif _is_one_word(text) and looks_random(text):
         yield from _password(name, text.strip(), "")
+    yield from _assigned(text)
+
+
+def _assigned(text: str) -> Iterator[Key]:
+    ends: list[int] = []  # Of the values that hold the place that has been reached.
     for found in itertools.islice(re.finditer(_NAME, text), _MOST_ASSIGNMENTS):
-        for value, before in _values_after(found):
-            yield from in_variable(found[1], value, before)
+        ends = [end for end in ends if end > found.end()]
+        if len(ends) < _MOST_NESTED and (readings := list(_values_after(found))):
+            ends.append(found.end() + max(len(value) for value, _ in readings))
+            for value, before in readings:
+                yield from in_variable(found[1], value, before)
 
 
 def in_variable(name: str, value: str, before: str = "") -> Iterator[Key]:

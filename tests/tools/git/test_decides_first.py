@@ -30,6 +30,18 @@ def project(workspace):
     return workspace
 
 
+@pytest.mark.extended
+def test_a_command_is_stopped_once_it_has_stored_too_much(do, project, monkeypatch):
+    monkeypatch.setattr("agent.tools.git.private._MAX_TRANSFER_BYTES", 2**20)
+    write_files(project, {"large": os.urandom(2**21)})
+    sleep = unique_sleep()
+    add_hook(project, "pre-commit", f"git add large; {sleep}")
+    before = snapshot(project)
+    (reply,) = do("commit --allow-empty -m Large")
+    assert "nothing was changed: it adds more than 1 MiB" in reply
+    assert snapshot(project) == before and not running(sleep)
+
+
 def test_a_refused_reset_leaves_files_that_were_once_tracked(do, project, kind):
     before = snapshot(project)
     (reply,) = do("reset --hard HEAD~1", sandbox=kind)

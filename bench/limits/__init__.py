@@ -1,0 +1,1 @@
+"""Trials of each limit in docs/limits.md, at ten times its figure."""

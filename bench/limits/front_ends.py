@@ -1,0 +1,116 @@
+"""Trials of the limits on what a client sends to the daemon, and an editor to `acp`."""
+
+import contextlib
+import json
+import socket
+import struct
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from agent.protocol.methods import PROTOCOL_VERSION
+from agent.protocol.wire import encode
+from agent.storage.paths import Home
+from bench.limits.place import Ending, Place, Rows, Trial, mebibytes, wait_for
+from rigs.script import call
+
+
+class _DaemonLine:
+    """A connection to the daemon, on which a trial sends what it likes."""
+
+    def __init__(self, place: Place, connection: socket.socket) -> None:
+        self._place = place
+        self.send = connection.sendall
+        self._frames = map(json.loads, connection.makefile("rb"))
+
+    def answer(self) -> Any:
+        return next(frame for frame in self._frames if "id" in frame)
+
+    def call(self, method: str, **params: Any) -> Any:
+        self.send(encode(id=0, method=method, params=params))
+        return self.answer()["result"]
+
+    def open(self, **more: Any) -> Any:
+        place = self._place
+        settings = {"base_url": place.model.url, "sandbox": "none", "mode": "auto"}
+        more |= {"workspace": str(place.workspace), "environment": place.environment}
+        return self.call("session.open", settings=settings, **more)["session"]
+
+
+def _with_daemon(talk: Callable[[_DaemonLine], str], place: Place) -> Ending:
+    place.command("daemon", "start")
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(Home(*[place.folder / "home"] * 3).socket))
+            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            daemon, began = psutil.Process(struct.unpack("3i", credentials)[0]), time.monotonic()
+            line = _DaemonLine(place, connection)
+            line.call("hello", protocol=PROTOCOL_VERSION)
+            said, seconds = talk(line), time.monotonic() - began
+            cpu_seconds, peaks = zip(*_usage(daemon), strict=True)
+        return Ending(said, seconds, sum(cpu_seconds), max(peaks))
+    finally:
+        place.command("daemon", "stop")
+
+
+def _usage(daemon: psutil.Process) -> Iterator[tuple[float, float]]:
+    """Yields the CPU seconds and peak megabytes of the daemon, and of each process below it."""
+    for process in (daemon, *daemon.children(recursive=True)):
+        with contextlib.suppress(psutil.Error, OSError, IndexError):  # It has just ended.
+            peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+            yield sum(process.cpu_times()[:4]), int(peak) * 1024 / 1e6
+
+
+def _long_request(line: _DaemonLine) -> str:
+    for block in chain(mebibytes(320), [b"\n"]):
+        line.send(block)
+    refusal = line.answer()
+    line.call("daemon.status")
+    return str(refusal)
+
+
+def _many_requests(line: _DaemonLine) -> str:
+    params = {"session": line.open(), "query": "a"}
+    line.send(b"".join(encode(id=n, method="session.files", params=params) for n in range(320)))
+    return f"{sum('result' in line.answer() for _ in range(320))} answered"
+
+
+def _large_diff(place: Place) -> Ending:
+    def talk(line: _DaemonLine) -> str:
+        diff = line.call("session.diff", session=line.open(latest=True))
+        return f"{len(diff['patch']):,} characters, cut: {diff['cut']}"
+
+    place.calls(call("shell", command="seq 700000 > a; seq 700001 > b"))
+    return _with_daemon(talk, place)
+
+
+def _editors_message(place: Place) -> Ending:
+    began = time.monotonic()
+    process = place.start("acp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert process.stdin and process.stdout
+    start = b'{"jsonrpc": "2.0", "id": 1, "method": "session/prompt", "params": {"a": "'
+    process.stdin.writelines(chain([start], mebibytes(320), [b'"}}\n']))
+    process.stdin.close()
+    return Ending(process.stdout.read().decode(), *wait_for(process, began))
+
+
+TRIALS: Rows = {
+    "A request to the daemon": [
+        Trial("a request of 320 MiB to the daemon", partial(_with_daemon, _long_request), "32 MiB")
+    ],
+    "Requests at once on a connection": [
+        Trial("320 requests to the daemon", partial(_with_daemon, _many_requests), "320 answered")
+    ],
+    "A diff that is sent to the UI": [
+        Trial("a diff of 10 MiB from the daemon", _large_diff, "1,048,576 characters, cut: True")
+    ],
+    "A message from an editor": [
+        Trial("an editor's message of 320 MiB", _editors_message, "32 MiB")
+    ],
+}

@@ -1,0 +1,15 @@
+"""The trials of each row of docs/limits.md. A test checks that no row is without one."""
+
+from bench.limits import fixing, front_ends, inputs, mcp, model, sandbox, tools, workspace
+from bench.limits.place import Rows
+
+TRIALS: Rows = {
+    **model.TRIALS,
+    **inputs.TRIALS,
+    **tools.TRIALS,
+    **sandbox.TRIALS,
+    **workspace.TRIALS,
+    **mcp.TRIALS,
+    **fixing.TRIALS,
+    **front_ends.TRIALS,
+}
