@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 # These hold no prose, and would not work once changed.
 _OPAQUE = frozenset({"images", "extra", "settings", "seen", "id", "turn", "session", "about"})
+_TEXTLESS = frozenset({int, float, bool, type(None), msgspec.UnsetType})
 
 
 def masker_for(workspace: Path, home: Home, settings: Settings | None = None) -> ProjectMasker:
@@ -49,7 +50,7 @@ def screened(record: R, masker: Masker) -> R:
 
 def masked(value: T, masker: Masker) -> T:
     """Masks every text in a record, an event or a result."""
-    return _changed(value, masker, _OPAQUE)
+    return cast(T, _changed(value, masker, _OPAQUE)) if masker.has_keys else value
 
 
 def masking(emit: Emit, masker: Masker) -> Emit:
@@ -73,15 +74,18 @@ def masking_errors(masker: Masker) -> Iterator[None]:
         raise
 
 
-def _changed(value: T, change: Callable[[str], str], opaque: frozenset[str]) -> T:
-    def walk(part: Any) -> Any:
-        if isinstance(part, str):
-            return change(part)
-        if isinstance(part, msgspec.Struct):
-            names = [name for name in part.__struct_fields__ if name not in opaque]
-            return msgspec.structs.replace(part, **{n: walk(getattr(part, n)) for n in names})
-        if isinstance(part, dict):
-            return {walk(name): walk(item) for name, item in part.items()}
-        return type(part)(map(walk, part)) if type(part) in (list, tuple) else part
-
-    return cast(T, walk(value))
+def _changed(value: Any, change: Callable[[str], str], opaque: frozenset[str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, msgspec.Struct):
+        fields = {
+            name: _changed(part, change, opaque)
+            for name in value.__struct_fields__
+            if name not in opaque and type(part := getattr(value, name)) not in _TEXTLESS
+        }
+        return msgspec.structs.replace(value, **fields)
+    if isinstance(value, dict):
+        return {_changed(k, change, opaque): _changed(v, change, opaque) for k, v in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([_changed(part, change, opaque) for part in value])
+    return value

@@ -43,10 +43,12 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
     # The latest step's replies. Results pair by position, because ids repeat.
     replies: dict[tuple[int, int], Message] = {}
     for record in recent:
-        if isinstance(record, CallResult | CallStarted):
+        if type(record) is Charge:  # Every step has one, and it would be put to each test below.
+            continue
+        if type(record) is CallResult or type(record) is CallStarted:
             if reply := replies.get((record.step, record.index)):
                 reply["content"] = _content(record)
-        elif isinstance(record, AssistantMessage):
+        elif type(record) is AssistantMessage:
             replies = {
                 (record.step, index): {"role": "tool", "tool_call_id": call.id, "content": NOT_RUN}
                 for index, call in enumerate(record.calls)
@@ -140,7 +142,7 @@ def _call(call: ToolCall) -> Message:
 def _content(
     record: CallResult | CallStarted | UserMessage | CompactionSummary,
 ) -> str | list[Message]:
-    if isinstance(record, CallStarted):
+    if type(record) is CallStarted:
         return INTERRUPTED
     if not record.images:
         return record.text

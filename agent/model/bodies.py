@@ -21,15 +21,16 @@ async def bounded(response: httpx.Response, blocks: AsyncIterator[bytes]) -> Asy
     """
     is_stream = "text/event-stream" in response.headers.get("content-type", "")
     most, part = (MOST_EVENT_BYTES, "one event") if is_stream else (MOST_BODY_BYTES, "the body")
+    is_success = response.is_success
     size, lines, tail = 0, 0, b""
     async for block in blocks:
-        if not response.is_success and size + len(block) >= MOST_ERROR_BYTES:
+        if not is_success and size + len(block) >= MOST_ERROR_BYTES:
             yield block[: MOST_ERROR_BYTES - size]
             return
         size += len(block)
         if size > most:
             raise ModelFailure(Kind.ENDLESS, f"{part} of the reply passed {most // 2**20} MiB")
-        if is_stream and response.is_success and _EVENT_END.search(tail + block):
+        if is_stream and is_success and _EVENT_END.search(tail + block):
             size = lines = 0
         elif is_stream and (lines := lines + block.count(b"\n")) > MOST_EVENT_LINES:
             raise ModelFailure(

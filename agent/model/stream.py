@@ -157,6 +157,8 @@ class Assembler:
 
     def _cut_repeats(self) -> None:
         """Cuts the reply if a call, or a cycle of calls, repeats too often. One round is kept."""
+        if len(self._calls) <= MOST_ROUNDS:
+            return
         calls = [call.whole() for call in self._calls[-_LONGEST_CYCLE * (MOST_ROUNDS + 1) :]]
         for length in range(1, _LONGEST_CYCLE + 1):
             rounds = calls[-length:] * (MOST_ROUNDS + 1)

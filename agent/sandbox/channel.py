@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import functools
 import itertools
-import json
 import logging
+import marshal
 import queue
 import threading
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,17 @@ logger = logging.getLogger(__name__)
 
 Reply = tuple[dict[str, Any], bytes]
 
+_GUEST_FOLDER = Path(__file__).parent / "guest"
+_MARSHAL_VERSION = 4  # The newest that Python 3.8 reads.
 # In import order.
 _GUEST_MODULES = (
     *("frames", "linux", "capture", "descendants", "job", "line", "guards", "files", "tunnel"),
     *("sockets", "origins", "server"),
 )
-# Reads unbuffered, so that the first request stays in the pipe for the server.
+# Reads unbuffered, so that the first request stays in the pipe for the server. It leaves without
+# Python's own clean-up, which the host would wait for.
 _BOOTSTRAP = """\
-import json, os, sys
+import marshal, os, sys
 def read(size):
     data = b""
     while len(data) < size:
@@ -34,11 +39,16 @@ def read(size):
 if sys.version_info < (3, 8):
     sys.exit("python3 is older than 3.8")
 sys.modules["guest"] = type(sys)("guest")
-for name, source in json.loads(read(int(read(8)))):
+magic, modules = marshal.loads(read(int(read(8))))
+fits = magic == sys.modules["_frozen_importlib_external"].MAGIC_NUMBER
+for name, source, bytecode in modules:
     module = sys.modules["guest." + name] = type(sys)("guest." + name)
     module.__package__ = "guest"
-    exec(compile(source, name, "exec"), module.__dict__)
-module.main()
+    exec(marshal.loads(bytecode) if fits else compile(source, name, "exec"), module.__dict__)
+try:
+    module.main()
+except SystemExit:
+    os._exit(0)
 """
 # -I keeps the workspace's own modules from shadowing the standard library.
 PYTHON_ARGUMENTS = ["-I", "-S", "-X", "utf8", "-c", _BOOTSTRAP]
@@ -51,7 +61,18 @@ class ChannelLost(Exception):
 @functools.cache
 def guest_source(module: str) -> str:
     """Reads it once, so that a sandbox that restarts after an upgrade gets the same guest."""
-    return (Path(__file__).parent / "guest" / f"{module}.py").read_text(encoding="utf-8")
+    return (_GUEST_FOLDER / f"{module}.py").read_text(encoding="utf-8")
+
+
+@functools.cache
+def _packed_guest() -> bytes:
+    """Packs the guest with this Python's bytecode, which spares the same version compiling it."""
+    modules = []
+    for name in _GUEST_MODULES:
+        code = SourceFileLoader(name, str(_GUEST_FOLDER / f"{name}.py")).get_code(name)
+        modules.append((name, guest_source(name), marshal.dumps(code)))
+    data = marshal.dumps((MAGIC_NUMBER, modules), _MARSHAL_VERSION)
+    return b"%08d%s" % (len(data), data)
 
 
 class Channel:
@@ -64,8 +85,7 @@ class Channel:
         self._ids = itertools.count()
         self._pending: dict[int, asyncio.Future[Reply]] = {}
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        sources = json.dumps([(name, guest_source(name)) for name in _GUEST_MODULES]).encode()
-        self._outbox.put(b"%08d%s" % (len(sources), sources))
+        self._outbox.put(_packed_guest())
         for work in (self._send_forever, self._receive_forever):
             threading.Thread(target=work, daemon=True).start()
 

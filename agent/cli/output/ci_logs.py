@@ -54,4 +54,5 @@ def escape_commands(json: bytes) -> bytes:
 
 
 def holds_command(data: bytes) -> bool:
-    return bool(_COMMAND.search(data.decode(errors="replace")))
+    may_hold_one = b"::" in data or b"##" in data
+    return may_hold_one and bool(_COMMAND.search(data.decode(errors="replace")))

@@ -83,7 +83,7 @@ def send(stream: TextIO, data: bytes) -> None:
 
     Such data is quoted, so that no program takes an altered patch or page for the real one.
     """
-    if not (is_log(stream) and holds_command(data)):
+    if not (holds_command(data) and is_log(stream)):
         _write(stream, data)
         return
     quoted = Terminal(stream, label="| ")

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import stat
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,11 +32,16 @@ def candidates_named(text: str, folder: Path) -> Iterator[Path]:
     words = list(dict.fromkeys(word for word in _WORD.findall(text) if len(word) < 1000))
     later = (w for w in words[_MOST_WORDS:] if holds_credentials(w.rpartition("/")[2]))
     first_line = text[:1000].partition("\n")[0]  # A path may hold spaces.
+    top = str(folder)
     for word in [first_line, *words[:_MOST_WORDS], *itertools.islice(later, _MOST_WORDS)]:
-        path = os.path.normpath(os.path.join(folder, word))
-        if os.path.isfile(path):
+        path = os.path.normpath(os.path.join(top, word))
+        try:
+            mode = os.stat(path).st_mode
+        except (OSError, ValueError):
+            continue
+        if stat.S_ISREG(mode):
             yield Path(path)
-        elif os.path.isdir(path):
+        elif stat.S_ISDIR(mode):
             yield from candidates_in(Path(path), _MOST_WORDS)
 
 

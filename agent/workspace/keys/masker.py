@@ -37,6 +37,10 @@ class Masker:
         self._labels: Counter[str] = Counter()
         self._issued: set[str] = set()
 
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._forms)
+
     def add(self, keys: Iterable[Key]) -> None:
         for key in dict.fromkeys(keys):
             for form in dict.fromkeys(_forms_of(key)):
@@ -58,7 +62,7 @@ class Masker:
         """Looks quickly for new keys around a call. `mentions` may name their files."""
 
     def __call__(self, text: str) -> str:
-        return self.reversibly(text)[0]
+        return self.reversibly(text)[0] if text else text
 
     def reversibly(self, text: str) -> tuple[str, dict[str, str]]:
         """Returns the masked text, and what each mask in it stands for."""
@@ -76,7 +80,7 @@ class Masker:
         return self(f"…{text}…")[1:-1]
 
     def data(self, data: bytes) -> bytes:
-        return os.fsencode(self(os.fsdecode(data))) if self._forms else data
+        return os.fsencode(self(os.fsdecode(data))) if self.has_keys else data
 
     def found_in(self, data: bytes) -> bool:
         found = [key for form, key in self._forms.items() if os.fsencode(form) in data]
@@ -102,7 +106,7 @@ class Masker:
 
     def _spans(self, text: str) -> list[_Span]:
         """Returns the stretches to mask, in order and without overlaps."""
-        if not self._forms:
+        if not self.has_keys:
             return []
         found = [*self._whole_or_long(text), *self._beside_cuts(text)]
         masks = (m for m in MASK.finditer(text) if m[0] in self._issued) if found else ()
