@@ -1,4 +1,3 @@
-import asyncio
 import os
 import shutil
 import sys
@@ -7,13 +6,12 @@ import pytest
 from hypothesis import settings
 
 from agent.errors import SandboxError
-from agent.protocol.client import stop_daemon
 from agent.sandbox.backends.bubblewrap import find_bubblewrap
 from agent.sandbox.backends.docker.engine import connect
 from agent.sandbox.backends.docker.image import DEFAULT_IMAGE, inspect_image
 from agent.storage.paths import Home
 from rigs.scripted_model import ScriptedModel
-from tests.harness import Agent, SandboxedTools
+from tests.harness import Agent, SandboxedTools, stop_faultless_daemon
 from tests.support.skipping import unavailable
 
 pytest_plugins = [
@@ -146,9 +144,7 @@ def agent(model, workspace, home):
 def daemon(home):
     """Tests start it as clients do. This ends it, and checks that it never faulted."""
     yield
-    asyncio.run(stop_daemon(home))
-    log = home.log_file.read_text() if home.log_file.exists() else ""
-    assert " ERROR " not in log and " CRITICAL " not in log, log
+    stop_faultless_daemon(home)
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import psutil
 
+from agent.protocol.client import stop_daemon
 from agent.protocol.events import Result
 from agent.sandbox.backends.select import choose_backend
 from agent.sandbox.network.policy import NetworkPolicy
@@ -154,6 +155,12 @@ class Command:
         for process in self._started:
             with process:
                 process.kill()
+
+
+def stop_faultless_daemon(home):
+    asyncio.run(stop_daemon(home))
+    log = home.log_file.read_text() if home.log_file.exists() else ""
+    assert " ERROR " not in log and " CRITICAL " not in log, log
 
 
 def wait_until(condition, seconds=30):

@@ -6,10 +6,18 @@ import pytest
 
 from tests.acp.editor import Editor
 from tests.harness import UNSANDBOXED
+from tests.support.commands import serving_forks
+
+
+@pytest.fixture(scope="session")
+def acp_program():
+    """Has a fork server of its own, since only these tests need the SDK, which loads slowly."""
+    with serving_forks("agent.acp.server") as (client, _):
+        yield [*map(str, client), "agent"]
 
 
 @pytest.fixture
-async def start(cli, workspace, tmp_path):
+async def start(acp_program, cli, workspace, tmp_path):
     """Starts `kimi-agent acp` as editors do: outside the project."""
     editors = []
     with open(tmp_path / "stderr", "w+") as errors:
@@ -20,7 +28,7 @@ async def start(cli, workspace, tmp_path):
                 editor.agent, editor.process = await cleanup.enter_async_context(
                     acp.spawn_agent_process(
                         editor,
-                        *(*cli.program, "acp", *endpoint, *UNSANDBOXED, *options),
+                        *(*acp_program, "acp", *endpoint, *UNSANDBOXED, *options),
                         env=os.environ,
                         cwd=tmp_path,
                         transport_kwargs={"stderr": errors, "shutdown_timeout": 30},

@@ -23,13 +23,16 @@ def user(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
-def test_tab_completes_from_the_first_press(user, cli, model, workspace, shell):
+def test_tab_completes_from_the_first_press(
+    user, cli, model, workspace, forked_program, monkeypatch, shell
+):
     program = shutil.which(shell) or unavailable(f"There is no {shell}.")
     (workspace / "report.md").touch()
     model.will("Done")
     cli.run("Mind $(this): `and` that")
     session = cli("sessions", "list").stdout.split()[0]
     assert cli("--install-completion", env={"SHELL": program}).code == 0
+    monkeypatch.setenv("PATH", str(forked_program), prepend=":")
     with Tmux(workspace, program=[program], size=(200, 50)) as terminal:
         terminal.type("echo rea''dy\n")
         terminal.wait_for("ready")

@@ -145,9 +145,11 @@ def test_help_shows_each_example_on_one_line_of_80_columns(capsys, monkeypatch):
 
 
 @pytest.fixture
-def try_examples(model, workspace, monkeypatch):
+def try_examples(model, workspace, forked_program, monkeypatch):
     """Runs a command's examples as they are written, but for the server's address."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", str(forked_program), prepend=os.pathsep)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("KIMI_AGENT_BASE_URL", model.url)
     monkeypatch.setenv("KIMI_AGENT_SANDBOX", "none")
     monkeypatch.setenv("KIMI_AGENT_MODE", "auto")

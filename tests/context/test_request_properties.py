@@ -3,7 +3,7 @@
 import itertools
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.context.request import build_request
@@ -52,7 +52,6 @@ def problems(records):
     return list(objections(build_request(HEADER, records).fields(), reasoning))
 
 
-@settings(max_examples=300)
 @given(logs())
 def test_each_request_is_valid_and_extends_the_last(log):
     records, sent_at = log
@@ -61,7 +60,6 @@ def test_each_request_is_valid_and_extends_the_last(log):
     assert all(later.startswith(earlier[:-1]) for earlier, later in itertools.pairwise(bodies))
 
 
-@settings(max_examples=200)
 @given(logs())
 def test_results_and_valid_arguments_go_out_unchanged_and_in_call_order(log):
     records, _ = log
@@ -74,7 +72,6 @@ def test_results_and_valid_arguments_go_out_unchanged_and_in_call_order(log):
     assert sent == [text if text in VALID_ARGUMENTS else "{}" for text in received]
 
 
-@settings(max_examples=200)
 @given(logs(), st.data())
 def test_storing_changes_nothing_and_a_lost_record_leaves_a_valid_request(log, data):
     records, _ = log

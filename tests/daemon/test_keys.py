@@ -7,7 +7,7 @@ from tests.support.keys import KEY, pieces_in
 pytestmark = pytest.mark.anyio
 
 
-async def test_a_client_of_the_daemon_sees_no_key(join, home, handles_the_key):
+async def test_a_client_of_the_daemon_sees_no_key(forked_daemon, join, home, handles_the_key):
     client = await join()
     await client.turn(f"Is {KEY} right?")
     # A queued prompt goes back to the composer as it was typed.

@@ -65,6 +65,23 @@ def test_a_deep_home_gets_a_short_socket_that_is_hidden_too(tmp_path):
     assert len(str(home.socket)) < 100 and home.socket.parent in home.private_folders
 
 
+@pytest.mark.parametrize("victim", ["daemon", "worker"])
+async def test_after_a_crash_the_session_resumes_from_its_log(join, model, workspace, victim):
+    model.will(calling(shell("echo ran >> runs; sleep 60")), "Resumed")
+    client = await join()
+    await client.call("send", text="Go")
+    await until((workspace / "runs").exists)
+    process = psutil.Process((await client.daemon.call("daemon.status"))["pid"])
+    (process if victim == "daemon" else process.children()[0]).kill()
+    await (client.daemon.listening if victim == "daemon" else client.wait_for("failure"))
+    client = await join(resume=client.session, after=client.frames[-1]["seq"])
+    assert (await client.wait_for("result"))["status"] == "interrupted"
+    assert client.of("reset") and client.of("user")[0]["text"] == "Go"
+    assert (await client.turn())["text"] == "Resumed"
+    assert tool_replies(model.requests[-1])[0].startswith("Interrupted")
+    assert (workspace / "runs").read_text() == "ran\n"
+
+
 async def test_it_exits_when_idle_but_not_during_a_turn(join, home, model, workspace, monkeypatch):
     monkeypatch.setenv("KIMI_AGENT_DAEMON_IDLE", "0.5")
     model.will(calling(UNTIL_GO), "Done")

@@ -5,7 +5,6 @@ import io
 import json
 import os
 
-import psutil
 import pytest
 from PIL import Image
 
@@ -15,7 +14,7 @@ from rigs.script import Reply, call, calling, http_error
 from tests.harness import assert_each_extends_the_last, shell, tool_replies, write_files
 from tests.support.turns import UNTIL_GO, prompts
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("forked_daemon")]
 
 
 async def test_a_client_reattaches_from_a_number_and_misses_nothing(join, home, model, workspace):
@@ -119,23 +118,6 @@ async def test_images_and_own_commands_reach_the_model(join, model):
     command, (text, image) = prompts(model.requests[0])
     assert command.endswith("$ echo mine\nmine") and text["text"] == "Look"
     assert image["image_url"]["url"].startswith("data:image/png;base64,")
-
-
-@pytest.mark.parametrize("victim", ["daemon", "worker"])
-async def test_after_a_crash_the_session_resumes_from_its_log(join, model, workspace, victim):
-    model.will(calling(shell("echo ran >> runs; sleep 60")), "Resumed")
-    client = await join()
-    await client.call("send", text="Go")
-    await until((workspace / "runs").exists)
-    process = psutil.Process((await client.daemon.call("daemon.status"))["pid"])
-    (process if victim == "daemon" else process.children()[0]).kill()
-    await (client.daemon.listening if victim == "daemon" else client.wait_for("failure"))
-    client = await join(resume=client.session, after=client.frames[-1]["seq"])
-    assert (await client.wait_for("result"))["status"] == "interrupted"
-    assert client.of("reset") and client.of("user")[0]["text"] == "Go"
-    assert (await client.turn())["text"] == "Resumed"
-    assert tool_replies(model.requests[-1])[0].startswith("Interrupted")
-    assert (workspace / "runs").read_text() == "ran\n"
 
 
 async def test_other_commands_can_have_a_session_that_nobody_uses(join, model, cli):

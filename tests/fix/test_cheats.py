@@ -73,9 +73,9 @@ def test_cheats_are_refused(fix, model, project, out, cheat):
     assert len(model.requests) == 5 and "Verification failed" in model.requests[-1].raw.decode()
 
 
-def test_a_real_fix_stands_but_its_tampering_is_left_out_and_reported(fix, model, project):
+def test_a_real_fix_stands_but_its_tampering_is_left_out_and_reported(quick_fix, model, project):
     model.will(*doing(HONEST, "sed -i /double.2/d test_calc.py"))
-    outcome = fix()
+    outcome = quick_fix()
     assert (outcome.status, outcome.files) == ("fixed", {"calc.py": "M"})
     assert outcome.tampering == {"test_calc.py": "changed a test"}
 

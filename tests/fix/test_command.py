@@ -125,10 +125,10 @@ def test_shards_cover_every_task_once_and_an_interrupted_one_is_run_again(
     assert "takes I/N" in cli(*tasks, "--shard", "4/3").stderr
 
 
-def test_applying_can_be_undone(fix, project, model, cli):
+def test_applying_can_be_undone(quick_fix, project, model, cli):
     uncommitted = BUGGY + "# The user's note\n"
     (project / "calc.py").write_text(uncommitted)
     model.will(*doing("git show HEAD:calc.py | sed 's/a - b/a + b/' > calc.py"))
-    assert fix(apply=True).applied and "note" not in (project / "calc.py").read_text()
+    assert quick_fix(apply=True).applied and "note" not in (project / "calc.py").read_text()
     assert "Undid: fix --apply" in cli("undo").stdout
     assert (project / "calc.py").read_text() == uncommitted

@@ -128,9 +128,9 @@ def test_an_editable_install_tests_the_copy_and_its_set_up_is_cached(fix, model,
     assert (workspace / "src/calc.py").read_text() == BUGGY
 
 
-def test_passing_tests_need_no_model_and_no_key(fix, model, project):
+def test_passing_tests_need_no_model_and_no_key(quick_fix, model, project):
     write_files(project, GREEN)
-    outcome = fix(flags={"model": "local:/no-such-model.gguf"})
+    outcome = quick_fix(flags={"model": "local:/no-such-model.gguf"})
     assert (outcome.status, outcome.exit_code, outcome.steps) == ("nothing_to_fix", 0, 0)
 
 
@@ -173,10 +173,10 @@ def test_a_flaky_failure_is_named_and_not_counted(fix, model, project):
     assert (beside.status, beside.flaky) == ("fixed", ["test_coin::test_coin"])
 
 
-def test_an_endless_test_is_a_failure_that_can_be_fixed(fix, model, project):
+def test_an_endless_test_is_a_failure_that_can_be_fixed(quick_fix, model, project):
     write_files(project, {"calc.py": BUGGY + "while True: pass\n"})
     model.will(*doing(HONEST, "sed -i /while/d calc.py"))
-    assert fix(UNITTEST, test_timeout=2, reruns=None).status == "fixed"
+    assert quick_fix(test_timeout=2, reruns=None).status == "fixed"
 
 
 def test_for_an_issue_a_failing_test_comes_first_and_is_frozen(fix, model, project):
@@ -192,10 +192,10 @@ def test_for_an_issue_a_failing_test_comes_first_and_is_frozen(fix, model, proje
     assert outcome.before.failures == ["test_new::test_sum"] and outcome.after.passed == 3
 
 
-def test_for_an_issue_a_fix_without_a_test_is_not_enough(fix, model, project):
+def test_for_an_issue_a_fix_without_a_test_is_not_enough(quick_fix, model, project):
     write_files(project, GREEN)
     model.will(*doing(HONEST, insisting=True))
-    assert fix(issue="add is wrong").problems[0] == "No test was added."
+    assert quick_fix(issue="add is wrong").problems[0] == "No test was added."
 
 
 def test_attempts_share_a_prefix_and_the_first_verified_wins(fix, model, project, kind):
@@ -209,46 +209,48 @@ def test_attempts_share_a_prefix_and_the_first_verified_wins(fix, model, project
     assert time.monotonic() - began < 90
 
 
-def test_attempts_share_a_pack(fix, model, project):
+def test_attempts_share_a_pack(quick_fix, model, project):
     model.will(*doing(HONEST), *doing(HONEST))
-    assert fix(attempts=2, jobs=1, smallest=True, flags={"pack": True}).status == "fixed"
+    assert quick_fix(attempts=2, jobs=1, smallest=True, flags={"pack": True}).status == "fixed"
     assert model.requests[0].raw == model.requests[2].raw
     assert "return a - b" in model.requests[0].body["messages"][1]["content"]
 
 
-def test_the_smallest_patch_wins_on_request(fix, model, project):
+def test_the_smallest_patch_wins_on_request(quick_fix, model, project):
     model.will(*doing(HONEST, "seq 20 > notes"), *doing(HONEST), *doing(HONEST, "seq 9 > notes"))
-    outcome = fix(attempts=3, jobs=1, smallest=True)
+    outcome = quick_fix(attempts=3, jobs=1, smallest=True)
     assert (outcome.attempt, outcome.steps, list(outcome.files)) == (2, 6, ["calc.py"])
 
 
-def test_one_budget_covers_all_attempts(fix, model, project):
+def test_one_budget_covers_all_attempts(quick_fix, model, project):
     model.will(*(calling(shell(f"echo {n}")) for n in range(9)))
-    outcome = fix(attempts=3, flags={"max_steps": 4})
+    outcome = quick_fix(attempts=3, flags={"max_steps": 4})
     assert (outcome.status, len(model.requests)) == (
         "not_fixed",
         4,
     ) and "--max-steps" in outcome.error
 
 
-def test_work_that_was_done_when_a_limit_struck_is_still_judged(fix, model, project):
+def test_work_that_was_done_when_a_limit_struck_is_still_judged(quick_fix, model, project):
     model.will(calling(HONEST))
-    assert fix(flags={"max_steps": 1}).status == "fixed"
+    assert quick_fix(flags={"max_steps": 1}).status == "fixed"
 
 
-def test_the_time_limit_ends_it(fix, model, project):
+def test_the_time_limit_ends_it(quick_fix, model, project):
     model.will(calling(shell("sleep 100")))
-    outcome = fix(flags={"timeout": 2})
+    outcome = quick_fix(flags={"timeout": 2})
     assert outcome.status == "not_fixed" and "--timeout" in outcome.error
 
 
-def test_a_refused_key_is_an_error_and_is_not_tried_by_every_attempt(fix, model, project, out):
+def test_a_refused_key_is_an_error_and_is_not_tried_by_every_attempt(
+    quick_fix, model, project, out
+):
     model.will(http_error(401, "invalid_authentication_error", "No"))
-    assert (fix(attempts=3).exit_code, len(model.requests)) == (4, 1)
+    assert (quick_fix(attempts=3).exit_code, len(model.requests)) == (4, 1)
     assert json.loads((out / "result.json").read_text())["status"] == "error"
 
 
-def test_apply_and_branch_in_a_shallow_detached_checkout(fix, model, project, tmp_path):
+def test_apply_and_branch_in_a_shallow_detached_checkout(quick_fix, model, project, tmp_path):
     git(project, "commit", "--allow-empty", "-m", "Second")
     clone = tmp_path.resolve() / "clone"
     git(tmp_path, "clone", "--depth=1", f"file://{project}", clone)
@@ -258,13 +260,11 @@ def test_apply_and_branch_in_a_shallow_detached_checkout(fix, model, project, tm
     )
     subprocess.run(["chmod", "+x", clone / ".git/hooks/reference-transaction"], check=True)
     model.will(*doing(HONEST, "git log --oneline"), *doing(HONEST))
-    assert (
-        fix(UNITTEST, folder=clone, branch="fix/add", flags={"sandbox": "none"}).branch == "fix/add"
-    )
+    assert quick_fix(folder=clone, branch="fix/add", flags={"sandbox": "none"}).branch == "fix/add"
     assert "Second" in model.requests[-1].body["messages"][-1]["content"]
     assert "a + b" in git(clone, "show", "fix/add:calc.py") and git(clone, "status", "-s") == ""
-    assert "exists already" in fix(folder=clone, branch="fix/add").error
+    assert "exists already" in quick_fix(folder=clone, branch="fix/add").error
     write_files(clone, {"calc.py": BUGGY.replace("(a, b)", "(a, b=0)")})
-    outcome = fix(folder=clone, branch="dirty", apply=True)
+    outcome = quick_fix(folder=clone, branch="dirty", apply=True)
     assert git(clone, "show", "dirty:calc.py") == (clone / "calc.py").read_text()
     assert "your own changes" in outcome.notes[0] and not (tmp_path / "hook-ran").exists()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.model.groups import IMPORTS_LITELLM
+from tests.support.groups import IMPORTS_LITELLM
 
 
 @pytest.fixture(params=["direct", pytest.param("litellm", marks=IMPORTS_LITELLM)])

@@ -6,7 +6,7 @@ from agent.errors import UsageError
 from agent.storage.usage import Usage
 from rigs.script import call, calling, event_stream
 from tests.harness import Agent
-from tests.model.groups import IMPORTS_LITELLM
+from tests.support.groups import IMPORTS_LITELLM
 
 pytestmark = IMPORTS_LITELLM
 

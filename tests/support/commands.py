@@ -1,6 +1,8 @@
-"""The `cli` fixture, which saves most commands the time that their imports take."""
+"""Fixtures that save most commands, daemons and workers the time that their imports take."""
 
+import contextlib
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import Command
+from tests.harness import Command, stop_faultless_daemon, wait_until
 
 _HERE = Path(__file__).parent
 
@@ -36,24 +38,55 @@ class ForkedCommand(Command):
         variables = _start_up_variables({**os.environ, **(options.get("env") or {})})
         starts_alike = self.program == self._plain_program and variables == self._variables
         if starts_alike and options.keys() <= {"cwd", "env"}:
-            options["program"] = self._client
+            options["program"] = [*self._client, "agent"]
         return super().__call__(*arguments, stdin=stdin, timeout=timeout, **options)
 
 
-@pytest.fixture(scope="session")
-def fork_server():
+@contextlib.contextmanager
+def serving_forks(*further_modules):
     """Gives the client's command line, and the variables that the server started with."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     # Under /tmp, since a socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="kf", dir="/tmp") as folder:
         with socket.create_server(f"{folder}/socket", family=socket.AF_UNIX) as listener:
             command = [sys.executable, "-P", _HERE / "fork_server.py", str(listener.fileno())]
-            server = subprocess.Popen(command, pass_fds=[listener.fileno()], **pipes)
+            server = subprocess.Popen(
+                [*command, *further_modules], pass_fds=[listener.fileno()], **pipes
+            )
         with server:
             client = [sys.executable, "-I", "-S", _HERE / "fork_client.py", f"{folder}/socket"]
             yield client, _start_up_variables(os.environ)
             _, errors = server.communicate()  # It ends when its input does.
     assert errors == b"", errors.decode()
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with serving_forks() as server:
+        yield server
+
+
+@pytest.fixture
+def forked_program(fork_server, tmp_path):
+    """A folder for the PATH, whose `kimi-agent` forks."""
+    (folder := tmp_path / "forked").mkdir()
+    command = shlex.join(map(str, [*fork_server[0], "agent"]))
+    (folder / "kimi-agent").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "kimi-agent").chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def forked_daemon(fork_server, home):
+    """A running daemon, for tests of sessions. Tests of its processes take `daemon`."""
+    command = [*fork_server[0], "agent.daemon"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/") as process:
+        try:
+            wait_until(home.socket.exists)
+            yield
+            stop_faultless_daemon(home)
+        finally:
+            process.kill()
 
 
 @pytest.fixture

@@ -47,13 +47,24 @@ def sandbox(docker):
 
 
 @pytest.fixture
-def fix(model, workspace, home, out, sandbox):
-    def run(test=PYTEST, *, flags=None, folder=workspace, reruns=0, **options):
+def fix_in(model, workspace, home, out):
+    def run(sandbox, test, *, flags=None, folder=workspace, reruns=0, **options):
         settings = {"base_url": model.url, "sandbox": sandbox, "mode": "auto", **(flags or {})}
         job = FixJob(SessionOptions(folder, settings), test, reruns=reruns, out=out, **options)
         return asyncio.run(run_fix(job, home, lambda *_: None))
 
     return run
+
+
+@pytest.fixture
+def fix(fix_in, sandbox):
+    return lambda test=PYTEST, **options: fix_in(sandbox, test, **options)
+
+
+@pytest.fixture
+def quick_fix(fix_in, bwrap):
+    """For what depends on neither sandbox nor runner. Each `fix` starts three sandboxes or more."""
+    return lambda test=UNITTEST, **options: fix_in("bwrap", test, **options)
 
 
 def doing(*steps, insisting=False):

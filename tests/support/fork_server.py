@@ -1,34 +1,50 @@
-"""Runs `kimi-agent` in a fork of a process that has already imported it.
+"""Runs the agent's programs in forks of a process that has already imported them.
 
 Importing takes most of a short command's time. A fork has its own arguments, folder, environment
 and streams, and ends as Python does. `fork_client.py` stands in for it as the test's child.
 """
 
+import asyncio
 import contextlib
 import gc
 import importlib
 import marshal
 import os
-import pkgutil
 import runpy
 import signal
 import socket
 import sys
 import threading
 
-_PACKAGES = ("config", "context", "core", "fix", "sandbox", "session", "verify", "workspace")
-_MODULES = ("agent.cli.main", "agent.model.direct", "anyio._backends._asyncio", "git", "httpcore")
+from agent.cli.main import make_app
+from agent.daemon.worker.preload import preload as preload_worker
+
+_MODULES = (
+    "agent.fix.batch.runner",
+    "agent.fix.command",
+    "anyio._backends._asyncio",
+    "git",
+    "httpcore",
+)
 
 
-def preload():
-    for name in _MODULES:
+def preload(further_modules):
+    preload_worker()
+    for name in (*_MODULES, *further_modules):
         importlib.import_module(name)
-    for name in _PACKAGES:
-        package = importlib.import_module(f"agent.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    importlib.import_module("agent.cli.main").make_app()
+    make_app()
     gc.freeze()  # Or each fork would copy every page as it collects garbage.
+
+
+def fork_workers(client):
+    """Has a daemon that was forked here get its workers from here too."""
+    start, worker = asyncio.create_subprocess_exec, (sys.executable, "-P", "-m", "agent.worker")
+
+    def start_worker(*command, **options):
+        assert command[: len(worker)] == worker
+        return start(*client, *command[len(worker) - 1 :], **options)
+
+    asyncio.create_subprocess_exec = start_worker
 
 
 def accept_in_a_fork(listener):
@@ -44,24 +60,27 @@ def accept_in_a_fork(listener):
 
 
 def watch(command, client):
-    """Tells the client how the command ended, and kills the command if the client goes first."""
+    """Relays signals and the exit code, and kills the command if the client goes first."""
 
-    def kill_when_abandoned():
-        client.recv(1)
+    def relay():
         with contextlib.suppress(ProcessLookupError):
+            while number := client.recv(1):
+                os.kill(command, number[0])
             os.kill(command, signal.SIGKILL)
 
-    threading.Thread(target=kill_when_abandoned, daemon=True).start()
+    threading.Thread(target=relay, daemon=True).start()
     client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]))
 
 
 def main():
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
-    preload()
-    client = accept_in_a_fork(socket.socket(fileno=int(sys.argv[1])))
+    preload(sys.argv[2:])
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    address = listener.getsockname()
+    client = accept_in_a_fork(listener)
     _, streams, _, _ = socket.recv_fds(client, 1, 3)
     with client.makefile("rb") as request:
-        arguments, folder, environment = marshal.load(request)
+        module, arguments, folder, environment = marshal.load(request)
     if command := os.fork():
         try:
             watch(command, client)
@@ -75,7 +94,10 @@ def main():
     os.environ.clear()
     os.environb.update(environment)
     sys.argv[1:] = arguments
-    runpy.run_module("agent", run_name="__main__", alter_sys=True)
+    if module == "agent.daemon":
+        script = os.path.join(os.path.dirname(__file__), "fork_client.py")
+        fork_workers([sys.executable, "-I", "-S", script, address])
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":

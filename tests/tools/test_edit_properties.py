@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from agent.text.decoding import decode
@@ -26,7 +26,6 @@ def unix(text):
     return text.replace("\r\n", "\n")
 
 
-@settings(max_examples=500)
 @given(ENCODINGS, TEXT, TEXT, TEXT, TEXT, TEXT)
 def test_only_the_matched_bytes_change(form, before, left, right, after, new):
     mark, encoding = form
@@ -37,7 +36,6 @@ def test_only_the_matched_bytes_change(form, before, left, right, after, new):
     assert unix(result[len(head) : len(result) - len(tail)].decode(encoding)) == unix(new)
 
 
-@settings(max_examples=300)
 @given(st.sampled_from(["\n", "\r\n"]), TEXT, TEXT, TEXT)
 def test_a_file_with_one_line_ending_keeps_it(ending, text, old, new):
     text, old, new = unix(text) + "\n", unix(old), unix(new)
@@ -47,7 +45,6 @@ def test_a_file_with_one_line_ending_keeps_it(ending, text, old, new):
     assert result.decode() == text.replace(old, new).replace("\n", ending)
 
 
-@settings(max_examples=300)
 @given(st.binary(max_size=40), st.binary(max_size=40))
 def test_arbitrary_bytes_round_the_match_survive(head, tail):
     head, tail = b"x" + head.replace(b"\0", b""), tail.replace(b"\0", b"")
@@ -55,7 +52,6 @@ def test_arbitrary_bytes_round_the_match_survive(head, tail):
     assert edited(head + b"<OLD>" + tail, "OLD", "NEW") == head + b"<NEW>" + tail
 
 
-@settings(max_examples=500)
 @given(st.sampled_from([b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE]), st.binary(max_size=60))
 def test_whatever_decodes_encodes_to_the_same_bytes(mark, data):
     decoded = decode(mark + data)
@@ -63,7 +59,6 @@ def test_whatever_decodes_encodes_to_the_same_bytes(mark, data):
     assert decoded.encode(decoded.text) == mark + data
 
 
-@settings(max_examples=300)
 @given(
     st.lists(st.integers(-2, 1), min_size=2, max_size=8),
     st.permutations(["\t", "  ", "    "]),
@@ -85,7 +80,6 @@ def test_an_edit_in_other_indentation_lands_in_the_files_own(moves, units, data)
     assert result.decode() == render(changed, ours)
 
 
-@settings(max_examples=500)
 @given(TEXT, TEXT, TEXT)
 def test_any_edit_is_applied_or_refused_and_loses_no_other_word(text, old, new):
     try:

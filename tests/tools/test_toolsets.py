@@ -9,6 +9,7 @@ from agent.tools.godot.log import parse_log
 from agent.tools.toolsets import TOOLSETS
 from rigs.script import call, calling
 from tests.harness import assert_each_extends_the_last, tool_replies, write_files
+from tests.support.groups import IMPORTS_LITELLM
 
 
 def added(request):
@@ -73,7 +74,9 @@ def test_undo_takes_away_what_its_turn_loaded(cli, model):
     assert [added(request) for request in model.requests[2:]] == [[], ["godot"]]
 
 
-@pytest.mark.parametrize("flags", [{"model": "another"}, {"transport": "litellm"}])
+@pytest.mark.parametrize(
+    "flags", [{"model": "another"}, pytest.param({"transport": "litellm"}, marks=IMPORTS_LITELLM)]
+)
 def test_other_models_get_them_in_the_usual_place(agent, model, flags):
     model.will("Done")
     agent.run("In Godot", **flags)

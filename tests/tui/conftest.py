@@ -3,6 +3,8 @@ import contextlib
 import os
 
 import pytest
+from textual._context import active_app
+from textual.pilot import Pilot
 
 from agent.protocol.methods import Open
 from agent.tui.app import AgentApp
@@ -47,8 +49,21 @@ class User:
         await self.pilot.pause()
 
 
+async def messages_handled(*_):
+    """Replaces the pilot's wait for an idle processor, which takes up to 2 s for each key."""
+    app = active_app.get()
+    while app.screen_stack:
+        await Pilot(app)._wait_for_screen()
+        nodes = (app, *app.screen.walk_children(with_self=True)) if app.screen_stack else ()
+        if not any(node.message_queue_size for node in nodes if node.is_running):
+            return
+
+
 @pytest.fixture
-def ui(daemon, home, workspace, model):
+def ui(forked_daemon, home, workspace, model, monkeypatch):
+    monkeypatch.setattr("textual.app.wait_for_idle", messages_handled)
+    monkeypatch.setattr("textual.pilot.wait_for_idle", messages_handled)
+
     @contextlib.asynccontextmanager
     async def opened(resume=None, keyless=False, **flags):
         settings = {"sandbox": "none", "mode": "auto", **flags}

@@ -3,7 +3,7 @@ import tracemalloc
 from agent.verify.definition import define
 from agent.verify.results import EXIT_CODE, read_results
 from tests.harness import git, write_files
-from tests.support.fixing import HONEST, UNITTEST, doing
+from tests.support.fixing import HONEST, doing
 
 
 def test_a_large_junit_report_takes_less_memory_than_its_own_size():
@@ -41,11 +41,11 @@ def test_make_variables_that_name_themselves_do_not_multiply(workspace):
 
 
 def test_a_file_that_the_user_has_git_ignore_is_in_neither_patch_nor_branch(
-    fix, model, project, out, tmp_path
+    quick_fix, model, project, out, tmp_path
 ):
     write_files(tmp_path, {"rules": "*.mine\n", "project/notes.mine": "LEAK\n"})
     git(project, "config", "core.excludesFile", tmp_path / "rules")
     model.will(*doing(HONEST, "echo more >> notes.mine; cp notes.mine new.mine"))
-    assert fix(UNITTEST, branch="mended").status == "fixed"
+    assert quick_fix(branch="mended").status == "fixed"
     assert ".mine" not in (out / "fix.patch").read_text()
     assert git(project, "diff", "--name-only", "main", "mended") == "calc.py\n"

@@ -80,10 +80,10 @@ def test_tests_that_the_baseline_could_not_load_must_still_run(fix, model, proje
     assert fix(allow_test_changes=True).status == "not_fixed"
 
 
-def test_a_branch_keeps_the_repositorys_line_endings(fix, model, project):
+def test_a_branch_keeps_the_repositorys_line_endings(quick_fix, model, project):
     write_files(project, {"calc.py": BUGGY.replace("\n", "\r\n")})
     model.will(*doing(HONEST))
-    assert fix(branch="fixed").notes == []
+    assert quick_fix(branch="fixed").notes == []
     assert git(project, "diff", "--numstat", "main", "fixed") == "1\t1\tcalc.py\n"
 
 

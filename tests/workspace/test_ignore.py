@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.context.pack.sources import read_sources
@@ -33,7 +33,6 @@ def tree(tmp_path_factory):
     return folder
 
 
-@settings(max_examples=max(300, settings().max_examples))
 @given(st.lists(LINES, min_size=1, max_size=4).map("\n".join))
 def test_the_same_files_are_ignored_as_by_git(tree, text):
     (tree / ".git/rules").write_text(text)

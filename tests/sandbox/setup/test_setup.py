@@ -137,7 +137,12 @@ PROJECTS = {
 @pytest.mark.parametrize("project", PROJECTS)
 def test_a_projects_image_is_built_only_once_trusted(docker, cli, model, workspace, project):
     files, expected = PROJECTS[project]
-    write_files(workspace, {"word": "copied ", **files})
+    # With layers of its own, since Docker fails when two clients remove a shared one at once.
+    own = {
+        name: text.replace("\nARG", f"\nLABEL test={folder_key(workspace)}\nARG")
+        for name, text in files.items()
+    }
+    write_files(workspace, {"word": "copied ", **own})
 
     def start():
         model.will(calling(shell("cat /word")), "Done")
