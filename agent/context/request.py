@@ -142,7 +142,7 @@ def _call(call: ToolCall) -> Message:
 def _content(
     record: CallResult | CallStarted | UserMessage | CompactionSummary,
 ) -> str | list[Message]:
-    if type(record) is CallStarted:
+    if isinstance(record, CallStarted):
         return INTERRUPTED
     if not record.images:
         return record.text

@@ -1,8 +1,8 @@
 """Manages a project's lasting folders, in cache/environments/FOLDER-HASH/.
 
-`packages` holds download caches and `git` the private copies that git works on. Each `env-*` holds what one set-up
-command installed for one image. `fix` has environments and caches of its own, and its attempts
-write only to layers above them.
+`packages` holds download caches and `git` the private copies that git works on. Each `env-*` holds
+what one set-up command installed for one image. `fix` has environments and caches of its own, and
+its attempts write only to layers above them.
 """
 
 import asyncio

@@ -177,7 +177,8 @@ def test_set_up_sees_it_without_changing_it_until_an_agent_has_worked_there(
     replies, isolated_kind, workspace, library, cli
 ):
     def sets_up(number):
-        setup = f"cd {LIBRARY} || exit 0; (ls; cat src/*.pem || true) > $OLDPWD/seen; touch made || true"
+        looks = "(ls; cat src/*.pem || true) > $OLDPWD/seen"
+        setup = f"cd {LIBRARY} || exit 0; {looks}; touch made || true"
         write_files(workspace, {"seen": ""})
         flags = {"sandbox": isolated_kind, "setup": f"{setup} # {number}", "secrets": ["*.pem"]}
         replies(shell(f"touch {LIBRARY}/{number}"), **flags)
