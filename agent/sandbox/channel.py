@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 Reply = tuple[dict[str, Any], bytes]
 
+# How long past a request's own deadline the guest may take before it counts as hung.
+PATIENCE_SECONDS = 30.0
 _GUEST_FOLDER = Path(__file__).parent / "guest"
 _MARSHAL_VERSION = 4  # The newest that Python 3.8 reads.
 # In import order.

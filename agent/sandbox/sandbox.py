@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent.errors import SandboxError
-from agent.sandbox.channel import PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
+from agent.sandbox.channel import PATIENCE_SECONDS, PYTHON_ARGUMENTS, Channel, ChannelLost, Reply
 from agent.sandbox.environment import command_environment, program_folders, trusted_certificates
+from agent.sandbox.guarding import MountGuards
 from agent.sandbox.guest.files import SCRATCH
 from agent.sandbox.guest.frames import Refused
-from agent.sandbox.guest.guards import respellings
 from agent.sandbox.guest.sockets import network_identity
-from agent.sandbox.mounts import STORAGE, MountLayout, Surveyors, plan_layout, protected_paths
+from agent.sandbox.mounts import STORAGE, protected_paths
 from agent.sandbox.network.policy import NetworkPolicy
 from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
@@ -34,8 +34,6 @@ __all__ = ["MAX_FILE_BYTES", "CommandOutput", "Refused", "Sandbox"]
 
 MAX_FILE_BYTES = 32 * 2**20
 _PROGRAMS = ("bash", "git", "rg")
-# How long past a request's own deadline the guest may take before it counts as hung.
-_PATIENCE_SECONDS = 30.0
 _RESTARTED = (
     "It is started afresh for the next call: the workspace is intact, but background jobs and "
     "files outside the workspace are gone."
@@ -97,18 +95,16 @@ class Sandbox:
         self._connecting: asyncio.Task[Channel] | None = None
         self._job_numbers = itertools.count(1)
         self._background: list[int] = []
-        self._surveyor: Surveyors | None = None
-        self._layout = MountLayout()
-        self._every_case: set[Path] = set()
+        self._guards = MountGuards(backend)
         self._problems: list[str] = []
 
     @property
     def hidden(self) -> list[Path]:
-        return self._layout.hidden
+        return self._guards.layout.hidden
 
     def keeps_read_only(self, path: Path) -> bool:
         """Whether a mount of the running sandbox guards the path against every command."""
-        return any(map(path.is_relative_to, self._layout.guarded("read")))
+        return any(map(path.is_relative_to, self._guards.layout.guarded("read")))
 
     def searchable(self, files: list[str]) -> list[str]:
         """Drops the files that a rule denies, and the secrets, which `none` cannot hide."""
@@ -142,15 +138,14 @@ class Sandbox:
         self.ports.detach()  # A start that was under way has opened them again.
         if self._proxying:
             self._proxying.cancel()
-        surveyor, self._surveyor = self._surveyor, None
-        if surveyor and self.spec.has_secrets:  # The kernel takes a moment to let go of watches.
-            await asyncio.to_thread(surveyor.close)
+        await self._guards.stop_watching(self.spec)
 
     async def guard_new_paths(self) -> None:
         """Restarts if a secret or a repository has appeared, or been replaced, since the start."""
         channel = await asyncio.shield(self.start())
-        is_new = (await asyncio.to_thread(self._plan)).guards - self._layout.guards
-        if is_new or await self._has_lost_a_guard(channel):
+        planned = await asyncio.to_thread(self._guards.plan, self.spec)
+        is_new = planned.guards - self._guards.layout.guards
+        if is_new or await self._guards.has_lost_one(channel):
             await self._restart(channel, "to protect a new secret or repository")
 
     async def protect(self, paths: Iterable[Path]) -> None:
@@ -159,29 +154,11 @@ class Sandbox:
         if not self.backend.isolated or self._connecting is None:
             return
         wanted = protected_paths(self.spec)
-        if not (wanted or self._layout.protected):
+        if not (wanted or self._guards.layout.protected):
             return
         channel = await asyncio.shield(self.start())
-        if wanted != self._layout.protected or await self._has_lost_a_guard(channel):
+        if wanted != self._guards.layout.protected or await self._guards.has_lost_one(channel):
             await self._restart(channel, "to change which files are read-only")
-
-    async def _has_lost_a_guard(self, channel: Channel) -> bool:
-        """Asks the guest whether a guard has come off.
-
-        Replacing a file on the host takes its mount off, and its inode may be used again.
-        """
-        try:
-            return bool(await self._unguarded(channel))
-        except (ChannelLost, TimeoutError):
-            return True
-
-    async def _unguarded(self, channel: Channel) -> set[Path]:
-        if not (self.backend.isolated and self._layout.guards):
-            return set()
-        hidden, read_only = self._layout.guarded("hidden"), self._layout.guarded("read")
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            reply, _ = await channel.request("unguarded", hidden=hidden, read_only=read_only)
-        return set(map(Path, reply["paths"]))
 
     async def _restart(self, channel: Channel, why: str) -> None:
         channel.lost = True
@@ -285,7 +262,7 @@ class Sandbox:
         """Waits until no cancelled command or write can change a file. Background jobs go on."""
         if channel := self._started_channel():
             try:
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with asyncio.timeout(PATIENCE_SECONDS):
                     await channel.request("quiet")
             except (ChannelLost, TimeoutError):
                 logger.warning("Cancelled commands did not end, so the sandbox is closed")
@@ -353,7 +330,7 @@ class Sandbox:
     async def _request(self, op: str, body: bytes = b"", **fields: Any) -> Reply:
         channel = await asyncio.shield(self.start())
         try:
-            async with asyncio.timeout(fields.get("wait", 0) + _PATIENCE_SECONDS):
+            async with asyncio.timeout(fields.get("wait", 0) + PATIENCE_SECONDS):
                 header, data = await channel.request(op, body, **fields)
         except (ChannelLost, TimeoutError) as error:
             logger.warning("The sandbox did not answer `%s`: %s", op, type(error).__name__)
@@ -377,12 +354,11 @@ class Sandbox:
         if unguarded:
             await channel.close()
             logger.info("%d paths are not guarded, so the mounts are made again", len(unguarded))
-            # On some disks that ignore case, a mount covers only the name as it was written.
-            self._every_case |= {path for path in unguarded if respellings(str(path))}
+            self._guards.cover_every_case(unguarded)
             channel, unguarded = await self._open()
         if unguarded:
             await channel.close()
-            raise self._explain_unguarded(min(unguarded))
+            raise self._guards.explain(min(unguarded))
         if self._proxy:
             self._proxying = asyncio.create_task(self._proxy.serve(channel, self._hello["proxy"]))
         await self.ports.attach(channel, self._hello["network"] == network_identity())
@@ -390,7 +366,7 @@ class Sandbox:
             "Started the %s sandbox in %.2f s, with %d mounts",
             self.backend.name,
             time.monotonic() - began,
-            len(self._layout.mounts),
+            len(self._guards.layout.mounts),
         )
         return channel
 
@@ -404,7 +380,7 @@ class Sandbox:
         # The variables that name certificates override a test's own, so they need a reason.
         has_way_out = self.policy.has_way_out or spec.full_network
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(PATIENCE_SECONDS):
                 hello, _ = await channel.request(
                     "hello",
                     trusted_certificates() if isolated and has_way_out else b"",
@@ -416,7 +392,7 @@ class Sandbox:
                     files=self._file_access(),
                     programs=_PROGRAMS,
                 )
-            unguarded = await self._unguarded(channel)
+            unguarded = await self._guards.unguarded(channel)
         except (ChannelLost, TimeoutError):
             hello = {"error": ""}
         if "error" in hello:
@@ -437,35 +413,12 @@ class Sandbox:
             "writable": [] if spec.copy else added,
             "readable": [*added, *map(str, spec.skill_folders)],
             "hidden": [str(path) for path in self.hidden],
-            "not_scratch": self._layout.in_scratch() if self.backend.isolated else [SCRATCH],
+            "not_scratch": self._guards.layout.in_scratch() if self.backend.isolated else [SCRATCH],
         }
 
     def _launch(self) -> Pipe:
-        self._layout = self._plan()
-        return self.backend.launch(PYTHON_ARGUMENTS, self.spec, self._layout.mounts)
-
-    def _plan(self) -> MountLayout:
-        self._surveyor = self._surveyor or Surveyors(self.spec)
-        try:
-            return plan_layout(self.spec, self.backend, self._surveyor, self._every_case)
-        except OSError as error:
-            raise SandboxError(
-                f"Cannot prepare {error.filename} for the sandbox: {error.strerror}. "
-                "Free some space, or correct the permissions."
-            ) from None
-
-    def _explain_unguarded(self, path: Path) -> SandboxError:
-        wanted = "hidden" if path in self.hidden else "read-only"
-        why = "its mount has no effect. Run `kimi-agent doctor`, or choose another with --sandbox."
-        if path in self._every_case:
-            why = (
-                "this disk ignores case, and a command could reach it under another spelling. "
-                "Move the project to a disk that heeds case. For a secret, it may be enough to "
-                "put it in a folder at the top of the project, and name that in `secrets`."
-            )
-        return SandboxError(
-            f"The {self.backend.name} sandbox did not start. It cannot keep {path} {wanted}: {why}"
-        )
+        self._guards.layout = self._guards.plan(self.spec)
+        return self.backend.launch(PYTHON_ARGUMENTS, self.spec, self._guards.layout.mounts)
 
     def _explain_failed_start(self, cause: str) -> SandboxError:
         if "python3" in cause:  # The engine's words, or those of a Python that is too old.

@@ -66,7 +66,7 @@ async def test_a_sandbox_that_cannot_stop_the_command_is_replaced(model, workspa
         turn = await turn_that_reaches(sleep, session)
         running(sleep)[0].parent().parent().send_signal(signal.SIGSTOP)  # The guest.
         with monkeypatch.context() as impatient:
-            impatient.setattr(sandbox, "_PATIENCE_SECONDS", 0.5)
+            impatient.setattr(sandbox, "PATIENCE_SECONDS", 0.5)
             session.interrupt()
             assert (await turn).status == "interrupted"
         assert not running(sleep)
