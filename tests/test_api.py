@@ -41,11 +41,12 @@ def test_the_promised_names_stay_as_they_are():
     names = "AgentError ApprovalRequest ModelError Refusal Reply Result SandboxError Session Usage"
     assert api.__all__ == [*names.split(), "UsageError", "open_session", "run"]
     assert [name for name in api.__all__ if f"`{name}" not in MANUAL] == []
-    shared = "resume=None, trust=False, on_event=None, approve=None, **settings)"
+    shared = "resume=None, trust=False, on_event=None, approve=None, doors=False, **settings)"
     assert signature(api.run) == f"(prompt, workspace='.', *, images=(), {shared}"
     assert signature(api.open_session) == f"(workspace='.', *, {shared}"
     assert signature(api.Session.send) == "(self, prompt, *, images=())"
-    assert [name for name in dir(api.Session) if name[0] != "_"] == ["id", "interrupt", "send"]
+    members = [name for name in dir(api.Session) if name[0] != "_"]
+    assert members == ["id", "interrupt", "send", "workspace"]
     for kind, fields in {
         api.Result: "status session text steps usage cost_usd error",
         api.Usage: "input cached output",

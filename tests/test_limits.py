@@ -69,6 +69,8 @@ CODE = {
     "Processes in a container": SETTINGS.max_processes,
     "Mounts for secrets, repositories and dependencies": "sandbox.mounts _MAX_MOUNTS",
     "Network connections at once": "sandbox.network.proxy _MAX_CONNECTIONS",
+    "Connections at once through a port or a service": "sandbox.network.ports _MAX_CONNECTIONS",
+    "A command on your machine": "core.access _HOST_COMMAND_SECONDS _LONGEST_HOST_COMMAND",
     "Set-up": "sandbox.setup.script _TIMEOUT_SECONDS",
     "A file that is searched for keys to": (
         "workspace.keys project._MOST_BYTES values._MOST_ASSIGNMENTS"

@@ -1,11 +1,12 @@
 """Trials of the sandbox's limits, on Docker, and of the search for keys."""
 
 import os
+import sys
 from functools import partial
 
 from bench.limits.pages import SlowPages
 from bench.limits.place import Ending, Place, Rows, Trial, mebibytes
-from rigs.script import call
+from rigs.script import call, calling
 
 _FORKING = b"""
 import os, time
@@ -18,17 +19,22 @@ except BlockingIOError:
     print("stopped below 64" if started < 64 else started)
 """
 _CONNECTING = b"""
-import asyncio, os, sys
-host = sys.argv[1]
+import asyncio, sys
+host, port, count = sys.argv[1], int(sys.argv[2].rpartition(":")[2]), int(sys.argv[3])
 async def visit():
-    port = int(os.environ["http_proxy"].rpartition(":")[2])
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(f"GET http://{host}/wait/0.3 HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n".encode())
     await reader.readline()
     writer.close()
 async def main():
-    await asyncio.gather(*(visit() for _ in range(1280)))
+    await asyncio.gather(*(visit() for _ in range(count)))
 asyncio.run(main())
+"""
+_AGREEING = """
+import sys, agent.api, agent.core.access as access
+assert access._HOST_COMMAND_SECONDS
+access._HOST_COMMAND_SECONDS = 1
+agent.api.run("Go", base_url=sys.argv[1], sandbox="docker", doors=True, approve=lambda _: True)
 """
 
 
@@ -52,13 +58,20 @@ def _mounts(place: Place) -> Ending:
     return place.calls(call("shell", command="true"))
 
 
-def _connections(place: Place) -> Ending:
+def _connections(option: str, most: int, place: Place) -> Ending:
     place.sandbox = "docker"
     place.write("connect.py", [_CONNECTING])
     with SlowPages() as pages:
-        connect = call("shell", command=f"ulimit -Sn 2000; python3 connect.py {pages.host}")
-        ending = place.calls(connect, options=["--allow-host", pages.host])
-        return ending.noting(f"{pages.visits:,} visits, within 128: {pages.most_at_once <= 128}")
+        way = pages.host if option == "--connect" else "$http_proxy"
+        command = f"ulimit -Sn 3000; python3 connect.py {pages.host} {way} {10 * most}"
+        ending = place.calls(call("shell", command=command), options=[option, pages.host])
+        return ending.noting(f"{pages.visits:,} visits, within: {pages.most_at_once <= most}")
+
+
+def _host_command(command: str, place: Place) -> Ending:
+    place.program = [sys.executable, "-P", "-c", _AGREEING]
+    place.model.will(calling(call("access", kind="command", target=command, reason="A trial")))
+    return place.command(place.model.url)
 
 
 def _setup(place: Place) -> Ending:
@@ -75,7 +88,7 @@ def _keys(line: bytes, size: float, place: Place) -> Ending:
     return place.calls(call("shell", command="head -1 .env"))
 
 
-_MASKED = "[masked:first-token]"
+_MASKED, _WITHIN = "[masked:first-token]", "visits, within: True"
 TRIALS: Rows = {
     "Memory in a container": [Trial("2,560 MiB of memory, set to 256", _memory, "memory limit")],
     "Processes in a container": [Trial("640 processes, set to 64", _processes, "stopped below 64")],
@@ -83,7 +96,14 @@ TRIALS: Rows = {
         Trial("20,000 secret files", _mounts, "mounts for its secrets")
     ],
     "Network connections at once": [
-        Trial("1,280 connections", _connections, "[1,280 visits, within 128: True]")
+        Trial("1,280 connections", partial(_connections, "--allow-host", 128), f"1,280 {_WITHIN}")
+    ],
+    "Connections at once through a port or a service": [
+        Trial("2,560 connections", partial(_connections, "--connect", 256), f"2,560 {_WITHIN}")
+    ],
+    "A command on your machine": [
+        Trial("a command of 10 s, scaled to 1 s", partial(_host_command, "sleep 10"), "timed out"),
+        Trial("a command of 20,000 characters", partial(_host_command, "x" * 20_000), "Not asked"),
     ],
     "Set-up": [Trial("a set-up of 10 s, scaled to 1 s", _setup, "took more than")],
     "A file that is searched for keys to": [
