@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from agent.config.trust import load_decisions, trust_digest
 from agent.errors import UsageError
 from agent.storage.paths import Home
 from agent.workspace.files import folders_above
-from agent.workspace.ignore.patterns import from_root, seen_from
+from agent.workspace.ignore.patterns import as_whole_path, from_root, seen_from
 from agent.workspace.project.image_source import (
     ImageBuild,
     ImageSource,
@@ -256,12 +256,19 @@ def _for_worktree(entries: dict[str, SettingEntry], worktree: Worktree) -> dict[
             return str(path)
         return os.path.relpath(path, project)
 
+    def patterns(pattern: str, hides: bool) -> list[str]:
+        whole, inside = as_whole_path(pattern, project), f"{worktree.checkout}/"
+        if whole.startswith(inside):
+            whole = f"{worktree.root}/{whole.removeprefix(inside)}"
+        # A mount may show the checkout's own files.
+        return [whole, *(from_root(project, pattern) if hides else [])]
+
     moved = dict(entries)
     for name, (value, origin) in entries.items():
         if name in ("mounts", "add_dir"):
             moved[name] = SettingEntry(tuple(folder(name, item) for item in value), origin)
-        elif name in ("secrets", "deny"):
-            both = dict.fromkeys([*value, *_moved(name, value, project, project)])
+        elif name in ("secrets", "deny", "allow"):
+            both = dict.fromkeys([*value, *_rewritten(name, value, patterns)])
             moved[name] = SettingEntry(tuple(both), origin)
     return moved
 
@@ -273,6 +280,12 @@ def _moved(name: str, value: Any, folder: Path, workspace: Path) -> Any:
         outside = from_root(folder, pattern) if hides else []
         return [*seen_from(workspace, folder, pattern), *outside]
 
+    return _rewritten(name, value, patterns)
+
+
+def _rewritten(name: str, value: Any, patterns: Callable[[str, bool], list[str]]) -> Any:
+    """Rewrites a setting's patterns for paths. `patterns` is told whether one hides files."""
+
     def rules(rule: str) -> list[str]:
         tool, _, rest = rule.partition("(")
         if not (rest and tool in ("read", "write", "edit", "search")):
@@ -281,7 +294,7 @@ def _moved(name: str, value: Any, folder: Path, workspace: Path) -> Any:
 
     if name == "secrets":
         return tuple(moved for pattern in value for moved in patterns(pattern, True))
-    if name == "deny":
+    if name in ("deny", "allow"):
         return tuple(moved for rule in value for moved in rules(rule))
     return value
 

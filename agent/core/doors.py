@@ -76,7 +76,8 @@ def close_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
     door, ports = checked_door(agent, kind, target), runtime.sandbox.ports
     if kind not in ("port", "service") or _forward(kind, door.target) not in ports.wanted:
         raise UsageError("Only a port or a service that is open can be closed. /ports lists them.")
-    ports.remove(_forward(kind, door.target))
+    for sandbox in (runtime.sandbox, *runtime.subagent_sandboxes):
+        sandbox.ports.remove(_forward(kind, door.target))
     items = getattr(agent.settings, setting)
     agent.keep_doors(setting, tuple(item for item in items if item != door.target))
     decisions = load_decisions(runtime.home, runtime.project)

@@ -97,12 +97,12 @@ class Subagent:
 
     async def _run_on_a_copy(self) -> ToolOutput:
         parent = self._calls.runtime
-        copy = OwnCopy(parent.sandbox.spec)
+        copy = OwnCopy.make(parent.project, parent.home)
         try:
             async with parent.merge_lock:  # From here on, what changes is somebody else's work.
                 parent.safeguards.pause()
             try:
-                await delaying_cancellation(asyncio.to_thread(copy.fill))
+                await delaying_cancellation(asyncio.to_thread(copy.fill, parent.sandbox.spec))
             except OSError as error:
                 raise ToolError(
                     f"Not run: the workspace cannot be copied: {error}. Use `write` instead."
@@ -115,18 +115,21 @@ class Subagent:
                 raise CutShort(self._report(merger)) from None
             return self._report(merger)
         finally:
-            await delaying_cancellation(asyncio.to_thread(copy.remove))
+            await delaying_cancellation(asyncio.to_thread(copy.close))
 
     async def _work_and_merge(self, copy: OwnCopy, merger: Merger) -> None:
         """Merges however the work ends, as the changes of a subagent without a copy would stay."""
         assert self._start_runtime
         runtime, turn_goes_on = self._start_runtime(copy.spec), False
+        siblings = self._calls.runtime.subagent_sandboxes
+        siblings.append(runtime.sandbox)
         try:
             try:
                 await self._loop(self._calls.in_runtime(runtime))
             except SandboxError as error:
                 self._problem = str(error)
             finally:
+                siblings.remove(runtime.sandbox)
                 await delaying_cancellation(runtime.close())
             turn_goes_on = True
         finally:

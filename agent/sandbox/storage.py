@@ -2,7 +2,7 @@
 
 `packages` holds download caches and `git` the private copies that git works on. Each `env-*` holds
 what one set-up command installed for one image. `fix` has environments and caches of its own, and
-its attempts write only to layers above them.
+its attempts write only to layers above them. `subagents` holds their copies of the workspace.
 """
 
 import asyncio

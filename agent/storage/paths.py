@@ -62,6 +62,9 @@ class Home:
     def environments(self) -> Path:
         return self.cache / "environments"
 
+    def subagent_copies(self, workspace: Path) -> Path:
+        return self.environments / folder_key(workspace) / "subagents"
+
     @property
     def private_folders(self) -> tuple[Path, ...]:
         return (self.config, self.state, self.cache, _short_folder())

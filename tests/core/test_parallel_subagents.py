@@ -9,11 +9,13 @@ import threading
 
 import pytest
 
+from agent.cli.manage.pruning import prune_folders
 from agent.protocol.events import Notice
 from agent.sandbox.sandbox import MAX_FILE_BYTES
 from rigs.script import Reply, call, calling, http_error
 from tests.harness import (
     git,
+    git_call,
     make_repository,
     running,
     say,
@@ -24,6 +26,8 @@ from tests.harness import (
     wait_until,
     write_files,
 )
+from tests.support.keys import ENV, KEY
+from tests.support.ports import client_command, greeter
 
 SHAPES = "def square(x):\n    return x\n\n\n# Solids\n\n\ndef cube(x):\n    return x\n"
 TESTS = """\
@@ -68,12 +72,18 @@ def reports(model):
 
 
 def copies_left(home):
-    return list(home.cache.glob("copies/*/subagent-*"))
+    return list(home.environments.glob("*/subagents/*"))
 
 
-def take_unmerged(events, folder):
-    (command,) = re.findall("git apply .*", "\n".join(e.text for e in events if type(e) is Notice))
-    subprocess.run(shlex.split(command), cwd=folder, check=True)
+def take_unmerged(*texts):
+    commands = re.findall("git -C .* apply .*", "\n".join(texts))
+    assert commands
+    for command in commands:
+        subprocess.run(shlex.split(command), cwd="/", check=True)
+
+
+def notices(events):
+    return [event.text for event in events if type(event) is Notice]
 
 
 @extended
@@ -194,7 +204,7 @@ def test_in_ask_mode_the_merge_shows_its_diff_and_a_refused_one_can_be_taken_lat
     assert "-1\n+one" in asked[-1].diff
     if answer == "no":
         assert not git(workspace, "status", "-s") and "Denied by the user" in reports(model)[0]
-        take_unmerged(turn.events, agent.workspace)
+        take_unmerged(*notices(turn.events))
     assert path.read_text() == "one\n2\n3\n4\n" + ("user\n" if answer == "once" else "")
 
 
@@ -236,24 +246,94 @@ def test_an_interruption_loses_nothing_and_the_model_hears_of_it(
     assert all("It was interrupted" in text for text in reports(model))
     if mode == "ask":
         assert not os.listdir(workspace) and "saved for the user" in reports(model)[0]
-        for event in events:
-            if type(event) is Notice:
-                take_unmerged([event], workspace)
+        take_unmerged(*notices(events))
     assert sorted(os.listdir(workspace)) == ["one", "two"]
 
 
 @extended
-def test_after_a_kill_the_sandboxes_end_and_the_next_session_removes_the_copies(
-    cli, model, home, isolated_kind
+def test_after_a_kill_the_sandboxes_end_and_the_next_session_saves_their_work(
+    cli, model, home, workspace, isolated_kind
 ):
+    write_files(workspace, {"one": "old\n", "gone": "old\n"})
     sleep = unique_sleep()
-    delegate(model, one=[shell(sleep)], two=[shell(sleep)])
+    delegate(
+        model, one=[shell(f"echo 1 >one; rm gone; {sleep}")], two=[shell(f"echo 2 >two; {sleep}")]
+    )
     process = cli.start("run", *cli.endpoint, "--sandbox", isolated_kind, "Do it.")
     wait_until(lambda: len(running(sleep)) == 2, 60)
+    assert "cut off" not in cli.run("Hello").stderr and len(copies_left(home)) == 2
     process.kill()
     wait_until(lambda: not running(sleep))
-    assert len(copies_left(home)) == 2
-    assert cli.run("Hello").code == 0 and not copies_left(home)
+    take_unmerged(cli.run("Hello").stderr)
+    assert {path.name: path.read_text() for path in workspace.iterdir()} == {
+        "one": "1\n",
+        "two": "2\n",
+    }
+    assert not copies_left(home)
+
+
+@extended
+def test_work_that_cannot_be_set_aside_stays_for_the_next_session(
+    agent, model, home, workspace, bwrap
+):
+    write_files(home.state, {"unmerged": "A file is in the folder's way."})
+    delegate(model, work=[shell("echo 1 >a.lock")])
+    agent.run(sandbox="bwrap", deny=["edit(*.lock)"])
+    assert not list(prune_folders(home, everything=True))
+    (copy,) = copies_left(home)
+    assert f"Take what you want from {copy}/files" in notices(agent.run().events)[0]
+    (home.state / "unmerged").unlink()
+    take_unmerged(*notices(agent.run().events))
+    assert (workspace / "a.lock").read_text() == "1\n" and not copies_left(home)
+
+
+@extended
+def test_what_the_file_tools_change_in_an_ignored_or_uncopied_folder_comes_back(
+    agent, model, workspace, bwrap
+):
+    make_repository(workspace, {".gitignore": "local/\n", "local/notes": "old\n"})
+    new = call("write", path=".gradle/init.gradle", content="new\n")
+    delegate(model, work=[edit("local/notes", "old", "new"), new])
+    agent.run(sandbox="bwrap")
+    assert "[Merged into the workspace: .gradle/init.gradle, local/notes.]" in reports(model)[0]
+    assert (workspace / "local/notes").read_text() == "new\n"
+
+
+@extended
+def test_in_a_worktree_git_reads_the_copy_and_keys_stay_masked(
+    cli, model, workspace, isolated_kind
+):
+    make_repository(workspace, {"a": "old\n", ".gitignore": ".env\n", ".env": ENV})
+    work = f"echo new | tee a b; git status -sb; cat .env; touch {workspace}/.git/made"
+    results = delegate(model, work=[shell(work), git_call("diff"), git_call("add b")])
+    done = cli("run", *cli.endpoint, "--sandbox", isolated_kind, "--worktree", "try", "Do it.")
+    assert done.code == 0, done.stderr
+    printed, diff, added = results("work")
+    assert "## try\n M a\n?? b\n" in printed and "[masked:" in printed and "Read-only" in printed
+    assert "-old\n+new" in diff and added.startswith("Not run")
+    assert not any(KEY.encode() in request.raw for request in model.requests)
+    assert git(f"{workspace}.kimi-worktrees/try", "status", "-s") == " M a\n?? b\n"
+    assert git(workspace, "status", "-s") == ""
+
+
+@extended
+def test_they_reach_the_sessions_services_until_the_user_closes_one(agent, model, isolated_kind):
+    async def closes_midway(port):
+        loop = asyncio.get_running_loop()
+        async with agent.session(sandbox=isolated_kind, connect=[port]) as session:
+
+            def close():
+                closing = session.close_door("service", str(port))
+                asyncio.run_coroutine_threadsafe(closing, loop).result()
+
+            ask = shell(client_command(port))
+            results = delegate(model, work=[ask, close, ask])
+            await say(session, "Do it.")
+        return results("work")
+
+    with greeter("the database") as port:
+        before, after = asyncio.run(closes_midway(port))
+    assert before == "the database" and "refused" in after
 
 
 @extended

@@ -1,6 +1,7 @@
 """`--worktree`: a session in a git worktree of its own."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,11 @@ import pytest
 
 from agent import api
 from agent.config.layers import load_settings
+from agent.config.settings import Settings
 from agent.config.trust import load_decisions, save_decisions
+from agent.core.rules import Rules
+from agent.sandbox.backends.docker.image import DEFAULT_IMAGE
+from agent.session.worktree import closing_words
 from agent.workspace.worktrees.location import project_of
 from rigs.script import Reply, call, calling
 from tests.harness import git, git_call, make_repository, shell, tool_replies, write_files
@@ -64,7 +69,7 @@ def test_the_checkout_is_untouched_and_the_closing_commands_merge_and_drop(run, 
     assert git(workspace, "status", "-sb") == "## main\n?? draft\n"
     assert git(worktree(workspace), "status", "-sb") == "## try\n?? new\n"
     paste(done.stderr, "To merge")
-    paste(done.stderr, "To drop")
+    paste(done.stderr, "To remove")
     assert (workspace / "new").exists() and not worktree(workspace).exists()
     assert git(workspace, "branch") == "* main\n" and ".env" not in git(workspace, "ls-files")
 
@@ -162,12 +167,77 @@ def test_a_file_that_only_seems_changed_does_not_stop_the_merge(run, workspace):
     assert git(workspace, "rev-parse", "main") == git(workspace, "rev-parse", "try")
 
 
-def test_dropping_a_clean_worktree_fails_once_it_holds_new_work(run, workspace):
-    said = run("true", "--worktree", "try").stderr
-    write_files(worktree(workspace), {"later": "mine"})
+def test_only_dropping_loses_what_is_not_merged(run, workspace):
+    said, there = run("echo 1 >new", "--worktree", "try").stderr, worktree(workspace)
     with pytest.raises(subprocess.CalledProcessError):
-        paste(said, "To drop")
-    assert (worktree(workspace) / "later").exists()
+        paste(said, "To remove")
+    assert (there / "new").exists()
+    write_files(workspace, {"new": "It stops the merge."})
+    for heading in ("To merge", "To remove"):
+        with pytest.raises(subprocess.CalledProcessError):
+            paste(said, heading)
+    assert git(workspace, "show", "try:new") == "1\n"
+    git(workspace, "worktree", "add", there, "try")
+    write_files(there, {"later": "mine"})
+    paste(said, "To drop")
+    assert not there.exists() and git(workspace, "branch") == "* main\n"
+
+
+@pytest.fixture
+def there(workspace):
+    git(workspace, "worktree", "add", "-b", "try", worktree(workspace))
+    return worktree(workspace)
+
+
+@pytest.mark.parametrize("operation", ["merge", "rebase"])
+def test_no_merge_is_offered_in_the_middle_of_a_conflict(workspace, there, operation):
+    for folder in (workspace, there):
+        write_files(folder, {"pyproject.toml": folder.name})
+        git(folder, "commit", "-am", "Change")
+    with pytest.raises(subprocess.CalledProcessError):
+        git(there, operation, "main")
+    said = closing_words(there)
+    assert f"A git {operation} is unfinished" in said and "To merge" not in said
+
+
+def test_work_on_no_branch_is_merged_too(workspace, there):
+    git(there, "checkout", "--detach")
+    write_files(there, {"new": "1"})
+    paste(closing_words(there), "To merge")
+    assert (workspace / "new").exists() and "To remove" not in closing_words(there)
+
+
+def test_commits_in_a_submodule_are_warned_of(workspace, there, tmp_path):
+    make_repository(tmp_path / "lib", {"a": ""})
+    git(there, "-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "lib")
+    said = closing_words(there)
+    assert "Push them first" in said and "To remove" not in said
+
+
+def test_a_hook_that_the_closing_commit_would_run_is_flagged(run, workspace):
+    git(workspace, "config", "core.hooksPath", "tools/_")
+    plant = "mkdir -p tools/_; echo '*' >tools/_/.gitignore; touch tools/_/pre-commit"
+    assert re.search("note: .*tools/_/pre-commit", run(plant, "--worktree", "try").stderr)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path"),
+    [
+        ("{checkout}/lib/**", "../lib/a"),
+        ("../lib/**", "../lib/a"),
+        ("../../beside/**", "{beside}/a"),
+        ("{checkout}/src/a", "a"),
+    ],
+)
+def test_a_rule_that_names_a_place_keeps_its_sense(workspace, there, home, pattern, path):
+    places = {"checkout": workspace, "beside": workspace.with_name("beside")}
+    rule, start = f"edit({pattern.format(**places)})", there / "src"
+    settings = load_settings(home, start, {"deny": [rule], "allow": [rule]}).settings
+    added = dict.fromkeys([there / "lib", places["beside"]], Settings())
+    rules, subject = Rules(settings.allow, settings.deny, start, added), path.format(**places)
+    subject = os.path.normpath(start / subject).removeprefix(f"{start}/")
+    assert rules.denied_by("edit", subject) and rules.allows("edit", subject)
+    assert not (rules.denied_by("edit", "b") or rules.allows("edit", "b"))
 
 
 def test_a_subfolder_keeps_the_restrictions_that_were_never_committed(run, workspace, bwrap):
@@ -234,6 +304,15 @@ def test_the_set_up_is_reused_and_runs_the_worktrees_code(run, workspace, isolat
     assert done.printed == f"new\n{mark}" and "Setting up" not in done.stderr
     assert run("shop", *first, **options).printed == "old"
     assert git(workspace, "status", "-s") == ""
+
+
+@extended
+def test_it_shares_the_image_of_the_checkouts_dockerfile(run, cli, workspace, docker):
+    write_files(workspace, {".kimi-agent/Dockerfile": f"FROM {DEFAULT_IMAGE}\nENV MARK=own\n"})
+    cli("trust")
+    assert "Building the project's image" in run("true", sandbox="docker").stderr
+    done = run("echo $MARK", "--worktree", "try", sandbox="docker")
+    assert done.printed == "own" and "Building" not in done.stderr
 
 
 @extended

@@ -30,8 +30,9 @@ def prune_folders(home: Home, everything: bool) -> Iterator[str]:
     """
     for folder in sorted(home.environments.glob("*/")):
         workspace = _workspace_of(folder)
+        may_hold_work = any(home.subagent_copies(Path(workspace)).glob("*"))
         if any(map(is_locked, folder.glob("env-*/lock"))) or (
-            os.path.isdir(workspace) and not everything
+            os.path.isdir(workspace) and (may_hold_work or not everything)
         ):
             continue
         remove_tree(folder)

@@ -6,7 +6,6 @@ They are written through the parent's sandbox, so all that is hidden or read-onl
 import asyncio
 import json
 import os
-import shlex
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -42,6 +41,7 @@ class Merger:
     parent: Runtime
     copy: OwnCopy
     _changes: CopyChanges = field(default_factory=CopyChanges)
+    _is_collected: bool = False
     _merged: list[str] = field(default_factory=list)
     _conflicts: dict[str, str] = field(default_factory=dict)
     _left: dict[str, str] = field(default_factory=dict)
@@ -83,6 +83,7 @@ class Merger:
     async def _collect(self, written: Collection[str]) -> None:
         self._changes = await asyncio.to_thread(self.copy.changes, written)
         self._left = dict.fromkeys(self._changes.too_large, "It is too large.")
+        self._is_collected = True
 
     async def _merge(self, may_ask: bool) -> str | None:
         """Returns the reason why nothing was merged, if there is one."""
@@ -189,19 +190,14 @@ class Merger:
             raise Refused("invalid", printed_text(output).strip())
 
     async def _set_aside_the_rest(self, why: str) -> None:
+        if not self._is_collected:  # The copy stays, and the next session tries again.
+            return
         edits = self._changes.edits
         rest = sorted(edits.keys() - {*self._merged, *self._conflicts})
         self._left = dict.fromkeys(rest, why) | self._left
-        if not self._left:
-            return
         left = CopyChanges({path: edits[path] for path in rest}, self._changes.too_large)
-        folder = await asyncio.to_thread(self.copy.set_aside, left, self.parent.home)
-        text = f"A subagent's changes to {name_paths(list(self._left))} were not merged."
-        if left.too_large:
-            text += f" {count(len(left.too_large), 'large file')} can be found in {folder}/large."
-        if left.edits:
-            text += f" To take them: git apply {shlex.quote(str(folder / 'changes.patch'))}"
-        self.parent.emit(Notice(well_formed(text)))
+        if words := await asyncio.to_thread(self.copy.settle, left):
+            self.parent.emit(Notice(well_formed(words)))
 
 
 def _is_program(file: File | None) -> bool:

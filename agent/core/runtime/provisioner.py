@@ -60,6 +60,7 @@ class Provisioner:
     async def first_runtime(
         self, loaded: LoadedSettings, approver: Approver | None, agreed: bool
     ) -> Runtime:
+        await self._rescue_subagents_work()
         self._factory = await self._prepare(loaded, agreed)
         if self.failure:
             self.emit(Notice(f"{self.failure}\n{_OPENED_ANYWAY}"))
@@ -154,6 +155,14 @@ class Provisioner:
                 copy, session=self.session, gate=gate, setup_facts=self._facts(), emit=self.emit
             )
         return runtime
+
+    async def _rescue_subagents_work(self) -> None:
+        if any(self.home.subagent_copies(self.workspace).glob("*")):
+            from agent.core.runtime.own_copy import rescue_abandoned
+
+            rescued = rescue_abandoned(self.workspace, self.home)
+            while words := await asyncio.to_thread(next, rescued, ""):
+                self.emit(Notice(well_formed(words)))
 
     def _facts(self) -> dict[str, str]:
         if self.failure:

@@ -41,6 +41,7 @@ class Runtime:
     emit: Emit
     start_on_copy: Callable[[SandboxSpec], "Runtime"] | None = None
     """It starts a subagent's runtime. Without it, no copy can take the workspace's place."""
+    subagent_sandboxes: list[Sandbox] = field(default_factory=list)
     merge_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     three_d: State3D = field(default_factory=State3D)
     _watch: contextlib.ExitStack | None = field(default=None, init=False)

@@ -36,11 +36,18 @@ def restricts_whole_path(patterns: tuple[str, ...], path: str) -> bool:
     return bool(whole) and matcher(whole)(path.removeprefix("/"))
 
 
+def as_whole_path(pattern: str, workspace: Path) -> str:
+    """Rewrites ./name, ../name and ~/name, each of which names one place."""
+    if not pattern.startswith(("./", "../", "~/")):
+        return pattern
+    slash = "/" if pattern.endswith("/") else ""
+    return os.path.normpath(workspace / os.path.expanduser(pattern)) + slash
+
+
 def anchored(pattern: str, workspace: Path) -> str:
     """Rewrites ./name, ../name, ~/name and whole paths, which would otherwise never match."""
     if pattern.startswith(("../", "~/")):
-        slash = "/" if pattern.endswith("/") else ""
-        pattern = os.path.normpath(workspace / os.path.expanduser(pattern)) + slash
+        pattern = as_whole_path(pattern, workspace)
     for start in ("./", f"{workspace}/"):
         if pattern.startswith(start):
             return "/" + (pattern.removeprefix(start) or "**")
@@ -79,9 +86,7 @@ def carried_to(folder: Path, workspace: Path, pattern: str) -> list[str]:
 
     One that begins with ./, ../ or ~/ names one place, and still means that.
     """
-    if pattern.startswith(("./", "../", "~/")):
-        slash = "/" if pattern.endswith("/") else ""
-        pattern = os.path.normpath(workspace / os.path.expanduser(pattern)) + slash
+    pattern = as_whole_path(pattern, workspace)
     if not pattern.startswith("/"):
         return [pattern]
     return [anchored(pattern, folder), *seen_from(folder, Path("/"), pattern)]

@@ -14,6 +14,7 @@ from agent.storage.paths import make_folder_for
 from agent.text.wording import name_paths, shorten
 from agent.workspace import copies
 from agent.workspace.git.command import GitFailed, HostGit
+from agent.workspace.git.operation import kind_of, read_operation
 from agent.workspace.git.repository import Repository, find_repository
 from agent.workspace.ignore.excludes import Excludes
 from agent.workspace.owner import give_to_owner_of
@@ -90,7 +91,7 @@ def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
     except (GitFailed, OSError) as error:
         raise UsageError(
             f"Cannot check out {worktree.root}: {error}\nMend that and try again, or drop the "
-            f"worktree: {_drop_command(worktree, force=True)}"
+            f"worktree: {_removal(worktree, force=True)}"
         ) from None
     git = f"git -C {shlex.quote(str(worktree.root))}"
     notes = [f"Made the worktree {worktree.root}, on the new branch {worktree.name}."]
@@ -110,29 +111,43 @@ def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
 
 def how_to_finish(worktree: Worktree) -> str:
     """Says where the work is, with commands that can be pasted in any folder."""
-    own, steps = _Checkout(worktree.root), []
-    there, here = (f"git -C {shlex.quote(str(p))}" for p in (worktree.root, worktree.checkout))
-    try:
-        if uncommitted := own.uncommitted():
-            commit = "commit --allow-empty" if uncommitted <= own.filtered() else "commit"
-            steps += [f"{there} add -A", f"{there} {commit} -m {worktree.name}"]
-        branch = own.run("branch", "--show-current") or own.run("rev-parse", "HEAD")
-    except GitFailed as error:
-        return f"The work is in {worktree.root}, which git cannot read: {error}"
-    merge = " && ".join([*steps, f"{here} merge {shlex.quote(branch.strip())}"])
-    # Without --force, git keeps a worktree that has changed since this was said.
-    drop = _drop_command(worktree, bool(uncommitted) or (worktree.root / ".gitmodules").exists())
-    return (
-        f"The work is in {worktree.root}. `--worktree {worktree.name}` goes on there.\n"
-        f"To merge it:\n  {merge}\n"
-        f"To drop it, with all that is not merged:\n  {drop}"
-    )
+    own, name = _Checkout(worktree.root), shlex.quote(worktree.name)
+    lines = [f"The work is in {worktree.root}. `--worktree {name}` goes on there."]
+    if operation := kind_of(read_operation(own.repository.git_folder)):
+        # Merging now would commit conflict markers, or only the first of the commits.
+        lines.append(f"A git {operation} is unfinished there. Finish or abort it before you merge.")
+    else:
+        try:
+            branch = own.run("branch", "--show-current").strip()
+            lines.append(f"To merge it:\n  {_merge_command(worktree, own, branch)}")
+        except GitFailed as error:
+            return f"The work is in {worktree.root}, which git cannot read: {error}"
+        if (own.repository.git_folder / "modules").exists():
+            lines.append("Commits that were made in its submodules go with it. Push them first.")
+        elif branch:  # Only a branch keeps commits that are not merged.
+            lines.append(f"To remove it once it is merged:\n  {_removal(worktree, force=False)}")
+    lines.append(f"To drop it, with all that is not merged:\n  {_removal(worktree, force=True)}")
+    return "\n".join(lines)
 
 
-def _drop_command(worktree: Worktree, force: bool) -> str:
-    git, root = f"git -C {shlex.quote(str(worktree.checkout))}", shlex.quote(str(worktree.root))
-    remove = "remove --force" if force else "remove"
-    return f"{git} worktree {remove} {root} && {git} branch -D {worktree.name}"
+def _merge_command(worktree: Worktree, own: "_Checkout", branch: str) -> str:
+    there, here = (["git", "-C", str(path)] for path in (worktree.root, worktree.checkout))
+    steps = []
+    if uncommitted := own.uncommitted():
+        empty = ["--allow-empty"] if uncommitted <= own.filtered() else []
+        steps += [[*there, "add", "-A"], [*there, "commit", *empty, "-m", worktree.name]]
+    # With no branch, no hash would do, since the command itself may make a commit.
+    head = f"worktrees/{own.repository.git_folder.name}/HEAD"
+    steps.append([*here, "merge", branch or head])
+    return " && ".join(map(shlex.join, steps))
+
+
+def _removal(worktree: Worktree, force: bool) -> str:
+    """Without `force`, git keeps whatever is not committed, or not merged."""
+    git = ["git", "-C", str(worktree.checkout)]
+    remove = [*git, "worktree", "remove", *(["--force"] if force else []), str(worktree.root)]
+    delete = [*git, "branch", "-D" if force else "-d", worktree.name]
+    return f"{shlex.join(remove)} && {shlex.join(delete)}"
 
 
 def _copy_ignored_files(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:

@@ -29,6 +29,7 @@ from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import folder_key
 from agent.workspace.project.image_source import ImageBuild
 from agent.workspace.project.lock_files import lock_digest
+from agent.workspace.worktrees.location import project_of
 
 logger = logging.getLogger(__name__)
 
@@ -67,8 +68,9 @@ def provision(
     first_image = toolchains[0].image if toolchains else None
     chosen = spec.image or first_image or DEFAULT_IMAGE
     if isinstance(chosen, ImageBuild):
-        label = f"built from {chosen.dockerfile.relative_to(spec.workspace)}"
-        image_id = str(_built(client, spec, chosen, progress)["Id"])
+        project = replace(spec, workspace=project_of(spec.workspace))  # Worktrees share its image.
+        label = f"built from {chosen.dockerfile.relative_to(project.workspace)}"
+        image_id = str(_built(client, project, chosen, progress)["Id"])
     elif chosen == DEFAULT_IMAGE:
         label, image_id = DEFAULT_IMAGE, _default_image(client, spec, progress)
     else:
