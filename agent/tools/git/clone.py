@@ -54,9 +54,11 @@ async def clone(repositories: Repositories, call: GitCall) -> ToolOutput:
 def checked_source(scope: GitScope, url: str, base: Path) -> str:
     """Returns a URL that the model chose, in the form in which the user is asked about it."""
     check_url(url, base, scope.writable)
-    if path := local_path(url, base):
-        return os.path.realpath(path)
-    if re.search(r"(?i)[/:](\.|%2e){2}(/|$)|^-|\s", url):  # It could pass for another in a rule.
+    path = local_path(url, base)
+    if path and "\n" not in (real := os.path.realpath(path)):
+        return real
+    # It could pass for another in a rule, or for a further setting.
+    if path or re.search(r"(?i)[/:](\.|%2e){2}(/|$)|^-|\s", url):
         raise Rejected("that is not a plain URL. Write it without spaces and `..`")
     check_host_rules(scope.sandbox, url)
     return url
@@ -119,13 +121,14 @@ async def check_out(repositories: Repositories, call: GitCall, *what: str) -> No
 
 @contextlib.asynccontextmanager
 async def removed_on_failure(scope: GitScope, folder: Path) -> AsyncIterator[None]:
-    """Removes the repository that the block makes in an empty folder, unless the block ends."""
+    """Removes the repository that the block makes in an empty folder, if it gets no files."""
     await asyncio.to_thread(empty_place, scope, folder)  # The download may have taken minutes.
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
         yield
     except BaseException:
-        await to_the_end(_remove(scope, folder / ".git", made))
+        if all(path.name == ".git" for path in folder.glob("*")):
+            await to_the_end(_remove(scope, folder / ".git", made))
         raise
 
 

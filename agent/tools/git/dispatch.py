@@ -38,16 +38,16 @@ class GitDispatcher:
         sandbox = self._scope.sandbox
         call = GitCall(words, Path(os.path.realpath(sandbox.spec.workspace / folder)), context)
         is_in_reach = self._scope.folder_around(call.folder) and os.path.isdir(call.folder)
-        writer = self._repositories.find(call.folder) if is_in_reach else None
         async with self._one_at_a_time:
             with explained():
                 if only_reads(words):
+                    writer = await self._repositories.to_read(call.folder) if is_in_reach else None
                     return await writer.read(call) if writer else None
                 if not is_in_reach:
                     raise ToolError(f"Not run: {folder} is not a folder in the workspace.")
                 if "git" not in sandbox.programs:
                     raise ToolError(sandbox.backend.missing_program("git"))
-                if words[0] == "init" and writer:
+                if words[0] == "init" and self._repositories.find(call.folder):
                     raise ToolError("Not run: this is a repository already. Make another in shell.")
                 if words[0] == "init":
                     return None

@@ -10,6 +10,7 @@ from agent.tools.base import ToolError, ToolOutput
 from agent.tools.git.commands import split_options
 from agent.tools.git.target import GitCall, GitScope, GitTarget
 from agent.tools.git.writer import GitWriter, explained
+from agent.workspace.files import read_regular
 from agent.workspace.git import lfs
 from agent.workspace.git.command import HostGit
 from agent.workspace.git.config import GitConfig
@@ -82,11 +83,13 @@ async def fetch(target: GitTarget, arguments: list[str], command: list[str] | No
     await _approve_reading(target, config, remotes, command)
     texts = []
     for remote in remotes:
-        # With --atomic, a fetch that fails or is interrupted moves no ref.
+        # With --atomic, a fetch that fails moves no ref. But `a/b` cannot replace a pruned `a`.
+        is_set = config.is_on("fetch.prune") or config.is_on(f"remote.{remote}.prune")
+        atomic = [] if is_set or {"--prune", "-p"} & set(options) else ["--atomic"]
         worked, text = await talk(
             target.real.git,
             target.root,
-            *("-c", f"remote.{remote}.pruneTags=false", "fetch", "--atomic", "--no-auto-gc"),
+            *("-c", f"remote.{remote}.pruneTags=false", "fetch", *atomic, "--no-auto-gc"),
             *("--recurse-submodules=no", *options, "--", remote, *names[1:]),
         )
         texts.append(text[-_MOST_OUTPUT:])
@@ -142,6 +145,8 @@ async def pull(writer: GitWriter, call: GitCall) -> ToolOutput:
     target, known = writer.target, (*_PULL_OPTIONS, *_MERGE_OPTIONS, *_SHARED_OPTIONS)
     options, names = split_options("pull", call.words[1:], known, "[REMOTE [BRANCH]]")
     config, branch = await asyncio.to_thread(lambda: (target.real.config(), _branch(target)))
+    if names[2:]:
+        raise Rejected("pull takes one branch. Write it as pull REMOTE BRANCH")
     upstream = config.get(f"branch.{branch}.remote")
     remote = names[0] if names else upstream
     if not names[1:] and (remote != upstream or not config.get(f"branch.{branch}.merge")):
@@ -152,18 +157,27 @@ async def pull(writer: GitWriter, call: GitCall) -> ToolOutput:
         return fetched
     try:
         with explained():
-            await download_lfs(target.scope, target.real, remote, "FETCH_HEAD")
             source = names[1] if names[1:] else config.get(f"branch.{branch}.merge")
+            if not _fetched_one_to_join(target):
+                raise Rejected(f"{remote} no longer has {source}. Write it as pull REMOTE BRANCH")
+            await download_lfs(target.scope, target.real, remote, "FETCH_HEAD")
             tracking = f"refs/remotes/{remote}/{source.removeprefix('refs/heads/')}"
             words = await asyncio.to_thread(_joining, target, config, options, tracking)
             result = await writer.write(replace(call, words=words))
     except ToolError as error:
         result = ToolOutput(f"That was fetched, but not taken in. {error}", is_error=True)
     else:
-        if result.is_error and "--ff-only" in words and "--ff-only" not in options:
-            hint = "[If the branches have diverged, pull with --rebase or --no-rebase.]"
+        could_not_ff = result.is_error and "--ff-only" in words and "--ff-only" not in options
+        if could_not_ff and not await asyncio.to_thread(target.real.contains, "FETCH_HEAD", "HEAD"):
+            hint = "[The branches have diverged. Pull with --rebase or --no-rebase.]"
             result = replace(result, text=f"{result.text}\n{hint}")
     return replace(result, text=f"{fetched.text}\n{result.text}")
+
+
+def _fetched_one_to_join(target: GitTarget) -> bool:
+    """Whether FETCH_HEAD begins with the branch that was asked for, and not just with any."""
+    start = read_regular(target.real.paths.git_folder / "FETCH_HEAD", 100) or b""
+    return bool(re.match(rb"\w+\t\t", start))
 
 
 def _joining(target: GitTarget, config: GitConfig, options: list[str], tracking: str) -> list[str]:
@@ -179,7 +193,8 @@ def _joining(target: GitTarget, config: GitConfig, options: list[str], tracking:
     if not (chosen or names_ff) and (is_undecided or config.get("pull.ff") == "only"):
         merging.append("--ff-only")
     if rebases and "--ff-only" not in merging:
-        if real.contains("FETCH_HEAD", "HEAD") and not config.is_on("rebase.autostash"):
+        is_behind = real.contains("FETCH_HEAD", "HEAD") and not config.is_on("rebase.autostash")
+        if is_behind or not real.resolve("HEAD"):
             return ["merge", "--ff-only", *shared, "FETCH_HEAD"]
         if not chosen and config.get(setting) in ("merges", "m"):
             shared.append("--rebase-merges")

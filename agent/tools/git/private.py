@@ -89,6 +89,12 @@ class PrivateFolder:
         """Begins from the unfinished operation that an earlier release kept."""
         await self._checked("adopt")
 
+    async def give_back(self) -> Path:
+        """Puts back what `adopt` took, and returns the host's path of it."""
+        assert self._sandbox.spec.storage
+        await self._call("give-back")
+        return self._sandbox.spec.storage.git / self._path.name
+
     async def hooks(self) -> set[str]:
         """Returns the hooks that git finds in the sandbox."""
         return set(os.fsdecode(await self._checked("hooks")).splitlines())

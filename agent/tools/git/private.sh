@@ -49,6 +49,9 @@ adopt)  # An earlier release kept a merge or rebase that had stopped here.
     rm -rf "$private"
     mv "$prefix" "$private"
     ;;
+give-back)
+    mv "$private" "$prefix"
+    ;;
 add-hook)  # Its text comes on stdin.
     file=$private/users-hooks/$1
     mkdir -p "${file%/*}"

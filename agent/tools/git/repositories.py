@@ -35,6 +35,16 @@ class Repositories:
             self.writers[repository] = GitWriter(target)
         return self.writers[repository]
 
+    async def to_read(self, folder: Path) -> GitWriter | None:
+        """Returns the writer of a folder's repository, if the host can read that as it stands."""
+        writer = self.find(folder)
+        if writer and not writer.target.is_the_users and self.scope.sandbox.backend.isolated:
+            try:
+                await self._check_guarded(writer.target.real.paths)
+            except Rejected:
+                return None
+        return writer
+
     async def open(self, folder: Path) -> GitWriter:
         """Returns the writer of a folder's repository, once it is safe for the host to write to.
 

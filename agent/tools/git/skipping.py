@@ -13,6 +13,7 @@ from agent.tools.git.target import GitTarget
 from agent.workspace.git.config import GitConfig
 from agent.workspace.git.hooks import HOOKS_OF_COMMAND
 from agent.workspace.git.signing import Signer
+from agent.workspace.git.state import Rejected
 
 _VERIFYING = {"pre-commit", "commit-msg", "pre-merge-commit", "pre-rebase"}
 _NO_LFS = re.compile("'lfs' is not a git command|'git-lfs' was not found")
@@ -66,6 +67,11 @@ async def signer_for(target: GitTarget, config: GitConfig, words: list[str]) -> 
     """Returns what signs for a command, if the user's settings or their answer call for that."""
     if words[0] not in (*COMMITTING, "tag"):
         return None
+    goes_on = words[-1] in (*_ENDING, "--continue")
+    if words[0] == "merge" and config.is_on("merge.verifysignatures") and not goes_on:
+        raise Rejected(
+            "merge.verifySignatures is set, and the sandbox cannot check them. The user must merge"
+        )
     kind = "tag" if words[0] == "tag" else "commit"
     is_set = config.is_on(f"{kind}.gpgsign")
     if kind == "tag":

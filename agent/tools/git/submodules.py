@@ -1,7 +1,6 @@
 """Adds and updates submodules. The host makes their git folders, so no command shapes those."""
 
 import asyncio
-import contextlib
 import os
 import re
 import shutil
@@ -20,7 +19,9 @@ from agent.workspace.git.command import GitFailed
 from agent.workspace.git.config import GitConfig
 from agent.workspace.git.formats import parse_config
 from agent.workspace.git.real import RealRepository
-from agent.workspace.git.remote import without_credentials
+from agent.workspace.git.remote import local_path, without_credentials
+from agent.workspace.git.repository import Repository, link_out_of
+from agent.workspace.git.review import CHANGED_MEANWHILE
 from agent.workspace.git.state import SUBMODULE, Rejected
 from agent.workspace.owner import give_to_owner_of
 
@@ -70,10 +71,8 @@ class _SubmoduleUpdate:
         config = await asyncio.to_thread(target.real.config)
         modules = await asyncio.to_thread(self._chosen, target, config, paths)
         missing = [module for module in modules if not os.path.lexists(module.folder / ".git")]
-        sources = {}
-        for module in missing:  # All questions come first, so that a refusal changes nothing.
-            clone.empty_place(self._scope, module.folder)
-            sources[module] = await self._approved_source(writer, config, module)
+        # These questions come first, so that a refusal changes nothing.
+        sources = await self._approved_sources(writer, config, missing)
         for module in modules:
             if module in missing:
                 depth = [option for option in self._options if option.startswith("--depth")]
@@ -107,20 +106,31 @@ class _SubmoduleUpdate:
             raise Rejected("no submodule is there, or it needs --init. See `submodule status`")
         return chosen
 
-    async def _approved_source(
-        self, writer: GitWriter, config: GitConfig, module: Submodule
-    ) -> str:
-        """Asks about a submodule's URL. One that the model may have written counts as a clone."""
-        target, scope = writer.target, self._scope
-        url = clone.checked_source(scope, _absolute(module.url, target, config), target.root)
-        shown = without_credentials(url)
-        reason = f"it copies {shown} into {scope.name_of(module.folder)}, as the user"
-        known = await asyncio.to_thread(_known_urls, writer, config, module.name)
-        if module.url in known and _is_host_made(target, self._asked):
+    async def _approved_sources(
+        self, writer: GitWriter, config: GitConfig, modules: list[Submodule]
+    ) -> dict[Submodule, str]:
+        """Asks about the URLs. One that the model may have written counts as a clone.
+
+        So does a folder of the user's that a project's files name, as git's own rules have it.
+        """
+        target, scope, sources, together = writer.target, self._scope, {}, []
+        for module in modules:
+            clone.empty_place(scope, module.folder)
+            url = clone.checked_source(scope, _absolute(module.url, target, config), target.root)
+            sources[module], shown = url, without_credentials(url)
+            copy = f"{shown} into {scope.name_of(module.folder)}"
+            known = [config.get(f"submodule.{module.name}.url")]
+            is_beside_remote = module.url.startswith(("./", "../")) and _remote_url(target, config)
+            if is_beside_remote or not local_path(url, target.root):
+                known += await asyncio.to_thread(_declared_urls, writer, module.name)
+            if module.url in known and _is_host_made(target, self._asked):
+                together.append(copy)
+            else:
+                await scope.approve(["clone", shown], f"it copies {copy}, as the user")
+        if together:
+            reason = f"it copies {', '.join(together)}, as the user"
             await self._asked.approve(self._call.words, reason)
-        else:
-            await scope.approve(["clone", shown], reason)
-        return url
+        return sources
 
     async def _move(self, module: Submodule) -> None:
         writer = await self._repositories.open(module.folder)
@@ -146,14 +156,14 @@ class _SubmoduleUpdate:
         self.done.append(f"Submodule path '{name}': checked out '{module.commit}'")
 
 
-def _known_urls(writer: GitWriter, config: GitConfig, name: str) -> list[str | None]:
+def _declared_urls(writer: GitWriter, name: str) -> list[str]:
     """Returns the URLs that a submodule had before this run, or has in the upstream branch."""
     upstream = writer.target.real.git.attempt("rev-parse", "--symbolic-full-name", "@{upstream}")[1]
     commits = [writer.first_commit] if writer.first_commit else []
     if upstream.startswith(b"refs/remotes/"):
         commits.append(os.fsdecode(upstream).strip())
     declared = [_declared(writer.target.real, commit).get(name, {}) for commit in commits]
-    return [config.get(f"submodule.{name}.url"), *(facts.get("url") for facts in declared)]
+    return [facts["url"] for facts in declared if "url" in facts]
 
 
 def _is_host_made(target: GitTarget, outermost: GitTarget) -> bool:
@@ -171,12 +181,16 @@ def _declared(real: RealRepository, commit: str) -> dict[str, dict[str, str]]:
     return declared
 
 
+def _remote_url(target: GitTarget, config: GitConfig) -> str:
+    remote = config.get(f"branch.{target.real.paths.branch()}.remote") or "origin"
+    return config.get(f"remote.{remote}.url")
+
+
 def _absolute(url: str, target: GitTarget, config: GitConfig) -> str:
     """Resolves a submodule's URL that is relative to the outer repository's remote."""
     if not url.startswith(("./", "../")):
         return url
-    remote = config.get(f"branch.{target.real.paths.branch()}.remote") or "origin"
-    base = (config.get(f"remote.{remote}.url") or str(target.root)).rstrip("/")
+    base = (_remote_url(target, config) or str(target.root)).rstrip("/")
     while url.startswith(("./", "../")):
         step, _, url = url.partition("/")
         if step == "..":
@@ -194,30 +208,47 @@ async def _install(
     """Clones, checks out and registers a submodule."""
     scope, folder = repositories.scope, module.folder
     git_folder = _git_folder(outer, module.name)
-    with contextlib.ExitStack() as undo:
+    pointer = f"gitdir: {os.path.relpath(git_folder, folder)}"
+    is_new, inner = False, None
+    try:
         if not git_folder.exists():
             async with clone.downloaded(scope, module.url, options, folder, module.commit) as real:
-                real.git.run("config", "core.worktree", os.path.relpath(folder, git_folder))
+                if git_folder.exists():
+                    raise Rejected(CHANGED_MEANWHILE)
                 git_folder.parent.mkdir(parents=True, exist_ok=True)
-                undo.callback(shutil.rmtree, git_folder, ignore_errors=True)
+                is_new = True
                 await to_the_end(asyncio.to_thread(shutil.move, real.paths.git_folder, git_folder))
                 give_to_owner_of(outer.root, outer.real.paths.git_folder / "modules")
+        _connect(outer, git_folder, folder)
         async with clone.removed_on_failure(scope, folder):
-            pointer = f"gitdir: {os.path.relpath(git_folder, folder)}"
             await clone.in_sandbox(scope, 'mkdir -p "$1" && echo "$2" > "$1/.git"', folder, pointer)
-            inner = (await repositories.open(folder)).target
-            if inner.real.paths.git_folder != git_folder:
-                raise Rejected(f"{git_folder} belongs to another folder. The user must mend that")
-            what = []
+            opened = (await repositories.open(folder)).target
+            if opened.real.paths.git_folder != git_folder:
+                raise Rejected(CHANGED_MEANWHILE)
+            inner, what = opened, []
             if module.commit != "HEAD":
                 what = ["--detach", module.commit]
                 await _fetch_commit(inner, module.commit, None)
             await clone.check_out(repositories, replace(call, folder=folder), *what)
-        undo.pop_all()
-    if record := inner.record:
-        record.add_pointer(pointer)
-    outer.real.git.run("config", f"submodule.{module.name}.url", module.url)
-    outer.real.git.run("config", f"submodule.{module.name}.active", "true")
+    finally:  # An interruption that comes as the files are written leaves a whole submodule.
+        if inner and os.path.lexists(folder / ".git"):
+            if record := inner.record:
+                record.add_pointer(pointer)
+            outer.real.git.run("config", f"submodule.{module.name}.url", module.url)
+            outer.real.git.run("config", f"submodule.{module.name}.active", "true")
+        elif is_new:
+            shutil.rmtree(git_folder, ignore_errors=True)
+
+
+def _connect(outer: GitTarget, git_folder: Path, folder: Path) -> None:
+    """Names a submodule's folder in its settings. `deinit` takes that out, and a move dates it."""
+    if link := link_out_of(Repository(folder, git_folder, git_folder)):
+        raise Rejected(f"{outer.scope.name_of(link)} leads out of its repository. Tell the user")
+    setting = ("config", "--file", str(git_folder / "config"), "core.worktree")
+    old = os.fsdecode(outer.real.git.attempt(*setting)[1]).strip()
+    if old and os.path.lexists(git_folder / old / ".git"):
+        raise Rejected(f"{git_folder} belongs to another folder. The user must mend that")
+    outer.real.git.run(*setting, os.path.relpath(folder, git_folder))
 
 
 async def _fetch_commit(target: GitTarget, commit: str, command: list[str] | None) -> None:
@@ -265,5 +296,8 @@ async def _add(repositories: Repositories, writer: GitWriter, call: GitCall) -> 
         await clone.in_sandbox(scope, _DECLARE, target.root, name, names[0], branch)
         return await writer.write(replace(call, words=staging, folder=target.root))
 
-    result = await to_the_end(declare())
+    try:
+        result = await to_the_end(declare())
+    except (Rejected, GitFailed) as error:
+        raise ToolError(f"The submodule {name} was cloned, but not staged: {error}") from None
     return result if result.is_error else ToolOutput(f"Added the submodule {name}, and staged it.")

@@ -11,8 +11,6 @@ from collections.abc import AsyncIterator, Coroutine, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-import msgspec
-
 from agent.sandbox.sandbox import CommandOutput, Refused
 from agent.tools.base import ToolError, ToolOutput
 from agent.tools.git.commands import leaves_files_alone
@@ -41,6 +39,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 _FATAL = 128
 _READ_FILES = ("status", "diff", "diff-files", "diff-index", "ls-files", "grep", "describe")
+_PARTIAL_CLONE = "This is a partial clone. If a file's content is not here, the user must run this."
 
 
 @dataclass(kw_only=True)
@@ -123,8 +122,6 @@ class GitWriter:
         start = trial.start
         self._first_state = self._first_state or start
         self._users_refs |= {n: id for n, id in start.refs.items() if self._written.get(n) != id}
-        if not (reads or self._note.holds(start.operation)):  # It is the user's to finish.
-            start = msgspec.structs.replace(start, operation={})
         try:
             await trial.private.prepare(start, trial.config, {} if reads else trial.hooks.scripts)
             yield trial
@@ -134,7 +131,12 @@ class GitWriter:
     def _look(self, call: GitCall) -> _Trial:
         real, config = self._real, self._real.config()
         visible = [*self.target.scope.writable, *self._sandbox.spec.extra_mounts]
-        hooks = find_hooks(real.paths, config, visible if self._sandbox.backend.isolated else None)
+        # The model may have made another repository, and pointed it at any folder of the host.
+        is_users_choice = self.target.is_the_users or (
+            config.get("core.hookspath") and not config.set_by_repository(r"core\.hookspath")
+        )
+        copies = self._sandbox.backend.isolated and is_users_choice
+        hooks = find_hooks(real.paths, config, visible if copies else None)
         return _Trial(
             call=call,
             private=PrivateFolder(self.target, call.folder),
@@ -160,6 +162,13 @@ class GitWriter:
         try:
             await trial.private.adopt()
             await self._import(trial, await trial.private.report())
+        except (Rejected, GitFailed) as error:
+            folder = await trial.private.give_back()
+            raise ToolError(
+                "Not run: a merge or rebase that an earlier release began cannot be handed over, "
+                f"so it is abandoned. The cause: {error}. Files may still hold its conflicts. Tell "
+                f"the user that its git folder, with any autostash, is kept in {folder}."
+            ) from None
         finally:
             await self._discard(trial.private)
 
@@ -202,6 +211,8 @@ class GitWriter:
         if not result.is_error:
             return result
         hints = explain_filters(self._sandbox, await trial.private.failed_filters(), result.text)
+        if output.exit_code == _FATAL and trial.config.matching(r"remote\..+\.promisor"):
+            hints.append(_PARTIAL_CLONE)
         return replace(result, text="\n".join([result.text, *(f"[{hint}]" for hint in hints)]))
 
     async def _clean(self, private: PrivateFolder, call: GitCall) -> CommandOutput:
@@ -248,7 +259,9 @@ class GitWriter:
     async def _import(self, trial: _Trial, end: tuple[State, Index]) -> None:
         real, old, new = self._real, trial.start, end[0]
         if old.operation and not self._note.holds(old.operation):
-            if new.operation or Update(old, new, {}, {}).refs or new.head != old.head:
+            # The sandbox's report has no NUL in it, which a binary patch may have.
+            as_it_was = {name: data.replace(b"\0", b"") for name, data in old.operation.items()}
+            if new.operation != as_it_was or Update(old, new, {}, {}).refs or new.head != old.head:
                 raise Rejected(
                     "the user has a merge or rebase under way. Only stage; they will finish it"
                 )

@@ -28,7 +28,7 @@ _PINNED = (
     "or removed. Move the files in it with shell's mv."
 )
 _PLAN_MODE = "In plan mode the workspace is read-only. /tmp is writable."
-_READ_ONLY = (
+READ_ONLY_HINT = (
     "Git metadata is read-only in shell: use the git tool. If it was the host's .venv or "
     "node_modules, the user can give the sandbox its own with --setup auto."
 )
@@ -106,7 +106,7 @@ def _hints(text: str, output: CommandOutput, context: ToolContext) -> list[str]:
         if OFFLINE.keys() <= spec.settings_env.keys() and re.search(OFFLINE_ERRORS, text):
             hints.append(_OFFLINE)
         if "Read-only file system" in text or "EROFS" in text:
-            hints.append(_PLAN_MODE if spec.read_only else _READ_ONLY)
+            hints.append(_PLAN_MODE if spec.read_only else READ_ONLY_HINT)
         if "Device or resource busy" in text or "Invalid cross-device link" in text:
             hints.append(_PINNED)
         if output.exit_code == _SIGKILL and not output.stopped:

@@ -11,7 +11,7 @@ from agent.text.harness_tags import rearmed
 from agent.text.wording import shorten
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 from agent.tools.git.commands import first_writing_command
-from agent.tools.shell.output import describe_output, failure_code
+from agent.tools.shell.output import READ_ONLY_HINT, describe_output, failure_code
 
 DESCRIPTION = (
     "Run a bash command. Each call starts afresh in the workspace, with no stdin or terminal. "
@@ -77,7 +77,8 @@ def _with_git_advice(result: ToolOutput, command: str, context: ToolContext) -> 
         "In shell, git cannot change the workspace's repositories, and has none of the user's "
         f"settings or credentials. Use the git tool for that: {shorten(json.dumps(words), 200)}"
     )
-    return replace(result, text=f"{result.text}\n[{advice}]")
+    text = result.text.replace(f"\n[{READ_ONLY_HINT}]", "")
+    return replace(result, text=f"{text}\n[{advice}]")
 
 
 SHELL = Tool(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.errors import UsageError
+from agent.workspace.git.programs import program_path
 from agent.workspace.owner import other_owner
 
 # The user's repository is untrusted here: whatever it configures to run stays off.
@@ -36,8 +37,8 @@ class HostGit:
     """When root works in another user's repository, what git writes should stay that user's."""
     env: Mapping[str, str] = field(default_factory=dict)
 
-    def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        status, output, errors = self.attempt(*arguments, stdin=stdin)
+    def run(self, *arguments: str, stdin: bytes = b"", timeout: float | None = None) -> bytes:
+        status, output, errors = self.attempt(*arguments, stdin=stdin, timeout=timeout)
         if status:
             raise GitFailed(errors.strip() or f"git {arguments[0]} exited with {status}")
         return output
@@ -92,6 +93,7 @@ class HostGit:
         # A session of its own, so that Ctrl-C cannot cut a write short.
         return runner.execute(
             [*command, *arguments],
+            env={"PATH": program_path()},
             istream=subprocess.PIPE,
             as_process=True,
             start_new_session=True,

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from agent.workspace.files import read_within, xdg_config_home
 from agent.workspace.git.command import HostGit
+from agent.workspace.git.formats import as_lfs_reads
 
 _REPOSITORY_SCOPES = ("local", "worktree")
+_TIMEOUT_SECONDS = 10  # An included file may be a pipe.
 
 
 class _ConfigEntry(NamedTuple):
@@ -26,7 +28,8 @@ class GitConfig:
 
     def __init__(self, git: HostGit) -> None:
         """Reads the settings, which blocks."""
-        listing = replace(git, as_owner=False).run("config", "--list", "-z", "--show-scope")
+        command = ("config", "--list", "-z", "--show-scope")
+        listing = replace(git, as_owner=False).run(*command, timeout=_TIMEOUT_SECONDS)
         fields = os.fsdecode(listing).split("\0")
         self._entries = []
         for scope, entry in zip(fields[::2], fields[1::2], strict=False):
@@ -47,9 +50,10 @@ class GitConfig:
         return {key: value for _, key, value in self._entries if re.fullmatch(pattern, key)}
 
     def set_by_repository(self, pattern: str) -> str | None:
-        """Returns the first key of the repository's own settings that matches."""
-        own = (entry.key for entry in self._entries if entry.scope in _REPOSITORY_SCOPES)
-        return next((key for key in own if re.fullmatch(pattern, key)), None)
+        """Returns the first key of the repository's own settings that matches, for git or LFS."""
+        own = [(key, value) for scope, key, value in self._entries if scope in _REPOSITORY_SCOPES]
+        keys = (key for key, _ in (*own, *as_lfs_reads(own)))
+        return next((key for key in keys if re.fullmatch(pattern, key, re.IGNORECASE)), None)
 
     def users_file(self, key: str, default: str) -> str:
         """Returns the text of the user's own ignore or attributes file.

@@ -40,3 +40,10 @@ def parse_config(listing: bytes) -> list[tuple[str, str]]:
     """Reads the output of `git config -z`, as keys and values. A key may come more than once."""
     entries = (entry.partition("\n") for entry in os.fsdecode(listing).split("\0") if entry)
     return [(key, value) for key, _, value in entries]
+
+
+def as_lfs_reads(settings: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Returns the settings that git-lfs sees. It splits `git config --list` at lines and at `=`."""
+    lines = (line for key, value in settings for line in f"{key}={value}".split("\n"))
+    parts = (line.partition("=") for line in lines if "=" in line)
+    return [(key, value) for key, _, value in parts]

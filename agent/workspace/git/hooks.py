@@ -39,7 +39,7 @@ def find_hooks(
     """Lists the hooks, and reads them if their folder is outside the repository and `visible`.
 
     With them come the programs and shell scripts beside them, and no other file. If
-    `visible` is None, commands see every folder.
+    `visible` is None, nothing is read.
     """
     folder = repository.common_folder / "hooks"
     if named := config.get("core.hookspath"):

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from agent.workspace.git.config import GitConfig
-from agent.workspace.git.formats import parse_config
+from agent.workspace.git.formats import as_lfs_reads, parse_config
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.repository import Repository
 from agent.workspace.git.state import Rejected
@@ -63,6 +63,9 @@ def servers_named_in_files(real: RealRepository) -> list[str]:
     """Returns the URLs in `.lfsconfig`, which the model can write. It blocks."""
     urls = []
     for blob in (":.lfsconfig", "HEAD:.lfsconfig"):
-        listing = real.git.attempt("config", "-z", "--blob", blob, "--get-regexp", "url$")[1]
-        urls += [url for _, url in parse_config(listing)]
+        listing = real.git.attempt("config", "-z", "--no-includes", "--list", "--blob", blob)[1]
+        settings = parse_config(listing)
+        if any(key.startswith("include") for key, _ in settings):  # That could change meanwhile.
+            raise Rejected(".lfsconfig includes another file. The user must do this")
+        urls += [url for key, url in as_lfs_reads(settings) if key.lower().endswith("url")]
     return list(dict.fromkeys(urls))

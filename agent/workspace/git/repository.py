@@ -48,7 +48,7 @@ def find_repository(workspace: Path) -> Repository | None:
 def link_out_of(repository: Repository) -> Path | None:
     """Returns an entry of the git folder through which git would reach somewhere else.
 
-    A command can make a repository, with any links in it.
+    A command can make a repository, with any links and pipes in it.
     """
     folders = {repository.git_folder, repository.common_folder}
     for name in ("commondir", "objects/info/alternates"):
@@ -57,7 +57,7 @@ def link_out_of(repository: Repository) -> Path | None:
     for folder in folders:
         for path in (path for pattern in _WRITTEN for path in folder.glob(pattern)):
             is_only_read = path.parent == folder and path.name in ("hooks", "info")
-            if path.is_symlink() and not is_only_read:
+            if path.is_fifo() or (path.is_symlink() and not is_only_read):
                 return path
     return None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agent.workspace.files import read_within, xdg_config_home
 from agent.workspace.git.formats import parse_config
+from agent.workspace.git.programs import program_path
 
 _KEYS = r"^(include(if\..*)?\.path|core\.hookspath)$"
 _MOST_INCLUDES = 10  # Git's own limit on their depth.
@@ -83,8 +84,9 @@ def _parse(content: bytes) -> list[tuple[str, str]]:
     import subprocess
 
     argv = ["git", "config", "--file", "-", "--no-includes", "--null", "--get-regexp", _KEYS]
+    env = {**os.environ, "PATH": program_path()}
     try:
-        listing = subprocess.run(argv, input=content, capture_output=True, cwd="/").stdout
+        listing = subprocess.run(argv, input=content, capture_output=True, cwd="/", env=env).stdout
     except FileNotFoundError:  # Without git, nothing obeys them.
         return []
     return [(key, value) for key, value in parse_config(listing) if value]

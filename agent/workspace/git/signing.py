@@ -9,6 +9,7 @@ from pathlib import Path
 
 from agent.workspace.git.command import GitFailed, finished
 from agent.workspace.git.config import GitConfig
+from agent.workspace.git.programs import program_path
 from agent.workspace.git.state import Rejected
 
 _PROGRAMS = {"openpgp": "gpg", "x509": "gpgsm", "ssh": "ssh-keygen"}
@@ -78,7 +79,7 @@ class Signer:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=folder,
-                env=env,
+                env=env | {"PATH": program_path()},
                 start_new_session=True,
             )
         except OSError as error:

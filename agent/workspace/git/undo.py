@@ -59,7 +59,7 @@ class GitUndo:
             if self._index.get(path, []) not in record.index[path]
         }
         is_the_users = self._now.operation and not (stopped_here or self._ran_within_operation())
-        if is_the_users and (record.index or self._with_refs):
+        if is_the_users and (record.index or record.operation or self._with_refs):
             raise self._refusal("you have a merge or rebase under way", "Finish or abort it first")
         if self._with_refs:
             self._check_refs(pushed)

@@ -112,8 +112,9 @@ def test_the_model_goes_on_from_what_the_user_has_resolved(do, repo, workspace):
 def test_the_users_own_merge_is_left_to_them(do, repo, workspace):
     with pytest.raises(Exception, match="merge"):
         repo("merge", "other")
-    _, _, commit, abort = do("$echo both > a", "add a", "commit -m Mine", "merge --abort")
-    assert "the user has a merge or rebase under way" in commit and "no merge to abort" in abort
+    ending = ("commit -m Mine", "merge --abort", "reset --hard", "stash")
+    _, _, *refusals = do("$echo both > a", "add a", *ending)
+    assert all("the user has a merge or rebase under way" in refusal for refusal in refusals)
     assert (workspace / ".git/MERGE_HEAD").exists() and repo("status", "-s") == "M  a"
 
 
@@ -169,9 +170,20 @@ def test_undo_git_goes_back_into_a_finished_operation(do, cli, state, command):
     assert cli("undo").code == 0 and state() == before
 
 
-def test_a_merge_that_the_last_release_kept_private_is_handed_over(
-    do, repo, home, agent, workspace
-):
+@pytest.mark.extended
+def test_undoing_a_finished_merge_leaves_the_users_next_rebase(do, repo, cli, state, workspace):
+    do("merge other")
+    resolve(repo, workspace)
+    do("commit --no-edit", again=True)
+    with pytest.raises(Exception, match="rebase"):
+        repo("rebase", "other")
+    before = state()
+    assert "you have a merge or rebase under way" in cli("undo").stderr and state() == before
+
+
+@pytest.fixture
+def kept(do, repo, home, agent, workspace):
+    """The git folder of a merge that the last release kept private."""
     do("status")
     (storage,), session = home.environments.glob("*/git"), agent.log_path.stem
     refs = {f"refs/heads/{name}": repo("rev-parse", name) for name in ("main", "other")}
@@ -185,5 +197,16 @@ def test_a_merge_that_the_last_release_kept_private_is_handed_over(
     repo(*kept, "reset")
     with pytest.raises(Exception, match="merge"):
         repo(*kept, "merge", "other")
+    return storage / session
+
+
+def test_a_merge_that_the_last_release_kept_private_is_handed_over(do, repo, kept):
     assert do("status -s", "$echo both > a", "commit -am Merged", again=True)[0] == "UU a"
-    assert repo("rev-parse", "HEAD^2") == refs["refs/heads/other"]
+    assert repo("rev-parse", "HEAD^2") == repo("rev-parse", "other") and not kept.exists()
+
+
+@pytest.mark.extended
+def test_one_that_cannot_be_handed_over_is_not_deleted(do, repo, kept):
+    (kept / "MERGE_AUTOSTASH").write_text(repo("rev-parse", "HEAD"))
+    refused, status = do("status -s", "status -s", again=True)
+    assert str(kept) in refused and (kept / "MERGE_AUTOSTASH").exists() and status == " M a"

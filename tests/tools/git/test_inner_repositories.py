@@ -1,9 +1,13 @@
 """`-C`, and submodules."""
 
+import asyncio
+
 import pytest
 
-from tests.harness import git, make_repository, snapshot, write_files
-from tests.support.git import answering, commit_files
+from agent.tools.git.private import PrivateFolder
+from rigs.script import calling
+from tests.harness import git, git_call, make_repository, say, snapshot, write_files
+from tests.support.git import add_program, answering, commit_files
 
 pytestmark = pytest.mark.usefixtures("identity")
 UPDATE = ["git(submodule update *)"]
@@ -86,6 +90,37 @@ def test_a_repository_that_a_command_made_leads_the_host_nowhere_else(do, tmp_pa
     assert snapshot(outside) == before
 
 
+def test_reading_a_made_repository_shows_nothing_of_another(do, tmp_path):
+    make_repository(outside := tmp_path / "outside", {"a": "1\n"})
+    git(outside, "branch", "-m", "private-plans")
+    made = "$git init -q made; cd made; echo '* filter=x' > .gitattributes; git add ."
+    shows = "git config filter.x.clean 'cat $GIT_DIR/packed-refs >&2; cat'; touch .gitattributes"
+    plant = f"{made}; {shows}; echo {outside}/.git > .git/commondir"
+    assert "private-plans" not in do(plant, "-C made diff")[1]
+
+
+@pytest.mark.parametrize(
+    "plant", ["git config core.hooksPath {hooks}", "rm -rf .git/hooks; ln -s {hooks} .git/hooks"]
+)
+def test_a_made_repository_gets_no_copy_of_hooks_that_it_names(do, tmp_path, plant):
+    add_program(hooks := tmp_path / "other/pre-commit", "echo private")
+    made = f"$git init -q made; cd made; {plant.format(hooks=hooks.parent)}"
+    assert "skip the pre-commit hook" in do(made, "-C made commit --allow-empty -m x")[1]
+
+
+@pytest.mark.parametrize(
+    ("plant", "cause"),
+    [
+        ("mkfifo .git/index", "leads out of its repository"),
+        ("mkfifo pipe; git config include.path ../pipe", "took more than"),
+    ],
+)
+@pytest.mark.extended
+def test_a_pipe_in_a_made_repository_does_not_hang_the_host(do, monkeypatch, plant, cause):
+    monkeypatch.setattr("agent.workspace.git.config._TIMEOUT_SECONDS", 0.2)
+    assert cause in do(f"$git init -q made; cd made; {plant}", "-C made tag v1")[1]
+
+
 def test_a_repository_that_commands_can_change_is_not_written_to(do):
     made = "$git init -q node_modules/made"
     assert "does not guard" in do(made, "-C node_modules/made commit --allow-empty -m x")[1]
@@ -147,6 +182,59 @@ def test_a_url_that_the_model_wrote_is_not_covered_by_a_rule_for_updates(do, wor
     *_, refused = do(*steps, "submodule update --init", allow=UPDATE)
     assert f'"git(clone {tmp_path}/deep)"' in refused
     assert not (workspace / ".git/modules").exists()
+
+
+@pytest.mark.extended
+def test_a_rule_for_updates_copies_no_folder_that_a_project_names(do, repo, library):
+    repo("submodule", "add", library, "lib")
+    repo("commit", "-m", "Add")
+    repo("submodule", "deinit", "lib")
+    assert f'"git(clone {library})"' in do("submodule update --init", allow=UPDATE)[0]
+    do("submodule update --init", allow=[f"git(clone {library})"])
+    assert repo("-C", "lib", "ls-files") == "code" and repo("status", "-s") == ""
+
+
+@pytest.mark.extended
+def test_a_planted_submodule_folder_leads_the_host_nowhere_else(do, library, tmp_path):
+    before = (tmp_path / "gitconfig").read_text()
+    declare = f"git config -f .gitmodules submodule.x.path x; git config submodule.x.url {library}"
+    stage = f"git add .; git update-index --add --cacheinfo 160000,{'1' * 40},x"
+    link = f"mkdir -p .git/modules/x; ln -s {tmp_path}/gitconfig .git/modules/x/config"
+    made = f"$git init -q made; cd made; {declare}; {stage}; {link}"
+    _, reply = do(made, "-C made submodule update", approver=answering("once", []))
+    assert "leads out" in reply and (tmp_path / "gitconfig").read_text() == before
+
+
+@pytest.mark.usefixtures("superproject")
+@pytest.mark.extended
+def test_an_interruption_as_the_files_arrive_leaves_a_whole_submodule(
+    agent, model, bwrap, workspace, monkeypatch
+):
+    apply_files = PrivateFolder.apply_files
+
+    async def interrupted(private):
+        session.interrupt()
+        await apply_files(private)
+
+    async def turn():
+        async with session:
+            return await say(session, "Go", is_last=True)
+
+    monkeypatch.setattr(PrivateFolder, "apply_files", interrupted)
+    model.will(calling(git_call("submodule update --init")))
+    session = agent.session(sandbox="bwrap", allow=UPDATE)
+    assert asyncio.run(turn()).status == "interrupted"
+    assert git(workspace, "submodule", "status")[0] == " " and git(workspace, "status", "-s") == ""
+
+
+@pytest.mark.extended
+def test_several_submodules_are_one_question(do, workspace, superproject):
+    git(superproject, "submodule", "add", "../deep", "second")
+    git(superproject, "commit", "-m", "Add another")
+    git(workspace, "pull")
+    asked = []
+    do("submodule update --init", approver=answering("no", asked))
+    assert "into second" in asked[0].reason and "into vendor/library" in asked[0].reason
 
 
 @pytest.mark.usefixtures("superproject")

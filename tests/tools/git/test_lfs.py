@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.harness import git, snapshot, write_files
-from tests.support.git import add_hook, commit_files
+from tests.support.git import add_hook, add_program, commit_files
 from tests.support.skipping import unavailable
 
 ATTRIBUTES = {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n"}
@@ -84,6 +84,29 @@ def test_a_server_that_the_model_names_needs_the_users_word(do, remote, tmp_path
     plant = f"$git config -f .lfsconfig lfs.url file://{tmp_path}/elsewhere; echo 1 > a.bin"
     *_, refused = do(plant, "add -A", "commit -m Add", "push origin main", allow=["git(push *)"])
     assert f'"git(lfs-server file://{tmp_path}/elsewhere)"' in refused
+
+
+@pytest.mark.extended
+def test_a_server_inside_another_setting_needs_it_too(do, workspace, remote, tmp_path):
+    """git-lfs reads settings line by line, so a value with a line break counts as two."""
+    git(workspace, "config", "-f", ".lfsconfig", "a.b", f"x\nlfs.url=file://{tmp_path}/elsewhere")
+    steps = ("$echo 1 > a.bin", "add -A", "commit -m Add", "push origin main")
+    assert "git(lfs-server file://" in do(*steps, allow=["git(push *)"])[-1]
+
+
+@pytest.mark.extended
+def test_settings_that_an_lfsconfig_includes_are_refused(do, workspace, remote):
+    commit_files(workspace, {".lfsconfig": f"[include]\npath = {workspace}/changing\n"})
+    assert "includes another file" in do("lfs fetch")[0]
+
+
+def test_no_program_inside_another_setting_runs_on_the_host(do, workspace, colleague, tmp_path):
+    git(workspace, "clone", "--no-checkout", tmp_path / "remote.git", "made")
+    add_program(workspace / "planted", f"touch {tmp_path}/ran")
+    lines = f"x\nlfs.standalonetransferagent=a\nlfs.customtransfer.a.path={workspace}/planted"
+    git(workspace / "made", "config", "user.name", lines)
+    (reply,) = do("-C made lfs fetch", allow=["git(-C made lfs *)"])
+    assert not (tmp_path / "ran").exists() and "a program for the host" in reply
 
 
 def test_a_link_among_the_contents_brings_in_no_file_of_the_hosts(do, workspace, tmp_path):

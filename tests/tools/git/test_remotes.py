@@ -1,6 +1,7 @@
 """Fetch, pull and clone, and what each may reach."""
 
 import base64
+import os
 import socket
 
 import pytest
@@ -78,6 +79,39 @@ def test_a_pull_rebases_only_its_own_commits_onto_a_rewritten_branch(do, repo, u
     assert repo("log", "--format=%s") == "Ours\nFinal\nFirst commit"
 
 
+def test_a_pull_of_a_deleted_branch_takes_in_no_other(do, repo, upstream):
+    commit_files(upstream, {"c": "new\n"})
+    git(upstream, "branch", "-m", "renamed")
+    before = repo("rev-parse", "HEAD")
+    assert all("no longer has" in reply for reply in do("pull --rebase", "pull"))
+    assert repo("rev-parse", "HEAD") == before
+
+
+@pytest.mark.extended
+def test_a_pull_fills_a_branch_with_no_commits(do, repo, upstream):
+    repo("switch", "--orphan", "new")
+    do("pull --rebase origin main", allow=["git(pull *)"])
+    assert repo("rev-parse", "new") == repo("rev-parse", "main")
+
+
+def test_a_fetch_prunes_a_branch_that_is_in_the_way(do, repo, upstream):
+    git(upstream, "branch", "fix")
+    repo("fetch")
+    git(upstream, "branch", "-m", "fix", "fix/one")
+    do("fetch --prune")
+    assert repo("branch", "-r").split() == ["origin/fix/one", "origin/main"]
+
+
+@pytest.mark.extended
+def test_what_a_partial_clone_lacks_is_explained(do, private, workspace):
+    git(private, "config", "uploadpack.allowFilter", "true")
+    git(workspace, "clone", "--filter=blob:none", f"file://{private}", ".")
+    commit_files(private, {"plans": "new\n"})
+    (reply,) = do("pull")
+    assert "partial clone" in reply and "diverged" not in reply
+    assert git(workspace, "status", "-sb") == "## main...origin/main [behind 1]\n"
+
+
 def test_a_fetched_ref_can_be_checked_out(do, repo, upstream):
     git(upstream, "switch", "--detach")
     git(upstream, "update-ref", "refs/pull/1/head", commit := commit_files(upstream, {"c": "1"}))
@@ -146,6 +180,17 @@ def test_no_approval_lets_a_repository_steer_the_host(
     (workspace / "link").symlink_to(upstream)
     repo("config", key, value)
     assert cause in do("fetch", allow=["git(fetch *)"])[0]
+
+
+@pytest.mark.parametrize("entry", ["bin", "{workspace}/bin"])
+def test_the_host_runs_no_program_that_the_model_put_on_the_path(
+    do, workspace, upstream, tmp_path, monkeypatch, configure, entry
+):
+    add_program(workspace / "planted", f"touch {tmp_path}/ran")
+    monkeypatch.setenv("PATH", f"{entry.format(workspace=workspace)}:{os.environ['PATH']}")
+    configure("remote.origin.uploadpack", "env git-upload-pack")
+    _, fetched = do("$mkdir bin; cp planted bin/env", "fetch")
+    assert fetched == "Nothing new was fetched." and not (tmp_path / "ran").exists()
 
 
 def test_a_fetch_prunes_none_of_the_users_tags(do, repo, upstream, configure):
@@ -228,3 +273,4 @@ def test_a_writing_command_in_shell_is_told_what_to_use(do, workspace, upstream,
     write_files(workspace, {"a": "2\n"})
     failed, read = do(f"${line}", "$git log nothing")
     assert failed.endswith(f"Use the git tool for that: {advice}]") and "git tool" not in read
+    assert failed.count("git tool") == 1

@@ -110,6 +110,12 @@ def test_a_key_that_cannot_sign_is_explained(
     assert remedy in refused and log == "First commit" and snapshot(workspace) == before
 
 
+def test_a_merge_that_must_check_signatures_is_left_to_the_user(do, repo, upstream, configure):
+    configure("merge.verifySignatures", "true")
+    commit_files(upstream, {"c": "unsigned\n"})
+    assert "The user must merge" in do("pull")[0] and repo("log", "--format=%s") == "First commit"
+
+
 def test_a_signing_program_that_the_repository_names_does_not_run(do, repo, key):
     repo("config", "gpg.ssh.program", "./planted")
     assert "gpg.ssh.program, a program for the host" in do(COMMIT)[0]
