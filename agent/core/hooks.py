@@ -6,6 +6,7 @@ import fnmatch
 import os
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ from agent.sandbox.sandbox import Refused, Sandbox
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten
 from agent.tools.shell.output import printed_text, readable
+from agent.workspace.copies import lend_history
+from agent.workspace.git.repository import find_repository
 
 _OUTPUT_LIMIT = 8000
 
@@ -67,6 +70,8 @@ async def _run_in_sandbox(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[i
 async def _run_on_host(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int | None, str]:
     spec = sandbox.spec
     try:
+        if spec.copy:
+            _fill_git_folder(spec.workspace, spec.copy)
         transport, watcher = await asyncio.get_running_loop().subprocess_shell(
             _Watcher,
             hook.command,
@@ -90,6 +95,17 @@ async def _run_on_host(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int 
         transport.close()
     text = readable(watcher.tail)
     return code, f"…{text}" if len(watcher.tail) == _OUTPUT_LIMIT else text
+
+
+def _fill_git_folder(workspace: Path, copy: Path) -> None:
+    """Fills a copy's `.git`, which is only a mount point on the host.
+
+    Git would pass over an empty one, and could take the model's files for a bare repository.
+    """
+    repository, own = find_repository(workspace), copy / ".git"
+    is_empty = own.is_dir() and not own.is_symlink() and not any(own.iterdir())
+    if repository and repository.root == workspace and is_empty:
+        lend_history(repository, copy)
 
 
 class _Watcher(asyncio.SubprocessProtocol):

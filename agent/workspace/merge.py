@@ -5,6 +5,7 @@ All of it blocks, and none of it writes to the folder.
 
 import itertools
 import os
+import re
 import stat
 import tempfile
 from dataclasses import dataclass, field
@@ -46,6 +47,10 @@ def name_beside(folder: Path, path: str) -> str:
     """Returns a free name for the other side of a conflict."""
     names = (f"{path}.conflict{number if number > 1 else ''}" for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(folder / name))
+
+
+def is_beside_a_conflict(path: str) -> bool:
+    return bool(re.search(r"\.conflict\d*$", path))
 
 
 def _three_way(present: File | None, edit: Edit) -> File | Conflict | None:

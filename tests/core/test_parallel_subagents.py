@@ -305,12 +305,14 @@ def test_in_a_worktree_git_reads_the_copy_and_keys_stay_masked(
 ):
     make_repository(workspace, {"a": "old\n", ".gitignore": ".env\n", ".env": ENV})
     work = f"echo new | tee a b; git status -sb; cat .env; touch {workspace}/.git/made"
-    results = delegate(model, work=[shell(work), git_call("diff"), git_call("add b")])
+    results = delegate(
+        model, work=[shell(work), git_call("diff"), git_call("add b"), shell("git stash")]
+    )
     done = cli("run", *cli.endpoint, "--sandbox", isolated_kind, "--worktree", "try", "Do it.")
     assert done.code == 0, done.stderr
-    printed, diff, added = results("work")
+    printed, diff, added, stashed = results("work")
     assert "## try\n M a\n?? b\n" in printed and "[masked:" in printed and "Read-only" in printed
-    assert "-old\n+new" in diff and added.startswith("Not run")
+    assert "-old\n+new" in diff and added.startswith("Not run") and "can only read" in stashed
     assert not any(KEY.encode() in request.raw for request in model.requests)
     assert git(f"{workspace}.kimi-worktrees/try", "status", "-s") == " M a\n?? b\n"
     assert git(workspace, "status", "-s") == ""
@@ -369,6 +371,20 @@ def test_an_added_folder_is_read_only_since_no_merge_covers_it(agent, model, tmp
     results = delegate(model, work=[shell("cat ../lib/a; echo new >../lib/a")])
     agent.run(sandbox="bwrap", add_dir=["../lib"])
     assert "old" in results("work")[0] and "Read-only" in results("work")[0]
+
+
+@extended
+def test_git_in_a_host_hook_reads_the_copy_and_obeys_none_of_its_files(
+    agent, model, workspace, home, isolated_kind
+):
+    make_repository(workspace, {"a": "old\n"})
+    asks = "git config user.mark; git status -suno; false"
+    hook = f'[[hooks]]\nevent = "after_tool"\ntools = ["shell"]\nhost = true\ncommand = "{asks}"'
+    write_files(home.config, {"config.toml": hook})
+    bare = "git init -q --bare /tmp/b; git -C /tmp/b config user.mark obeyed; cp -r /tmp/b/* ."
+    results = delegate(model, work=[shell(f"echo new >a; {bare}")])
+    agent.run(sandbox=isolated_kind)
+    assert results("work")[0].endswith("exited with 1.\n M a]"), results("work")
 
 
 def test_with_no_sandbox_they_take_turns_in_the_workspace(agent, model, workspace):

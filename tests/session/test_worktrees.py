@@ -17,6 +17,7 @@ from agent.core.rules import Rules
 from agent.sandbox.backends.docker.image import DEFAULT_IMAGE
 from agent.session.worktree import closing_words
 from agent.workspace.worktrees.location import project_of
+from agent.workspace.worktrees.relocation import Relocation
 from rigs.script import Reply, call, calling
 from tests.harness import git, git_call, make_repository, shell, tool_replies, write_files
 
@@ -200,6 +201,11 @@ def test_no_merge_is_offered_in_the_middle_of_a_conflict(workspace, there, opera
     assert f"A git {operation} is unfinished" in said and "To merge" not in said
 
 
+def test_a_subagents_conflict_that_is_left_is_named_before_the_merge(there):
+    write_files(there, {"src/shop.py.conflict": "", "new": ""})
+    assert "delete these first: src/shop.py.conflict.\nTo merge" in closing_words(there)
+
+
 def test_work_on_no_branch_is_merged_too(workspace, there):
     git(there, "checkout", "--detach")
     write_files(there, {"new": "1"})
@@ -217,7 +223,7 @@ def test_commits_in_a_submodule_are_warned_of(workspace, there, tmp_path):
 def test_a_hook_that_the_closing_commit_would_run_is_flagged(run, workspace):
     git(workspace, "config", "core.hooksPath", "tools/_")
     plant = "mkdir -p tools/_; echo '*' >tools/_/.gitignore; touch tools/_/pre-commit"
-    assert re.search("note: .*tools/_/pre-commit", run(plant, "--worktree", "try").stderr)
+    assert re.search("warning: .*tools/_/pre-commit", run(plant, "--worktree", "try").stderr)
 
 
 @pytest.mark.parametrize(
@@ -266,6 +272,17 @@ def test_an_added_folder_of_the_repository_is_the_worktrees_and_stays_restricted
     assert not (workspace / "lib/new").exists()
 
 
+@extended
+def test_the_checkout_and_other_worktrees_stay_shut_but_for_a_mount(run, workspace, isolated_kind):
+    write_files(workspace, {"draft": "LEAK", "data/rows": "shown", "data/own": "LEAK"})
+    write_files(worktree(workspace, "other"), {"draft": "LEAK"})
+    look = f"cat ../*/draft; cd '{workspace}'; cat draft data/*; touch src/new data/new .git/new"
+    options = ("--worktree", "try", "--mount", workspace / "data")
+    done = run(look, *options, sandbox=isolated_kind, env={"KIMI_AGENT_SECRETS": "./data/own"})
+    assert "shown" in done.printed and "LEAK" not in done.printed
+    assert not list(workspace.rglob("new"))
+
+
 def test_trust_answers_and_paths_are_the_checkouts(run, cli, workspace, home):
     (workspace.parent / "lib").mkdir()
     write_files(workspace, {".kimi-agent/config.toml": 'env = ["A"]\nmounts = ["../lib"]'})
@@ -304,6 +321,15 @@ def test_the_set_up_is_reused_and_runs_the_worktrees_code(run, workspace, isolat
     assert done.printed == f"new\n{mark}" and "Setting up" not in done.stderr
     assert run("shop", *first, **options).printed == "old"
     assert git(workspace, "status", "-s") == ""
+
+
+def test_a_copy_keeps_its_own_hard_links_and_shares_no_file_with_the_first(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    write_files(tmp_path, {"old/cache/a": "1", "new/other": ""})
+    os.link(old / "cache/a", old / "cache/b")
+    Relocation(old, new).copy(old / "cache", new / "cache")
+    assert (new / "cache/a").samefile(new / "cache/b")
+    assert not (new / "cache/a").samefile(old / "cache/a")
 
 
 @extended

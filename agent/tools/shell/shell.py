@@ -21,6 +21,10 @@ DESCRIPTION = (
 # Long enough to catch a command that fails at once.
 _BACKGROUND_GLANCE_SECONDS = 0.2
 _GIT_ERROR = re.compile(r"(?m)^(fatal|error): ")
+_GIT_IN_A_COPY = (
+    "Git can only read this repository, and your changed files are collected at the end. "
+    "`git show HEAD:FILE` prints a committed version."
+)
 
 
 class ShellArguments(Arguments):
@@ -68,10 +72,14 @@ async def shell(arguments: ShellArguments, context: ToolContext) -> ToolOutput:
 def _with_git_advice(result: ToolOutput, command: str, context: ToolContext) -> ToolOutput:
     """Names the call of the git tool that would do what git has failed to do in the sandbox."""
     sandbox = context.sandbox
-    if not (context.git and sandbox.backend.isolated) or sandbox.spec.read_only:
+    if not sandbox.backend.isolated or sandbox.spec.read_only:
         return result
     has_failed = "git" in command and (result.is_error or _GIT_ERROR.search(result.text))
     if not (has_failed and (words := first_writing_command(command))):
+        return result
+    if sandbox.spec.copy:
+        return replace(result, text=f"{result.text}\n[{_GIT_IN_A_COPY}]")
+    if not context.git:
         return result
     advice = (
         "In shell, git cannot change the workspace's repositories, and has none of the user's "

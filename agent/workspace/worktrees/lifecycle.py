@@ -17,6 +17,7 @@ from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.operation import kind_of, read_operation
 from agent.workspace.git.repository import Repository, find_repository
 from agent.workspace.ignore.excludes import Excludes
+from agent.workspace.merge import is_beside_a_conflict
 from agent.workspace.owner import give_to_owner_of
 from agent.workspace.survey import survey
 from agent.workspace.worktrees.location import Worktree
@@ -112,34 +113,36 @@ def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
 def how_to_finish(worktree: Worktree) -> str:
     """Says where the work is, with commands that can be pasted in any folder."""
     own, name = _Checkout(worktree.root), shlex.quote(worktree.name)
-    lines = [f"The work is in {worktree.root}. `--worktree {name}` goes on there."]
-    if operation := kind_of(read_operation(own.repository.git_folder)):
+    try:
+        merging = _how_to_merge(worktree, own)
+    except GitFailed as error:
+        return f"The work is in {worktree.root}, which git cannot read: {error}"
+    where = f"The work is in {worktree.root}. `--worktree {name}` goes on there."
+    dropping = f"To drop it, with all that is not merged:\n  {_removal(worktree, force=True)}"
+    return "\n".join([where, *merging, dropping])
+
+
+def _how_to_merge(worktree: Worktree, own: "_Checkout") -> list[str]:
+    git_folder = own.repository.git_folder
+    if operation := kind_of(read_operation(git_folder)):
         # Merging now would commit conflict markers, or only the first of the commits.
-        lines.append(f"A git {operation} is unfinished there. Finish or abort it before you merge.")
-    else:
-        try:
-            branch = own.run("branch", "--show-current").strip()
-            lines.append(f"To merge it:\n  {_merge_command(worktree, own, branch)}")
-        except GitFailed as error:
-            return f"The work is in {worktree.root}, which git cannot read: {error}"
-        if (own.repository.git_folder / "modules").exists():
-            lines.append("Commits that were made in its submodules go with it. Push them first.")
-        elif branch:  # Only a branch keeps commits that are not merged.
-            lines.append(f"To remove it once it is merged:\n  {_removal(worktree, force=False)}")
-    lines.append(f"To drop it, with all that is not merged:\n  {_removal(worktree, force=True)}")
-    return "\n".join(lines)
-
-
-def _merge_command(worktree: Worktree, own: "_Checkout", branch: str) -> str:
+        return [f"A git {operation} is unfinished there. Finish or abort it before you merge."]
     there, here = (["git", "-C", str(path)] for path in (worktree.root, worktree.checkout))
-    steps = []
+    lines, steps = [], []
     if uncommitted := own.uncommitted():
         empty = ["--allow-empty"] if uncommitted <= own.filtered() else []
         steps += [[*there, "add", "-A"], [*there, "commit", *empty, "-m", worktree.name]]
+    if conflicts := set(filter(is_beside_a_conflict, uncommitted)):
+        lines.append(f"Resolve and delete these first: {name_paths(conflicts, 5)}.")
+    branch = own.run("branch", "--show-current").strip()
     # With no branch, no hash would do, since the command itself may make a commit.
-    head = f"worktrees/{own.repository.git_folder.name}/HEAD"
-    steps.append([*here, "merge", branch or head])
-    return " && ".join(map(shlex.join, steps))
+    steps.append([*here, "merge", branch or f"worktrees/{git_folder.name}/HEAD"])
+    lines.append(f"To merge it:\n  {' && '.join(map(shlex.join, steps))}")
+    if (git_folder / "modules").exists():
+        lines.append("Commits that were made in its submodules go with it. Push them first.")
+    elif branch:  # Only a branch keeps commits that are not merged.
+        lines.append(f"To remove it once it is merged:\n  {_removal(worktree, force=False)}")
+    return lines
 
 
 def _removal(worktree: Worktree, force: bool) -> str:

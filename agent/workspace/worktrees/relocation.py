@@ -37,9 +37,20 @@ class Relocation:
             paths = {name: os.path.join(folder, name) for name in names}
             return [name for name, path in paths.items() if path in skipped or _is_special(path)]
 
+        first_copies: dict[tuple[int, int], str] = {}
+
+        def copy_once(path: str, place: str) -> None:
+            """Keeps hard links within the copy. Without them, uv's cache doubles."""
+            status = os.lstat(path)
+            first = first_copies.setdefault((status.st_dev, status.st_ino), place)
+            if first == place:
+                shutil.copy2(path, place)
+            else:
+                os.link(first, place)
+
         remove_tree(staged)
         try:
-            shutil.copytree(source, staged, symlinks=True, ignore=left_out)
+            shutil.copytree(source, staged, symlinks=True, ignore=left_out, copy_function=copy_once)
             for parent, folders, files in os.walk(staged):
                 for name in (*folders, *files):
                     self._mend(os.path.join(parent, name), str(staged))
