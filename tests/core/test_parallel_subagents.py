@@ -208,7 +208,7 @@ def test_in_ask_mode_the_merge_shows_its_diff_and_a_refused_one_can_be_taken_lat
     assert path.read_text() == "one\n2\n3\n4\n" + ("user\n" if answer == "once" else "")
 
 
-@pytest.mark.parametrize("ending", ["failure", "steps", "time"])
+@pytest.mark.parametrize("ending", ["failure", "steps", pytest.param("time", marks=extended)])
 def test_a_subagent_that_does_not_finish_loses_nothing(agent, model, workspace, bwrap, ending):
     last, flags = {
         "failure": (http_error(400, "invalid_request_error", "Odd"), {}),
