@@ -10,7 +10,6 @@ from agent.tools.base import ToolError, ToolOutput
 from agent.tools.git.commands import split_options
 from agent.tools.git.target import GitCall, GitScope, GitTarget
 from agent.tools.git.writer import GitWriter, explained
-from agent.workspace.files import read_regular
 from agent.workspace.git import lfs
 from agent.workspace.git.command import HostGit
 from agent.workspace.git.config import GitConfig
@@ -158,7 +157,7 @@ async def pull(writer: GitWriter, call: GitCall) -> ToolOutput:
     try:
         with explained():
             source = names[1] if names[1:] else config.get(f"branch.{branch}.merge")
-            if not _fetched_one_to_join(target):
+            if not target.real.has_fetched_for_merge():
                 raise Rejected(f"{remote} no longer has {source}. Write it as pull REMOTE BRANCH")
             await download_lfs(target.scope, target.real, remote, "FETCH_HEAD")
             tracking = f"refs/remotes/{remote}/{source.removeprefix('refs/heads/')}"
@@ -172,12 +171,6 @@ async def pull(writer: GitWriter, call: GitCall) -> ToolOutput:
             hint = "[The branches have diverged. Pull with --rebase or --no-rebase.]"
             result = replace(result, text=f"{result.text}\n{hint}")
     return replace(result, text=f"{fetched.text}\n{result.text}")
-
-
-def _fetched_one_to_join(target: GitTarget) -> bool:
-    """Whether FETCH_HEAD begins with the branch that was asked for, and not just with any."""
-    start = read_regular(target.real.paths.git_folder / "FETCH_HEAD", 100) or b""
-    return bool(re.match(rb"\w+\t\t", start))
 
 
 def _joining(target: GitTarget, config: GitConfig, options: list[str], tracking: str) -> list[str]:

@@ -181,9 +181,8 @@ class GitWriter:
             return replace(result, text=f"{result.text}\n[So nothing was changed.]")
         self.target.check_files(trial.files)
         end = await trial.private.report()
-        operation = kind_of(end[0].operation)
         await self._import(trial, end)
-        if operation:
+        if operation := self.unfinished:
             status = "is under way. Finish or abort it here, or leave it to the user."
             return replace(result, text=f"{result.text}\n[A {operation} {status}]")
         if b"set up to track" in output.data:

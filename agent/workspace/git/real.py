@@ -68,6 +68,11 @@ class RealRepository:
         """Returns the id of an object, or nothing if the repository lacks it."""
         return self.git.attempt("rev-parse", "-q", "--verify", name)[1].decode().strip()
 
+    def has_fetched_for_merge(self) -> bool:
+        """Whether FETCH_HEAD begins with the branch that was asked for, and not just with any."""
+        folder = self.paths.git_folder
+        return bool(re.match(rb"\w+\t\t", read_within(folder / "FETCH_HEAD", folder, 100) or b""))
+
     def branches_in_other_worktrees(self) -> set[str]:
         common = self.paths.common_folder
         heads = {common / "HEAD", *common.glob("worktrees/*/HEAD")}

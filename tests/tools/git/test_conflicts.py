@@ -118,6 +118,17 @@ def test_the_users_own_merge_is_left_to_them(do, repo, workspace):
     assert (workspace / ".git/MERGE_HEAD").exists() and repo("status", "-s") == "M  a"
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("option", ["--merge", "--apply"])
+def test_the_model_stages_in_the_users_own_rebase(do, repo, option):
+    with pytest.raises(Exception, match="rebase"):
+        repo("rebase", option, "other")
+    _, added, refused = do("checkout --theirs a", "add a", "rebase --continue")
+    assert added == "(no output)" and "the user has a merge or rebase under way" in refused
+    repo("rebase", "--continue")
+    assert repo("log", "--format=%s", "main") == "ours\ntheirs\nFirst commit"
+
+
 @pytest.mark.parametrize("option", ["--exec 'touch ran'", "--apply", "--update-refs"])
 def test_no_step_that_runs_a_program_or_moves_other_branches_is_handed_over(
     do, repo, state, option
