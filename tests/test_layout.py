@@ -1,6 +1,8 @@
 """The tests mirror the source, and share code only through support modules."""
 
 import ast
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -54,3 +56,11 @@ def test_nothing_imports_a_test_file_or_a_conftest():
 )
 def test_such_an_import_is_noticed(line):
     assert imported_tests(line)
+
+
+def test_no_two_classes_of_the_product_share_a_name():
+    paths = [*(ROOT / "agent").rglob("*.py"), *(ROOT / "serving").rglob("*.py")]
+    names = Counter(
+        name for p in paths for name in re.findall(rb"(?m)^class (\w+)", p.read_bytes())
+    )
+    assert [name for name, count in names.items() if count > 1] == []

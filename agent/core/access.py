@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.core.doors import OPTIONS, SETTINGS, Door, DoorKind, checked_door, open_door
-from agent.core.runtime.added_folders import leads_through
 from agent.errors import UsageError
 from agent.protocol.events import ApprovalRequest, Notice
 from agent.sandbox.backends.host import HostBackend
@@ -19,6 +18,7 @@ from agent.text.wording import in_one_line
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.access import AccessArguments
 from agent.tools.shell.output import failure_code, printed_text
+from agent.workspace.host_path import program_path
 
 if TYPE_CHECKING:
     from agent.core.agent import Agent
@@ -126,10 +126,5 @@ def _can_be_shown(command: str, context: ToolContext) -> bool:
 
 def _environment(writable: Collection[Path]) -> dict[str, str]:
     """Returns the user's variables. No program is looked for where the agent could have put one."""
-    folders = [
-        folder
-        for folder in os.get_exec_path()
-        if os.path.isabs(folder) and not leads_through(Path(folder), writable)
-    ]
     variables = {name: v for name, v in os.environ.items() if not name.startswith(_OUR_VARIABLES)}
-    return variables | {"PATH": os.pathsep.join(folders)}
+    return variables | {"PATH": program_path(writable)}

@@ -26,6 +26,7 @@ from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.network.upstream import has_host_proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
+from agent.workspace.host_path import run_nothing_from
 from agent.workspace.ignore.patterns import restricts
 
 logger = logging.getLogger(__name__)
@@ -97,6 +98,8 @@ class Sandbox:
         self._background: list[int] = []
         self._guards = MountGuards(backend)
         self._problems: list[str] = []
+        if backend.isolated:
+            run_nothing_from(spec.folders)
 
     @property
     def hidden(self) -> list[Path]:

@@ -14,6 +14,7 @@ from agent.protocol.events import Emit, Notice
 from agent.storage.paths import Home
 from agent.storage.records import AssistantMessage, Reconfigured, Record, TurnStarted
 from agent.text.escaping import well_formed
+from agent.workspace.host_path import run_nothing_from
 from agent.workspace.worktrees.location import worktree_at
 
 
@@ -66,6 +67,8 @@ def resolve_settings(
         session_has_replies=replied,
     )
     settings, notices = loaded.settings, list(loaded.notices)
+    if settings.sandbox != "none":  # Before a sandbox starts: an earlier one has worked here.
+        run_nothing_from([options.workspace])
     for name, closed in options.closed_doors:
         items = tuple(item for item in getattr(settings, name) if item != closed)
         settings = replace(settings, **{name: items})

@@ -18,7 +18,7 @@ from agent.workspace.patch import Edit, Edits, File, read_file
 _MOST_CONFLICTS = 127  # `git merge-file` exits with their number, and above this on an error.
 
 
-class Conflict(NamedTuple):
+class MergeConflict(NamedTuple):
     why: str
     kept: File | None
     """What is saved beside the file, so that the copy's side is not lost."""
@@ -28,7 +28,7 @@ class Conflict(NamedTuple):
 class Merge:
     edits: Edits = field(default_factory=dict)
     """The changes to make, each from what the folder holds now."""
-    conflicts: dict[str, Conflict] = field(default_factory=dict)
+    conflicts: dict[str, MergeConflict] = field(default_factory=dict)
 
 
 def plan_merge(folder: Path, edits: Edits) -> Merge:
@@ -36,7 +36,7 @@ def plan_merge(folder: Path, edits: Edits) -> Merge:
     for path, edit in edits.items():
         present = read_file(folder, path)
         result = _three_way(present, edit)
-        if isinstance(result, Conflict):
+        if isinstance(result, MergeConflict):
             merge.conflicts[path] = result
         elif result != present:
             merge.edits[path] = Edit(present, result)
@@ -53,16 +53,16 @@ def is_beside_a_conflict(path: str) -> bool:
     return bool(re.search(r"\.conflict\d*$", path))
 
 
-def _three_way(present: File | None, edit: Edit) -> File | Conflict | None:
+def _three_way(present: File | None, edit: Edit) -> File | MergeConflict | None:
     old, new = edit
     if present in (old, new):
         return new
     if new is None:
-        return Conflict("the subagent deleted it, but it has changed here", None)
+        return MergeConflict("the subagent deleted it, but it has changed here", None)
     if present is None:
-        return Conflict("the subagent changed it, but it was deleted or moved here", new)
+        return MergeConflict("the subagent changed it, but it was deleted or moved here", new)
     if any(stat.S_ISLNK(file.mode) for file in (old, new, present) if file):
-        return Conflict("both sides changed it, and it is a link", new)
+        return MergeConflict("both sides changed it, and it is a link", new)
     mode = present.mode if old and old.mode == new.mode else new.mode
     if old and old.data in (new.data, present.data):
         return File(mode, new.data if old.data == present.data else present.data)
@@ -70,8 +70,8 @@ def _three_way(present: File | None, edit: Edit) -> File | Conflict | None:
     if status == 0:
         return File(mode, merged)
     if 0 < status <= _MOST_CONFLICTS:
-        return Conflict("both sides changed the same lines", File(mode, merged))
-    return Conflict("both sides changed it, and it is not text", new)
+        return MergeConflict("both sides changed the same lines", File(mode, merged))
+    return MergeConflict("both sides changed it, and it is not text", new)
 
 
 def _merge_text(present: bytes, old: bytes, new: bytes) -> tuple[int, bytes]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pwd
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from agent.config.layers import cannot_widen, restrictions_in
@@ -13,6 +13,7 @@ from agent.errors import UsageError
 from agent.sandbox.mounts import STORAGE
 from agent.sandbox.spec import AddedFolder
 from agent.storage.paths import Home
+from agent.workspace.host_path import links_on_the_way
 from agent.workspace.ignore.folders import GIT, is_git_folder
 from agent.workspace.ignore.patterns import anchored, carried_to
 
@@ -99,7 +100,7 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
     folders = set()
     for instructions in home.config.glob("skills/*/SKILL.md"):
         named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
-        places = (path, *(link.parent for link in _links_on_the_way(named, set())))
+        places = (path, *(link.parent for link in links_on_the_way(named, set())))
         has_more = any(entry.name != instructions.name for entry in path.glob("*"))
         if not has_more or any(_lies_in(place, writable) for place in places):
             continue
@@ -112,18 +113,12 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
 def _refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
     """Refuses a name that passes through a link which the agent could have pointed elsewhere."""
     named = workspace / os.path.expanduser(name)
-    for link in _links_on_the_way(named, set()):
+    for link in links_on_the_way(named, set()):
         if any(_holds(folder, link.parent) for folder in writable):
             raise UsageError(
                 f"Cannot add {name}: {link} is a link that the agent can change. "
                 f"If you mean {os.path.realpath(named)}, name that."
             )
-
-
-def leads_through(path: Path, folders: Collection[Path]) -> bool:
-    """Whether a path lies in one of the folders, or passes through a link that does."""
-    places = [path, *(link.parent for link in _links_on_the_way(path, set()))]
-    return any(_lies_in(place, folders) for place in places)
 
 
 def holds_home(folder: Path) -> bool:
@@ -166,12 +161,3 @@ def _holds(folder: Path, path: Path) -> bool:
     real = Path(os.path.realpath(path))
     places = filter(os.path.exists, (real, *real.parents))
     return os.path.exists(folder) and any(map(folder.samefile, places))
-
-
-def _links_on_the_way(path: Path, seen: set[Path]) -> Iterator[Path]:
-    for step in (*reversed(path.parents), path):
-        link = Path(os.path.realpath(step.parent), step.name)
-        if os.path.islink(step) and link not in seen:
-            seen.add(link)
-            yield link
-            yield from _links_on_the_way(link.parent / link.readlink(), seen)

@@ -2,12 +2,14 @@
 
 import contextlib
 import html
+import os
 import subprocess
 import sys
 import threading
 
 from agent.text.escaping import printable
 from agent.text.wording import shorten
+from agent.workspace.host_path import program_path
 
 _APPLESCRIPT = "on run {t, b}\ndisplay notification b with title t\nend run"
 
@@ -25,4 +27,5 @@ def notify(title: str, body: str) -> None:
 
 def _run(argv: list[str]) -> None:
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):  # There may be no desktop.
-        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5)
+        env = os.environ | {"PATH": program_path()}
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, env=env)

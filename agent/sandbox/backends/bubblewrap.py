@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from agent.sandbox.backends.process_pipe import ProcessPipe
 from agent.sandbox.layers import make_layer
 from agent.sandbox.programs import ProgramSet
 from agent.sandbox.spec import Mount, Pipe, SandboxSpec
+from agent.workspace.host_path import find_on_host
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class BubblewrapBackend:
 
 def find_bubblewrap() -> str:
     """Returns the path of a bubblewrap that works here."""
-    program = shutil.which("bwrap") if sys.platform == "linux" else None
+    program = find_on_host("bwrap") if sys.platform == "linux" else None
     if program is None:
         raise SandboxError(
             "bubblewrap is not installed. On Linux, install the `bubblewrap` package."

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agent.sandbox.programs import HostProgram
 from agent.workspace.detection.recipe import Toolchain
+from agent.workspace.host_path import program_path
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Installations:
 def find_toolchains(toolchains: Sequence[Toolchain], writable: Sequence[Path]) -> Installations:
     """Finds the toolchains that a version manager keeps outside the system's folders."""
     found = Installations()
-    search = os.pathsep.join(_search_path(writable)) if toolchains else ""
+    search = program_path(writable) if toolchains else ""
     for name, *arguments in (toolchain.locator for toolchain in toolchains if toolchain.locator):
         if not (program := shutil.which(name, path=search)):
             logger.info("The project's toolchain is not on this machine's PATH: %s", name)
@@ -60,14 +61,14 @@ def find_toolchains(toolchains: Sequence[Toolchain], writable: Sequence[Path]) -
 def find_programs(programs: Sequence[HostProgram], writable: Sequence[Path] = ()) -> Installations:
     """Finds programs on the PATH. Nothing in a `writable` folder is run, or followed."""
     found = Installations()
-    folders = _search_path(writable)
+    search = program_path(writable)
     for program in programs:
-        if path := shutil.which(program.name, path=os.pathsep.join(folders)):
+        if path := shutil.which(program.name, path=search):
             real = Path(path).resolve()
             found.shown.append(str(real.parent if _is_bundled(program, real) else real))
             found.programs[program.name] = str(real)
         elif program.python_package:
-            _add_python_with(program.python_package, folders, found)
+            _add_python_with(program.python_package, search.split(os.pathsep), found)
     return found
 
 
@@ -82,18 +83,6 @@ def _add_python_with(package: str, folders: list[str], found: Installations) -> 
             return
 
 
-def _search_path(writable: Sequence[Path]) -> list[str]:
-    return [
-        folder
-        for folder in os.get_exec_path()
-        if os.path.isabs(folder) and not any(_touches(Path(folder), top) for top in writable)
-    ]
-
-
 def _is_bundled(program: HostProgram, real: Path) -> bool:
     has_data = any(any(real.parent.glob(pattern)) for pattern in program.bundled_data)
     return has_data and real.stem == program.name
-
-
-def _touches(folder: Path, top: Path) -> bool:
-    return folder.is_relative_to(top) or folder.resolve().is_relative_to(top)

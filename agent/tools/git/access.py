@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from agent.sandbox.sandbox import Sandbox
 from agent.tools.base import ToolContext, ToolOutput
-from agent.workspace.git.programs import run_nothing_from
 from agent.workspace.git.repository import find_repository
 
 if TYPE_CHECKING:
@@ -21,8 +20,6 @@ class GitAccess:
         self._oversight = oversight
         self._users = find_repository(sandbox.spec.workspace)
         self._loaded: GitDispatcher | None = None
-        if sandbox.backend.isolated:
-            run_nothing_from(sandbox.spec.folders)
 
     @property
     def unfinished(self) -> str | None:

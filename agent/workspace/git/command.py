@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -12,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from agent.errors import UsageError
-from agent.workspace.git.programs import program_path
+from agent.workspace.host_path import find_on_host, program_path
 from agent.workspace.owner import other_owner
 
 # The user's repository is untrusted here: whatever it configures to run stays off.
 _RUN_NOTHING = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0")
+_GITPYTHONS_GIT = "GIT_PYTHON_GIT_EXECUTABLE"
 _NO_CONFIG = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 # These hold the user's way of reaching remotes and their own settings.
 _KEPT_VARIABLES = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM")
@@ -65,13 +67,6 @@ class HostGit:
 
     def start(self, *arguments: str) -> Any:
         """Starts git with pipes for all three streams, and returns GitPython's handle on it."""
-        try:
-            import git
-        except ImportError:
-            raise UsageError(
-                "git is not installed on this machine. Install it: `fix` and commits need it, "
-                "and so does any turn unless `checkpoints` is set to false."
-            ) from None
         inherited = [
             f"-u{name}"
             for name in os.environ
@@ -87,7 +82,7 @@ class HostGit:
         command = ["env", *inherited, *(f"{name}={value}" for name, value in env.items()), "git"]
         command += [word for setting in _RUN_NOTHING for word in ("-c", setting)]
         folder = self.folder if self.folder.is_dir() else tempfile.gettempdir()
-        runner: Any = git.Git(folder)
+        runner: Any = _gitpython().Git(folder)
         owner = other_owner(Path(folder)) if self.as_owner else None
         user = {"user": owner.uid, "group": owner.gid, "extra_groups": []} if owner else {}
         # A session of its own, so that Ctrl-C cannot cut a write short.
@@ -99,6 +94,22 @@ class HostGit:
             start_new_session=True,
             **user,
         )
+
+
+@functools.cache
+def _gitpython() -> Any:
+    if not (program := find_on_host("git")):
+        raise UsageError(
+            "git is not installed on this machine. Install it: `fix` and commits need it, "
+            "and so does any turn unless `checkpoints` is set to false."
+        )
+    # Importing it runs git, which it would look for on all of PATH.
+    os.environ[_GITPYTHONS_GIT] = program
+    try:
+        import git
+    finally:
+        os.environ.pop(_GITPYTHONS_GIT, None)
+    return git
 
 
 async def finished(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.workspace.files import read_within, xdg_config_home
 from agent.workspace.git.formats import parse_config
-from agent.workspace.git.programs import program_path
+from agent.workspace.host_path import program_path
 
 _KEYS = r"^(include(if\..*)?\.path|core\.hookspath)$"
 _MOST_INCLUDES = 10  # Git's own limit on their depth.

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from agent.workspace.git.command import GitFailed, finished
 from agent.workspace.git.config import GitConfig
-from agent.workspace.git.programs import program_path
 from agent.workspace.git.state import Rejected
+from agent.workspace.host_path import program_path
 
 _PROGRAMS = {"openpgp": "gpg", "x509": "gpgsm", "ssh": "ssh-keygen"}
 _TIMEOUT_SECONDS = 120  # The user may have to touch a key.

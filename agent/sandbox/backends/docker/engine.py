@@ -16,6 +16,7 @@ from docker import auth
 from docker.errors import APIError, DockerException
 
 from agent.errors import SandboxError
+from agent.workspace.host_path import find_on_host, program_path
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ def _docker() -> docker.APIClient:
 
 
 def _has_podman() -> bool:
-    return bool(os.environ.get("CONTAINER_HOST") or shutil.which("podman"))
+    return bool(os.environ.get("CONTAINER_HOST") or find_on_host("podman"))
 
 
 def _podman() -> docker.APIClient:
@@ -113,6 +114,7 @@ def _start_podman_service() -> tuple[str, subprocess.Popen[bytes]]:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         cwd="/",
+        env=os.environ | {"PATH": program_path()},
         start_new_session=True,
     )
 
@@ -131,7 +133,9 @@ def _drop_missing_credential_helpers(client: Any) -> None:
     """
 
     def installed(helper: str) -> bool:
-        return bool(shutil.which(f"docker-credential-{helper}"))
+        name = f"docker-credential-{helper}"
+        found = shutil.which(name)
+        return found is not None and found == find_on_host(name)  # The SDK searches all of PATH.
 
     config = client._auth_configs
     if not all(map(installed, filter(None, [config.creds_store, *config.cred_helpers.values()]))):
