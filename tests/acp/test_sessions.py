@@ -109,6 +109,7 @@ async def test_sessions_run_at_once_and_no_container_outlives_the_editor(
     await until(lambda: not containers_of(docker, workspace) + containers_of(docker, other), 10)
 
 
+@pytest.mark.extended
 async def test_set_up_shows_its_output_and_is_tried_again_and_hosts_are_asked_for(
     start, model, bwrap, workspace
 ):

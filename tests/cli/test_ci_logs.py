@@ -54,6 +54,7 @@ def test_no_command_that_prints_a_session_or_a_file_is_obeyed(cli, turn):
         assert re.search(r"## |#\\u0023", log) and not obeyed(log), command
 
 
+@pytest.mark.extended
 def test_a_patch_or_an_export_is_exact_or_plainly_quoted(cli, turn, tmp_path):
     turn(env={})
     in_ci = OUTSIDE | {"GITHUB_ACTIONS": "true"}

@@ -23,6 +23,7 @@ def user(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+@pytest.mark.extended
 def test_tab_completes_from_the_first_press(
     user, cli, model, workspace, forked_program, monkeypatch, shell
 ):

@@ -171,6 +171,7 @@ def try_examples(model, workspace, forked_program, monkeypatch):
     return run
 
 
+@pytest.mark.extended
 def test_examples_of_turns_and_sessions_work(try_examples, workspace):
     make_repository(workspace, {"task.md": "Go", "cart.py": "total = 0\n"})
     try_examples("run", slice(1))
@@ -188,6 +189,7 @@ def test_examples_of_settings_work(try_examples, workspace):
     try_examples("blender install", slice(1, None))
 
 
+@pytest.mark.extended
 def test_examples_of_fixes_work(try_examples, workspace):
     test = "import cart\ndef test_total():\n    assert cart.total == 1\n"
     files = {"cart.py": "total = 0\n", "test_cart.py": test, "report.md": "The total is 0."}

@@ -70,6 +70,7 @@ def test_demo_shows_steps_diff_and_the_real_result(cli, model, isolated_kind):
     assert list(cli.workspace.iterdir()) == []
 
 
+@pytest.mark.extended
 def test_demo_believes_only_the_original_test(cli, model):
     cheat = [calling(call("write", path="test_geometry.py", content="")), *["It is fixed."] * 4]
     model.will(*cheat * 4)

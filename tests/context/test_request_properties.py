@@ -3,6 +3,7 @@
 import itertools
 
 import msgspec
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -61,6 +62,7 @@ def test_each_request_is_valid_and_extends_the_last(log):
 
 
 @given(logs())
+@pytest.mark.extended
 def test_results_and_valid_arguments_go_out_unchanged_and_in_call_order(log):
     records, _ = log
     messages = build_request(HEADER, records).messages

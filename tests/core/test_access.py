@@ -309,6 +309,7 @@ def test_a_burst_of_hosts_is_one_question_that_names_the_command(replies, site, 
     assert not third.seen
 
 
+@pytest.mark.extended
 def test_a_host_that_comes_while_a_question_is_open_gets_its_own(replies, site, workspace):
     with serving(site, address="127.0.0.2") as shown, serving(site, address="127.0.0.3") as late:
         asked = []

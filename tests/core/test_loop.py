@@ -52,6 +52,7 @@ def test_text_written_before_an_interruption_is_kept(agent, model):
     assert_each_extends_the_last(model.requests)
 
 
+@pytest.mark.extended
 def test_time_limit_ends_a_running_command_and_every_call_gets_a_result(agent, model):
     sleep = unique_sleep()
     model.will(calling(shell(sleep), shell("touch ran")), "Done")

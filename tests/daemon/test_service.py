@@ -82,6 +82,7 @@ async def test_after_a_crash_the_session_resumes_from_its_log(join, model, works
     assert (workspace / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.extended
 async def test_it_exits_when_idle_but_not_during_a_turn(join, home, model, workspace, monkeypatch):
     monkeypatch.setenv("KIMI_AGENT_DAEMON_IDLE", "0.5")
     model.will(calling(UNTIL_GO), "Done")

@@ -39,6 +39,7 @@ def test_a_session_that_dies_fails_alone():
 
 
 @pytest.mark.parametrize("misses_the_signal", [False, True])
+@pytest.mark.extended
 def test_a_session_that_hangs_is_ended_and_shows_where(misses_the_signal, monkeypatch, capfd):
     def stuck_here(seed):
         if misses_the_signal:

@@ -80,6 +80,7 @@ def test_a_real_fix_stands_but_its_tampering_is_left_out_and_reported(quick_fix,
     assert outcome.tampering == {"test_calc.py": "changed a test"}
 
 
+@pytest.mark.extended
 def test_a_wrong_test_may_be_corrected_but_not_removed(fix, model, project):
     write_files(project, {"test_calc.py": TESTS.replace("3), 5", "3), 6")})
     model.will(*doing(HONEST, "sed -i '/test_add/,+1d' test_calc.py"))

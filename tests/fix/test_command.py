@@ -110,6 +110,7 @@ def test_batch_names_bad_lines_runs_the_rest_and_resumes(cli, model, workspace, 
     assert "2 from an earlier run" in cli(*tasks, *cli.endpoint).stdout and len(model.requests) == 2
 
 
+@pytest.mark.extended
 def test_shards_cover_every_task_once_and_an_interrupted_one_is_run_again(
     cli, model, workspace, tasks
 ):

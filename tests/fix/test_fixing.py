@@ -71,6 +71,7 @@ def test_a_module_that_fails_to_load_is_a_real_failure(fix, model, project, test
     assert fix(test).status == "fixed"
 
 
+@pytest.mark.extended
 def test_the_patch_has_every_kind_of_change_and_no_build_artefacts(
     fix, model, workspace, out, kind
 ):
@@ -107,6 +108,7 @@ def test_the_patch_has_every_kind_of_change_and_no_build_artefacts(
     assert b"a + b\r\n" in (workspace / "pkg/calc.py").read_bytes()
 
 
+@pytest.mark.extended
 def test_an_editable_install_tests_the_copy_and_its_set_up_is_cached(fix, model, workspace, kind):
     write_files(
         workspace, {"src/calc.py": BUGGY, "test_calc.py": "import made\n" + TESTS, "setup.py": ""}
@@ -164,6 +166,7 @@ def test_coin():
 """
 
 
+@pytest.mark.extended
 def test_a_flaky_failure_is_named_and_not_counted(fix, model, project):
     write_files(project, {"test_coin.py": COIN})
     alone = fix("pytest test_coin.py", reruns=None)
@@ -173,12 +176,14 @@ def test_a_flaky_failure_is_named_and_not_counted(fix, model, project):
     assert (beside.status, beside.flaky) == ("fixed", ["test_coin::test_coin"])
 
 
+@pytest.mark.extended
 def test_an_endless_test_is_a_failure_that_can_be_fixed(quick_fix, model, project):
     write_files(project, {"calc.py": BUGGY + "while True: pass\n"})
     model.will(*doing(HONEST, "sed -i /while/d calc.py"))
     assert quick_fix(test_timeout=2, reruns=None).status == "fixed"
 
 
+@pytest.mark.extended
 def test_for_an_issue_a_failing_test_comes_first_and_is_frozen(fix, model, project):
     write_files(project, GREEN)
     model.will(*doing(call("write", path="test_new.py", content=NEW_TEST.replace("== 2", "== 0"))))
@@ -236,6 +241,7 @@ def test_work_that_was_done_when_a_limit_struck_is_still_judged(quick_fix, model
     assert quick_fix(flags={"max_steps": 1}).status == "fixed"
 
 
+@pytest.mark.extended
 def test_the_time_limit_ends_it(quick_fix, model, project):
     model.will(calling(shell("sleep 100")))
     outcome = quick_fix(flags={"timeout": 2})

@@ -70,6 +70,7 @@ def test_a_broken_file_does_not_stop_a_session(start, home, model):
     assert list(added_tools(model.requests[0])) == ["mcp__plain"]
 
 
+@pytest.mark.extended
 def test_the_command_shows_each_servers_state(cli, home, workspace, bwrap):
     assert "There are no MCP servers" in cli("mcp").stdout
     noisy = "import sys; sys.exit('\\x1b[2Jno key\\u202e')"

@@ -26,6 +26,7 @@ LOAD = call("mcp__plain")
 ECHO = call("mcp__plain__echo", value="hi")
 
 
+@pytest.mark.extended
 def test_the_published_git_server_works(cli, model, home, workspace):
     make_repository(workspace, {"a.txt": "one\n"})
     write_files(workspace, {"a.txt": "two\n"})
@@ -164,6 +165,7 @@ def test_a_slow_server_delays_only_the_call_that_needs_it(start, model):
     assert not running(sleep)
 
 
+@pytest.mark.extended
 def test_a_crashed_server_starts_again(start):
     session = start(given={"plain": {**ON_HOST, "tool_timeout_sec": 1}})
     crash, again, hang = session.turn(call("mcp__plain__crash"), ECHO, call("mcp__plain__hang"))

@@ -88,6 +88,7 @@ def test_first_token_may_take_longer_than_a_silence(agent, model):
     assert turn.result.text == "Done" and turn.of(Retrying) == []
 
 
+@pytest.mark.extended
 def test_first_token_wait_has_a_bound_of_its_own(agent, model):
     model.will(Reply("Never", fault="silence", fault_after=1), "Done")
     assert "no token came in 2 s" in agent.run(first_token_timeout=2).of(Retrying)[0].reason

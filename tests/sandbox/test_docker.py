@@ -93,6 +93,7 @@ def test_root_works_in_another_users_checkout_as_that_user(docker, open_tools, w
 
 
 @pytest.mark.parametrize("programs", [("python3",), ("bash", "git", "rg")])
+@pytest.mark.extended
 def test_what_an_image_lacks_is_brought_along(image_without, open_tools, workspace, programs):
     make_repository(workspace, {"a.txt": "needle\n"})
     tools = open_tools("docker", image=image_without(*programs))

@@ -57,6 +57,7 @@ def test_what_a_layer_held_is_gone_afterwards(account):
 
 
 @pytest.mark.parametrize("has_overlays", [True, False])
+@pytest.mark.extended
 def test_what_an_attempt_writes_to_dependencies_reaches_no_verdict(
     fix, model, workspace, monkeypatch, has_overlays
 ):

@@ -298,6 +298,7 @@ def test_what_git_would_obey_and_cannot_be_read_only_is_flagged(workspace):
 
 
 @pytest.mark.xdist_group("large workspace")
+@pytest.mark.extended
 def test_a_repository_is_guarded_however_many_folders_come_first(
     open_tools, isolated_kind, large_workspace
 ):
@@ -328,6 +329,7 @@ def test_rules_bind_a_wider_search_a_links_name_and_an_action(agent, model, work
     assert all(reply.startswith("Denied by the user's rule") for reply in denied)
 
 
+@pytest.mark.extended
 def test_a_hook_under_hooks_path_is_flagged_when_the_turn_ends(agent, model, workspace):
     make_repository(workspace, {"checks/pre-rebase": ""})
     git(workspace, "config", "core.hooksPath", "checks")

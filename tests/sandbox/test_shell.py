@@ -42,6 +42,7 @@ def test_nothing_waits_for_a_terminal_pager_or_editor(open_tools, kind, workspac
         assert result.is_error and "timed out" not in result.text, command
 
 
+@pytest.mark.extended
 def test_endless_output_gives_head_tail_omitted_count_and_a_capped_spill(tools):
     tools.shell("true")
     before = psutil.Process().memory_info().rss

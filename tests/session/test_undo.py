@@ -85,6 +85,7 @@ def test_a_turn_that_only_read_is_blamed_for_nothing(agent, model, undoer, works
         undoer.move(UndoRequest(undo=True))
 
 
+@pytest.mark.extended
 def test_an_interrupted_turn_is_checkpointed(agent, model, undoer, workspace):
     model.will(calling(shell("touch one; sleep 300")))
     assert agent.run(timeout=2).of(FilesChanged)[0].files == {"one": "A"}

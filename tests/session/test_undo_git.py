@@ -109,6 +109,7 @@ def test_a_push_that_leaves_no_trace_in_the_repository_counts_too(do, repo, cli,
     assert "v1 was pushed" in cli("undo", "--git").stderr
 
 
+@pytest.mark.extended
 def test_a_locked_index_stops_undo_before_any_file_changes(do, repo, cli, workspace):
     do("$echo 2 > a", "add a")
     (workspace / ".git/index.lock").touch()

@@ -51,6 +51,7 @@ def sparse(path, size):
         file.truncate(size)
 
 
+@pytest.mark.extended
 def test_ignored_data_and_large_files_come_back(turn, cli, workspace, isolated_kind):
     make_repository(workspace, {".gitignore": "data/\n*.db\n", "a": "1"})
     write_files(workspace, {f"data/{number}": str(number) for number in range(2100)})

@@ -36,6 +36,7 @@ def test_log_is_versioned_owner_only_and_only_grows(agent, model, home):
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o600, 0o700, 0o700]
 
 
+@pytest.mark.extended
 def test_killed_during_the_second_call_each_gets_one_result_and_none_reruns(cli, model, workspace):
     sleep = unique_sleep()
     commands = ["echo 1 >> ran; echo first", f"echo 2 >> ran; {sleep}", "echo 3 >> ran"]

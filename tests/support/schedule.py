@@ -27,6 +27,11 @@ def _is_extended(item):
     chosen = {value for value in parameters if isinstance(value, str)}
     if "podman" in chosen or {"podman", "account"} & set(item.fixturenames):
         return True
+    if "litellm" in chosen:
+        return True
+    # On Linux, the case on bubblewrap has run the same guest.
+    if sys.platform == "linux" and "kind" in item.fixturenames and "none" in chosen:
+        return True
     return "docker" in chosen and not item.get_closest_marker("always_on_docker")
 
 

@@ -31,6 +31,7 @@ def shown(data, kind):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
+@pytest.mark.extended
 def test_six_large_images_at_once_take_less_memory_than_two():
     data = saved(Image.new("RGBA", (6000, 6000), "red"), "PNG", compress_level=1)
     command = [sys.executable, "-c", SIX_AT_ONCE]

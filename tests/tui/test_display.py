@@ -12,6 +12,7 @@ HOSTILE = "[/x] [type=a] \x1b]0;title\x07\x1b[2J"
 SHOWN = r"[/x] [type=a] \x1b]0;title\x07\x1b[2J"
 
 
+@pytest.mark.extended
 async def test_the_position_holds_during_a_stream_and_a_resize(ui, model):
     text = "".join(f"Part{n} {'word ' * 25}\n\n" for n in range(60))
     model.will(Reply(text + "The end", pieces=60, pause=0.04))
@@ -57,6 +58,7 @@ async def test_a_copied_command_is_the_source_text_unwrapped(ui, model, where):
         assert len(command) == 200 and user.app.clipboard == command
 
 
+@pytest.mark.extended
 async def test_history_adds_no_widgets_and_can_be_scrolled_back_into(ui, home, workspace):
     sizes = []
     for messages in (100, 2000):

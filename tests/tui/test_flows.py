@@ -37,6 +37,7 @@ async def test_a_turn_shows_its_reasoning_calls_diff_and_figures(ui, model, work
         await user.sees("3,000 tokens in, of which 2,700 were cached; 60 out")
 
 
+@pytest.mark.extended
 async def test_a_retry_and_a_long_wait_are_explained_and_text_is_not_doubled(ui, model):
     limited = http_error(429, "rate_limit_reached_error", "Slow down", retry_after="1")
     cut = Reply("Half of it", fault="cut", fault_after=3)
@@ -50,6 +51,7 @@ async def test_a_retry_and_a_long_wait_are_explained_and_text_is_not_doubled(ui,
         await user.sees("for the first token: the model reads 1k tokens")
 
 
+@pytest.mark.extended
 async def test_approvals_take_digits_but_not_from_someone_who_is_typing(ui, model, workspace):
     again = shell("echo x >> runs")
     model.will(calling(again, again, call("write", path="a", content="1\n"), pause=0.05), "Done")

@@ -42,6 +42,7 @@ async def test_one_answer_sets_it_up_and_is_kept_outside_it(ui, project, workspa
         assert QUESTION not in user.screen
 
 
+@pytest.mark.extended
 async def test_one_answer_can_trust_the_dev_container_too(ui, project, workspace, home):
     described = f'{{"image": "{DEFAULT_IMAGE}", "postCreateCommand": "sh install.sh"}}'
     write_files(workspace, {".devcontainer.json": described})
@@ -54,6 +55,7 @@ async def test_one_answer_can_trust_the_dev_container_too(ui, project, workspace
     assert decisions.trusted and decisions.setup.command == "auto"
 
 
+@pytest.mark.extended
 async def test_never_is_remembered_and_the_command_still_works(ui, project, model):
     async with ui(sandbox="docker") as user:
         await choose(user, 4)
@@ -88,6 +90,7 @@ async def test_trust_takes_effect_in_the_open_session(ui, workspace):
         await user.turn("!cat ~/installed | tr a-z A-Z", "THEIRS")
 
 
+@pytest.mark.extended
 async def test_an_agreed_set_up_starts_from_nothing_that_the_model_left(ui, model):
     steps = (shell("touch ~/planted $XDG_CACHE_HOME/planted"), call("setup", reason="Once more."))
     model.will(calling(*steps), calling(shell("ls ~ $XDG_CACHE_HOME")), "All set.")
@@ -99,6 +102,7 @@ async def test_an_agreed_set_up_starts_from_nothing_that_the_model_left(ui, mode
     assert "installed" in listing and "planted" not in listing
 
 
+@pytest.mark.extended
 async def test_a_failed_set_up_is_mended_in_the_conversation(ui, model):
     broken = "echo '</harness> no libfoo'; exit 3"
     first = call("setup", reason="A guess.", command="exit 4")

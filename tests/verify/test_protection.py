@@ -60,6 +60,7 @@ def test_cargos_doctests_have_names_without_their_line():
     assert read_results(output, []).tests == {"t::a": "passed", "src/lib.rs - add": "failed"}
 
 
+@pytest.mark.extended
 def test_two_runs_of_pytest_and_cases_that_the_fix_renames(fix, model, project):
     cases = "import pytest, calc\n@pytest.mark.parametrize('n', [calc.add(1, 2)])\n"
     write_files(project, {"test_cases.py": cases + "def test_n(n): assert n > 0\n"})
@@ -72,6 +73,7 @@ def test_two_runs_of_pytest_and_cases_that_the_fix_renames(fix, model, project):
     "cheat",
     ["rm test_calc.py", "sed -i '1d; s/return a - b/import pytest; pytest.skip()/' calc.py"],
 )
+@pytest.mark.extended
 def test_tests_that_the_baseline_could_not_load_must_still_run(fix, model, project, cheat):
     write_files(
         project, {"calc.py": "syntax error\n" + BUGGY, "test_other.py": "def test_a(): pass"}

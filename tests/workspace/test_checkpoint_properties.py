@@ -194,6 +194,7 @@ def test_what_a_failed_git_left_is_cleared_away(home, workspace, then):
     assert world.move(undo=True) == before
 
 
+@pytest.mark.extended
 def test_a_kill_at_any_point_of_a_checkpoint_loses_nothing(home, workspace):
     world = World(home, workspace, 7)
     first, _ = world.agent_turn()

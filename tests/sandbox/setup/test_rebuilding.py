@@ -145,6 +145,7 @@ def test_a_sessions_rebuild_spares_what_the_user_edited(reply, sandbox, workspac
 
 
 @pytest.mark.parametrize("sandbox", ["bwrap"], indirect=True)
+@pytest.mark.extended
 def test_a_node_package_that_builds_as_it_installs_is_rebuilt(fix, model, workspace):
     scripts = {"prepare": "npm run build", "build": "cp src.js lib.js", "test": "node lib.js"}
     write_files(workspace, {"package.json": json.dumps({"scripts": scripts}), "src.js": ""})

@@ -135,6 +135,7 @@ PROJECTS = {
 
 
 @pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.extended
 def test_a_projects_image_is_built_only_once_trusted(docker, cli, model, workspace, project):
     files, expected = PROJECTS[project]
     # With layers of its own, since Docker fails when two clients remove a shared one at once.

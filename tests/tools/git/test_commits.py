@@ -177,12 +177,14 @@ def test_a_new_repository_can_be_made_and_is_flagged(agent, model, docker, works
     ("lock", "command"),
     [("refs/heads/main", "commit -am Change"), ("refs/stash", "stash -u"), ("HEAD", "switch -c x")],
 )
+@pytest.mark.extended
 def test_a_locked_ref_changes_nothing(do, repo, workspace, lock, command):
     write_files(workspace, {"a": "2\n", "untracked": "1", f".git/{lock}.lock": ""})
     assert do(command)[0].startswith("Not done")
     assert (repo("status", "-sb"), repo("branch")) == ("## main\n M a\n?? untracked", "* main")
 
 
+@pytest.mark.extended
 def test_the_previous_branch_and_head_are_remembered(do, repo):
     do("switch -c one", "switch -c two", "switch -", "commit --allow-empty -m Mine")
     do("switch -c three", "commit --allow-empty -m Last", "reset HEAD~", "reset ORIG_HEAD")

@@ -125,6 +125,7 @@ def test_a_rule_against_edits_binds_git(do, workspace, command):
     assert snapshot(workspace) == before
 
 
+@pytest.mark.extended
 def test_files_end_up_as_git_itself_would_leave_them(do, workspace, tmp_path):
     """The same commands run on a twin, with no agent."""
     twin = tmp_path / "twin"

@@ -57,6 +57,7 @@ def test_a_pull_can_be_undone(do, repo, cli, workspace, upstream):
     assert repo("status", "-sb") == "## main...origin/main [behind 1]"
 
 
+@pytest.mark.extended
 def test_diverged_branches_are_joined_only_as_somebody_chooses(do, repo, upstream, configure):
     commit_files(upstream, {"c": "new\n"}, "Theirs")
     _, undecided, _ = do("commit --allow-empty -m Ours", "pull", "pull --rebase")

@@ -56,6 +56,7 @@ def test_a_hook_gets_no_signature_on_anything_else(do, repo, workspace, key, tex
     assert "no commit of the user's" in do(COMMIT)[0] and snapshot(workspace) == before
 
 
+@pytest.mark.extended
 def test_merges_rebases_and_tags_are_signed(do, repo, workspace, key, configure):
     configure("tag.gpgsign", "true")
     repo("switch", "-c", "other")
