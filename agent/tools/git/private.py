@@ -66,6 +66,7 @@ class PrivateFolder:
         for path in self._hidden():
             literal = re.sub(r"[][*?\\ ]", r"\\\g<0>", str(path.relative_to(repository.root)))
             ignores += f"\n/{literal}"
+        attributes = config.users_file("core.attributesfile", "attributes")
         refs = "".join(f"{id} {name}\n" for name, id in state.refs.items())
         # In the order in which private.sh takes them.
         arguments = [
@@ -75,13 +76,12 @@ class PrivateFolder:
             f"ref: {state.head}" if state.head.startswith("refs/") else state.head,
             "\n".join(settings),
             "yes" if top != repository.root else "no",
-            ignores,
-            config.users_file("core.attributesfile", "attributes"),
             " ".join(OPERATION_ENTRIES) if state.operation else "",
             *(f":(literal){path.relative_to(top)}" for path in self._hidden()),
         ]
         at_the_top = PrivateFolder(self._target, top)
-        await at_the_top._checked("prepare", *arguments, stdin=os.fsencode(refs))
+        texts = os.fsencode("\0".join([ignores, attributes, refs]))
+        await at_the_top._checked("prepare", *arguments, stdin=texts)
         for name, content in hooks.items():
             await self._checked("add-hook", name, stdin=content)
 

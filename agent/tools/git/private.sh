@@ -7,10 +7,11 @@ shift 3
 export GIT_DIR=$private GIT_EDITOR=true GIT_SEQUENCE_EDITOR=true
 
 case $action in
-prepare)  # The refs come on stdin.
-    real=$1 common=$2 format=$3 head=$4 config=$5 subfolder=$6 ignores=$7 attributes=$8
-    operation=$9
-    shift 9
+prepare)  # What may be too long for an argument comes on stdin: two files of rules, and the refs.
+    real=$1 common=$2 format=$3 head=$4 config=$5 subfolder=$6 operation=$7
+    shift 7
+    LC_ALL=C IFS= read -r -d '' ignores
+    LC_ALL=C IFS= read -r -d '' attributes
     rm -rf "$private" "$scratch"
     # What other sessions left when they were killed.
     for left in "${prefix%/*}"/*.trial "${prefix%/*}"/*.files "${prefix%/*}"/*.clone; do

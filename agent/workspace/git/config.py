@@ -9,9 +9,11 @@ from typing import NamedTuple
 from agent.workspace.files import read_within, xdg_config_home
 from agent.workspace.git.command import HostGit
 from agent.workspace.git.formats import as_lfs_reads
+from agent.workspace.git.state import Rejected
 
 _REPOSITORY_SCOPES = ("local", "worktree")
 _TIMEOUT_SECONDS = 10  # An included file may be a pipe.
+_LARGEST_RULES_BYTES = 2**20
 
 
 class _ConfigEntry(NamedTuple):
@@ -58,7 +60,8 @@ class GitConfig:
     def users_file(self, key: str, default: str) -> str:
         """Returns the text of the user's own ignore or attributes file.
 
-        The repository's settings have no say in this, since they could name any file.
+        The repository's settings have no say in this, since they could name any file. Raises
+        Rejected if it is too large, since a part of the rules would let other files through.
         """
         named = [
             os.path.expanduser(entry.value)
@@ -66,4 +69,10 @@ class GitConfig:
             if entry.key == key and entry.scope not in _REPOSITORY_SCOPES
         ]
         path = Path(named[-1]) if named else xdg_config_home() / "git" / default
-        return os.fsdecode((read_within(path, Path("/"), 2**16) or b"").replace(b"\0", b""))
+        rules = read_within(path, Path("/"), _LARGEST_RULES_BYTES + 1) or b""
+        if len(rules) > _LARGEST_RULES_BYTES:
+            raise Rejected(
+                f"{path} is larger than {_LARGEST_RULES_BYTES // 2**20} MiB. The user must name "
+                "folders or patterns in it, in place of single files"
+            )
+        return os.fsdecode(rules.replace(b"\0", b""))

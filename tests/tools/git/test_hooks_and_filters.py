@@ -84,6 +84,25 @@ def test_global_attributes_and_a_smudge_filter_hold(do, repo, workspace, tmp_pat
     assert (workspace / "a").read_text() == "1\n100% a\n"
 
 
+@pytest.mark.extended
+def test_the_last_of_many_global_rules_holds(do, repo, tmp_path, configure):
+    for key, rule in (("excludesFile", b"private"), ("attributesFile", b"new filter=upper")):
+        (tmp_path / key).write_bytes(b"some/other/file\n" * 20_000 + rule + b"\n#\xe9")
+        configure(f"core.{key}", tmp_path / key)
+    configure("filter.upper.clean", "tr a-z A-Z")
+    do("$echo text | tee new private", "add -A")
+    assert (repo("ls-files", "new", "private"), repo("show", ":new")) == ("new", "TEXT")
+
+
+@pytest.mark.parametrize("key", ["core.excludesFile", "core.attributesFile"])
+def test_too_many_global_rules_are_refused(do, repo, workspace, tmp_path, configure, key):
+    write_files(tmp_path, {"rules": "some/other/file\n" * 70_000})
+    write_files(workspace, {"new": "text"})
+    configure(key, tmp_path / "rules")
+    (refused,) = do("add new")
+    assert "rules is larger than 1 MiB" in refused and repo("ls-files", "new") == ""
+
+
 @pytest.mark.usefixtures("scrubbed")
 def test_a_filter_that_cannot_run_needs_the_users_word(do, repo, workspace, tmp_path, configure):
     add_program(tmp_path / "bin/scrub", "sed s/hunter2/REMOVED/")
