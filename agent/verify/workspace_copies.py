@@ -13,7 +13,7 @@ from pathlib import Path
 
 from agent.core.runtime.factory import RuntimeFactory
 from agent.errors import SandboxError, UsageError
-from agent.protocol.events import Emit
+from agent.protocol.events import Emit, Notice
 from agent.sandbox.layers import can_overlay
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import SandboxSpec
@@ -175,6 +175,9 @@ class WorkspaceCopies:
             output = await sandbox.run(argv, self._timeout, _MAX_OUTPUT_BYTES)
         except Refused as refusal:
             raise SandboxError(f"The test command could not run: {refusal}") from None
+        if output.stopped:
+            stop = f"The test run timed out after {self._timeout:g} s, so it counts as failing."
+            self._emit(Notice(f"{stop} If the tests are only slow, raise --test-timeout."))
         blocked = sandbox.take_problems()
         text = "\n".join([printed_text(output), *blocked])
         if self._asks_for_junit and "unrecognized arguments: --junitxml" in text:

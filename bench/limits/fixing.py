@@ -49,7 +49,11 @@ def _batch(blocks: Body) -> Callable[[Place], Ending]:
 _NOTHING = "Nothing to fix"
 TRIALS: Rows = {
     "A test run": [
-        Trial("a test run of 10 s, given 1 s", _fix("sleep 10", "--test-timeout", "1"), "timed out")
+        Trial(
+            "a test run of 10 s, given 1 s",
+            _fix("sleep 10", "--test-timeout", "1"),
+            "timed out after 1 s",
+        )
     ],
     "A test run's output": [Trial("a test run that prints 80 MiB", _fix("seq 10500000"), _NOTHING)],
     "A JUnit report": [

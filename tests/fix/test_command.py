@@ -43,6 +43,13 @@ def test_keys_stay_out_and_text_stays_text(cli, model, project, out, home, optio
     assert not as_json or finished.result == json.loads((out / "result.json").read_text())
 
 
+@pytest.mark.extended
+def test_a_test_run_that_is_stopped_names_its_limit(cli, model, project, options):
+    model.will(calling(shell("true")))
+    said = cli("fix", *options, "--test", "sleep 60", "--test-timeout", 1, "--max-steps", 1).stderr
+    assert "timed out after 1 s" in said and "raise --test-timeout" in said
+
+
 def test_sigterm_still_writes_a_result_and_leaves_nothing(cli, model, project, out, home, options):
     sleep = unique_sleep()
     model.will(calling(shell(sleep)))
