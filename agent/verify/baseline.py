@@ -36,8 +36,8 @@ async def take_baseline(copies: WorkspaceCopies, edits: Edits, reruns: int | Non
     runs = await copies.test_until(edits, enough)
     first = runs[0]
     copies.artefacts.made_by_tests |= {p for run in runs for p in run.touched if p not in edits}
-    names = {name for run in runs for name in run.results.tests}
-    flaky = {name for name in names if len({run.results.tests.get(name) for run in runs}) > 1}
+    outcomes = first.results.tests.items()
+    flaky = {name for run in runs[1:] for name, _ in outcomes ^ run.results.tests.items()}
     steady = set(first.failures) - flaky
     is_flaky = not first.passed and (runs[-1].passed or (bool(first.failures) and not steady))
     return Baseline(first, flaky, is_flaky)

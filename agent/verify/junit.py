@@ -53,9 +53,9 @@ class _ReportReader:
             raise ValueError("not JUnit")
         self.has_suite |= tag == "testsuite"
         if tag == "testcase":
-            names = [attributes.get("classname"), attributes.get("name")]
-            self._in_class = bool(names[0])
-            self.cases.append(JunitCase("::".join(filter(None, names))))
+            group, name = attributes.get("classname", ""), attributes.get("name", "")
+            self._in_class = bool(group)
+            self.cases.append(JunitCase(f"{group}::{name}" if group and name else group or name))
         elif parent == "testcase":
             self._note(self.cases[-1], tag, attributes.get("message", ""))
 
