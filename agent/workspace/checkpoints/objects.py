@@ -65,6 +65,12 @@ class Objects:
     def size(self) -> int:
         return pack_bytes(self._folder) + sum(self.large.sizes().values())
 
+    def size_in_use(self) -> int:
+        """Returns a little less than the size that `reclaim` would leave."""
+        ids = self.git.run("rev-list", "--objects", "--all", "--no-object-names")
+        sizes = self.git.run("cat-file", "--batch-check=%(objectsize:disk)", "--buffer", stdin=ids)
+        return sum(map(int, sizes.split())) + sum(self.large.sizes().values())
+
     def versions(self, path: bytes) -> dict[str, float]:
         """Returns each saved content of a file, with the time at which it was first saved."""
         folder, slash, name = path.rpartition(b"/")

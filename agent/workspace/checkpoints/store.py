@@ -197,11 +197,18 @@ class CheckpointStore:
         count = len(self.turns)
         while self.objects.size() > cap and count > 1:
             count = count * 3 // 4
-            self.keep_last(count, latest)
+            self._forget_older(count, latest)
+            # Reclaiming copies all that stays, so it waits until that can fit.
+            if count == 1 or self.objects.size_in_use() <= cap:
+                self.objects.reclaim()
         return self.dropped - dropped
 
     def keep_last(self, count: int, latest: str) -> None:
         """Drops all but the last `count` turns, and those that are running or half undone."""
+        self._forget_older(count, latest)
+        self.objects.reclaim()
+
+    def _forget_older(self, count: int, latest: str) -> None:
         gone = {turn.id for turn in self.turns[:-count] if not (turn.is_open or turn.moving)}
         records = [self.git_record(turn) for turn in self.turns if turn.id in gone]
         self.turns = [turn for turn in self.turns if turn.id not in gone]
@@ -210,7 +217,6 @@ class CheckpointStore:
         for record in records:
             record.unlink(missing_ok=True)
         self.objects.forget_all_but({latest}.union(*(turn.checkpoints() for turn in self.turns)))
-        self.objects.reclaim()
 
     def _recall(self) -> _Memory:
         try:
