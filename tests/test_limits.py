@@ -30,7 +30,7 @@ CODE = {
     "Replies that reach the model's output limit": "core.policy _MAX_CUT_REPLIES",
     "Steps in a turn": SETTINGS.max_steps,
     "Steps of a subagent": "core.subagents _MOST_STEPS",
-    "Read-only calls at once": "core.calls _MAX_CONCURRENT",
+    "Read-only calls, or parallel subagents, at once": "core.calls _MAX_CONCURRENT",
     "The wait for a first token": SETTINGS.first_token_timeout,
     "Silence in a reply": SETTINGS.stream_idle_timeout,
     "Retries of a request": SETTINGS.max_retries,
@@ -57,14 +57,28 @@ CODE = {
     "A search's glob": "tools.files.search _LONGEST_GLOB _MOST_GLOBS",
     "A page for `fetch`": "sandbox.network.download _MOST_BYTES",
     "A `fetch`": "sandbox.network.download _SECONDS _MOST_REDIRECTS",
-    "A `git` call": "tools.git.private _TIMEOUT_SECONDS",
-    "What one `git` call carries into or out of the sandbox": (
-        "tools.git.private _MAX_TRANSFER_BYTES"
-    ),
     "A file whose syntax is checked after an edit": "text.syntax.errors _MOST_CHARACTERS",
     "Steps in a plan": "tools.session.plan _MOST_STEPS",
     "Options of a question": "tools.session.ask _MOST_OPTIONS",
     "A hook's output": "core.hooks _OUTPUT_LIMIT",
+    "Each step of a `git` call": "tools.git.private _TIMEOUT_SECONDS",
+    "One signature": "workspace.git.signing _TIMEOUT_SECONDS",
+    "Reading git's settings": "workspace.git.config _TIMEOUT_SECONDS",
+    "What one `git` call carries into or out of the sandbox, apart from Git LFS files": (
+        "tools.git.private _MAX_TRANSFER_BYTES"
+    ),
+    "Hooks and their scripts that are copied from outside the repository": (
+        "workspace.git.hooks _MOST_ENTRIES _LARGEST_SCRIPT_BYTES"
+    ),
+    "Your global ignore file, or attributes file, in a `git` call": (
+        "workspace.git.config _LARGEST_RULES_BYTES"
+    ),
+    "What a fetch or a push prints": "tools.git.fetch MOST_OUTPUT",
+    "A worktree's name": "workspace.worktrees.lifecycle _LONGEST_NAME",
+    "An ignored file that is copied to a worktree": (
+        "workspace.worktrees.lifecycle _MAX_IGNORED_BYTES"
+    ),
+    "A file in a parallel subagent's copy": "core.runtime.own_copy MAX_FILE_BYTES",
     "Memory in a container": SETTINGS.memory_mb * MIB,
     "Processes in a container": SETTINGS.max_processes,
     "Mounts for secrets, repositories and dependencies": "sandbox.mounts _MAX_MOUNTS",

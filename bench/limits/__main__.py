@@ -3,8 +3,8 @@
 Each trial runs the real command against a scripted model, and must end as docs/limits.md says,
 within 10 s and 500 MB. Memory is the peak of the largest process outside a container. "within"
 marks the largest input that is taken. A WORD picks the trials that have it in their name or their
-row's, and -WORD leaves them out. It needs Linux and Docker, and exits 1 on a miss. Making the
-trials' millions of files takes most of its time.
+row's, and -WORD leaves them out. It needs Linux, Docker and bubblewrap, and exits 1 on a miss.
+Making the trials' millions of files takes most of its time.
 """
 
 import multiprocessing

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from urllib.request import urlopen
 
 from bench.limits.pages import SlowPages
 from bench.limits.pictures import noisy_png
@@ -48,6 +49,20 @@ def _reads_at_once(place: Place) -> Ending:
     with SlowPages() as pages:
         calls = (call("fetch", url=f"http://{pages.host}/wait/0.3?{n}") for n in range(80))
         return place.calls(*calls, options=["--allow-host", pages.host]).noting(pages.count)
+
+
+def _subagents_at_once(place: Place) -> Ending:
+    """Each subagent's reply waits for a page, whose server counts them."""
+
+    def answer(request: Received) -> Reply:
+        if b"You are now a subagent" in request.raw:
+            urlopen(f"http://{pages.host}/wait/0.3").close()
+        return Reply("Done.")
+
+    place.sandbox, place.model.improvise = "bwrap", answer
+    with SlowPages() as pages:
+        calls = (call("task", prompt=f"Part {n}", parallel=True) for n in range(80))
+        return place.calls(*calls).noting(pages.count)
 
 
 def _images(each_step: int, place: Place) -> Ending:
@@ -99,7 +114,10 @@ TRIALS: Rows = {
     "Steps of a subagent": [
         Trial("endless steps of a subagent", partial(_steps, True), "limit of 100 steps")
     ],
-    "Read-only calls at once": [Trial("80 fetches", _reads_at_once, "[80 visits, 8 at once]")],
+    "Read-only calls, or parallel subagents, at once": [
+        Trial("80 fetches", _reads_at_once, "[80 visits, 8 at once]"),
+        Trial("80 parallel subagents", _subagents_at_once, "[80 visits, 8 at once]"),
+    ],
     "The wait for a first token": [
         Trial(
             "a first token after 10 s, twice, set to 1 s",

@@ -1,12 +1,13 @@
 """The trials of each row of docs/limits.md. A test checks that no row is without one."""
 
-from bench.limits import fixing, front_ends, inputs, mcp, model, sandbox, tools, workspace
+from bench.limits import fixing, front_ends, git, inputs, mcp, model, sandbox, tools, workspace
 from bench.limits.place import Rows
 
 TRIALS: Rows = {
     **model.TRIALS,
     **inputs.TRIALS,
     **tools.TRIALS,
+    **git.TRIALS,
     **sandbox.TRIALS,
     **workspace.TRIALS,
     **mcp.TRIALS,

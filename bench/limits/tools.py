@@ -1,15 +1,13 @@
 """Trials of the limits on the tools."""
 
 import json
-import os
 import shutil
-import subprocess
 from collections.abc import Callable
 from functools import partial
 
 from bench.limits.pages import SlowPages
 from bench.limits.pictures import blank_png, blank_webp, noisy_png
-from bench.limits.place import MIB, Ending, Place, Rows, Trial, calling_once, mebibytes
+from bench.limits.place import Ending, Place, Rows, Trial, calling_once, mebibytes
 from rigs.flood import Body, endless, flooding
 from rigs.script import Call, call
 
@@ -62,27 +60,6 @@ def _fetch(path: str, place: Place) -> Ending:
     with SlowPages() as pages:
         fetch = call("fetch", url=f"http://{pages.host}/{path}")
         return place.calls(fetch, options=["--allow-host", pages.host])
-
-
-def _make_repository(place: Place) -> None:
-    place.write("../.gitconfig", [b"[user]\nname = Bench\nemail = bench@example.invalid\n"])
-    for words in (["init", "-q"], ["commit", "-qm", "First", "--allow-empty"]):
-        subprocess.run(["git", *words], cwd=place.workspace, env=place.environment, check=True)
-
-
-def _slow_git(place: Place) -> Ending:
-    _make_repository(place)
-    place.write(".git/hooks/pre-commit", [b"#!/bin/sh\nsleep 20\n"]).chmod(0o755)
-    place.scale("agent.tools.git.private", "_TIMEOUT_SECONDS", 2)
-    return place.calls(call("git", args=["commit", "--allow-empty", "-m", "Slow"]))
-
-
-def _large_add(files: int, place: Place) -> Ending:
-    _make_repository(place)
-    for number in range(files):
-        place.write(f"data/{number}", (os.urandom(MIB) for _ in range(720 // files)))
-    place.calls(call("shell", command="true"))  # The first checkpoint is no part of this limit.
-    return place.calls(call("git", args=["add", "data"]))
 
 
 def _syntax(place: Place) -> Ending:
@@ -174,11 +151,6 @@ TRIALS: Rows = {
     "A `fetch`": [
         Trial("a page after 10 s, scaled to 1 s", partial(_fetch, "wait/10"), "took too long"),
         Trial("50 redirects", partial(_fetch, "hop/50"), "after 5 redirects"),
-    ],
-    "A `git` call": [Trial("a hook of 20 s, scaled to 2 s", _slow_git, "it timed out")],
-    "What one `git` call carries into or out of the sandbox": [
-        Trial("adding one file of 720 MiB", partial(_large_add, 1), "72 MiB"),
-        Trial("adding 720 files of 1 MiB", partial(_large_add, 720), "72 MiB"),
     ],
     "A file whose syntax is checked after an edit": [
         Trial("breaking a file of 5 MiB", _syntax, "[edited: True, checked: False]")

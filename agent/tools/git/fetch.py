@@ -42,7 +42,7 @@ _SHARED_OPTIONS = ("--autostash", "--no-autostash", "--no-verify")
 _PULL_OPTIONS = ("--rebase", "-r", "--no-rebase", "--tags", "--prune", "--quiet", "-q")
 _NAME = re.compile(r"\w[\w./@+-]*")
 _ONLY_REMOTE_BRANCHES = re.compile(r"\^.*|[^:]*|[^:]*:refs/remotes/.*")
-_MOST_OUTPUT = 10_000
+MOST_OUTPUT = 10_000
 REMOTE_FAILED = "If the remote is down, or wants a login that git has not stored, tell the user."
 
 
@@ -91,7 +91,7 @@ async def fetch(target: GitTarget, arguments: list[str], command: list[str] | No
             *("-c", f"remote.{remote}.pruneTags=false", "fetch", *atomic, "--no-auto-gc"),
             *("--recurse-submodules=no", *options, "--", remote, *names[1:]),
         )
-        texts.append(text[-_MOST_OUTPUT:])
+        texts.append(text[-MOST_OUTPUT:])
         if not worked:
             return ToolOutput("\n".join([*texts, f"[{REMOTE_FAILED}]"]).lstrip(), is_error=True)
     return ToolOutput("\n".join(texts).strip() or "Nothing new was fetched.")

@@ -5,7 +5,7 @@ import os
 import re
 
 from agent.tools.base import ToolOutput
-from agent.tools.git.fetch import approve_lfs_servers, remote_urls
+from agent.tools.git.fetch import MOST_OUTPUT, approve_lfs_servers, remote_urls
 from agent.tools.git.target import GitCall
 from agent.tools.git.writer import GitWriter
 from agent.tools.shell.output import printed_text
@@ -18,7 +18,6 @@ _OPTIONS = ("--force", "-f", "--force-with-lease", "--tags", "--delete", "-d", "
 _IGNORED_OPTIONS = ("-u", "--set-upstream")
 _FIXED_OPTIONS = ("--no-verify", "--no-signed", "--recurse-submodules=no")
 _REF_SPEC = re.compile(r"\+?[\w./:-]+")
-_MOST_OUTPUT = 10_000
 
 
 async def push(writer: GitWriter, call: GitCall) -> ToolOutput:
@@ -37,7 +36,7 @@ async def push(writer: GitWriter, call: GitCall) -> ToolOutput:
     arguments = [*_FIXED_OPTIONS, *options, "--", *words]
     worked, plan = await talk(real.git, target.root, "push", "--dry-run", "--porcelain", *arguments)
     if not worked:
-        return ToolOutput(plan[-_MOST_OUTPUT:], is_error=True)
+        return ToolOutput(plan[-MOST_OUTPUT:], is_error=True)
     updates = await asyncio.to_thread(_hook_input, real, remote, plan)
     hook = await writer.run_pre_push(call, [remote, destination], updates)
     if hook.exit_code:
@@ -54,7 +53,7 @@ async def push(writer: GitWriter, call: GitCall) -> ToolOutput:
     worked, text = await talk(real.git, target.root, "push", *arguments)
     if record and not worked:
         record.save(before)
-    return ToolOutput(text[-_MOST_OUTPUT:].strip(), is_error=not worked)
+    return ToolOutput(text[-MOST_OUTPUT:].strip(), is_error=not worked)
 
 
 def _hook_input(real: RealRepository, remote: str, plan: str) -> bytes:
