@@ -23,6 +23,7 @@ from agent.model.profiles import Profile
 from agent.model.transport import Request
 
 _LISTING_SECONDS = 15
+_PIECE_BYTES = 2**18
 
 
 class DirectTransport:
@@ -49,7 +50,10 @@ class DirectTransport:
     @contextlib.asynccontextmanager
     async def _posting(self, body: bytes, headers: dict[str, str]) -> AsyncIterator[httpx.Response]:
         request = self._client.build_request(
-            "POST", self._completions_url, content=body, headers=headers
+            "POST",
+            self._completions_url,
+            content=_in_pieces(body),
+            headers={**headers, "Content-Length": str(len(body))},
         )
         response = await self._client.send(request, stream=True)
         try:
@@ -85,6 +89,12 @@ async def read_chunks(response: httpx.Response) -> AsyncGenerator[Any, None]:
                 return
             if event.data.strip():
                 yield _parse(event.data)
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """Spares asyncio from copying a whole request, which images make large, into its buffer."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield body[start : start + _PIECE_BYTES]
 
 
 def _make_client(base_url: str, key: str | None) -> httpx.AsyncClient:
