@@ -190,7 +190,11 @@ def check_value(name: str, value: Any, origin: str) -> Any:
             "['@"
         )
         secret = name in ("env", "setup_env") or has_login
-        shown = "" if secret else f", not {shorten(repr(given), 80)}"
+        if name in LISTS and isinstance(given, list | tuple) and given:
+            written = ", ".join(map(repr, given))
+        else:
+            written = repr(given)
+        shown = "" if secret else f", not {shorten(written, 80)}"
         raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None
 
 

@@ -66,7 +66,11 @@ async def open_door(agent: "Agent", door: Door) -> None:
         sandbox.policy.allow(door.target)
     else:
         await sandbox.ready()
-        await sandbox.ports.add(_forward(door.kind, door.target))
+        opened = _forward(door.kind, door.target)
+        await sandbox.ports.add(opened)
+        # It replaces an entry for the same port that could not open, which a restart would retry.
+        forwards = [_forward(door.kind, item) for item in items]
+        items = tuple(str(f) for f in forwards if f.port != opened.port or f in sandbox.ports.open)
     agent.keep_doors(setting, items)
 
 

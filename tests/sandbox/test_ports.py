@@ -233,6 +233,21 @@ def test_a_door_stays_as_the_user_left_it_when_the_session_reopens(agent, bwrap,
         in_session(agent, work, sandbox="bwrap")
 
 
+@pytest.mark.extended
+def test_a_port_that_the_user_moved_is_not_said_to_be_in_use_again(agent, bwrap):
+    other = free_port()
+
+    async def work(session, run):
+        await session.open_door("port", f"7000:{other}")
+        for _ in range(2):
+            assert await run("echo quiet") == "quiet" and is_listening(other)
+            await session.reconfigure({"base_url": agent.flags["base_url"]})
+
+    with greeter("mine") as taken:
+        notices = in_session(agent, work, sandbox="bwrap", publish=[f"7000:{taken}"])
+    assert sum("already in use" in notice for notice in notices) == 1
+
+
 def test_set_up_gets_no_service(agent, reply, bwrap):
     with greeter("the database") as port:
         setup = f"{client_command(port)} > ~/seen || echo nothing > ~/seen"
@@ -305,3 +320,9 @@ def test_a_wrong_entry_is_refused_with_the_form(name, given):
     with pytest.raises(UsageError, match=r"takes .*PORT.*, such as") as error:
         check_value(name, given, "test")
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("given", ["web", ["web"], ("web",)])
+def test_a_wrong_entry_is_shown_as_it_was_written(given):
+    with pytest.raises(UsageError, match=r", not 'web'\.$"):
+        check_value("publish", given, "test")

@@ -47,6 +47,7 @@ class Ports:
         self.problems = NetworkProblems(notify)
         self._offers_servers = offers_servers
         self._open: dict[Forward, contextlib.ExitStack] = {}
+        self._failures: dict[int, str] = {}
         self._watching: asyncio.Task[None] | None = None
         self._channel: Channel
         self._shares_loopback = False
@@ -64,6 +65,7 @@ class Ports:
                 await self.add(forward)
             except UsageError as error:
                 self.wanted.remove(forward)
+                self._failures[forward.port] = str(error)
                 self.problems.report(str(error))
             else:
                 if isinstance(forward, PublishedPort):
@@ -88,6 +90,7 @@ class Ports:
             elif not self._is_open_anyway(forward):
                 await self._publish(forward, closing)
             self._open[forward] = closing.pop_all()
+        self.problems.withdraw(self._failures.pop(forward.port, ""))
         if forward not in self.wanted:
             self.wanted.append(forward)
 

@@ -18,6 +18,10 @@ class NetworkProblems:
             self._recent[problem] = None
         self.tell_user(problem)
 
+    def withdraw(self, problem: str) -> None:
+        """Keeps a problem that has been mended from the model."""
+        self._recent.pop(problem, None)
+
     def tell_user(self, text: str) -> None:
         if text not in self._noticed and len(self._noticed) < _MOST_NOTICES:
             self._noticed.add(text)
