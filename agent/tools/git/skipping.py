@@ -17,6 +17,7 @@ from agent.workspace.git.state import Rejected
 
 _VERIFYING = {"pre-commit", "commit-msg", "pre-merge-commit", "pre-rebase"}
 _NO_LFS = re.compile("'lfs' is not a git command|'git-lfs' was not found")
+_NO_PROGRAM = re.compile(r"(:|`|command) not found|No module named|env: .*No such file")
 _ENDING = ("--abort", "--quit")
 _SIGNING_SETTINGS = r"(commit|tag)\.gpgsign|tag\.forcesignannotated|user\.signingkey|gpg\..*"
 
@@ -61,6 +62,17 @@ def explain_filters(sandbox: Sandbox, failures: list[FilterFailure], output: str
     elif missing or "smudge filter lfs failed" in output:
         hints.append("If a Git LFS file is not here, get it with lfs fetch REMOTE BRANCH.")
     return list(dict.fromkeys(hints))
+
+
+def explain_hooks(words: list[str], hooks: set[str], output: str) -> list[str]:
+    """Returns the remedy for a hook that seems to have failed for want of a program."""
+    due = hooks & _VERIFYING & set(HOOKS_OF_COMMAND.get(words[0], ()))
+    if not due or skips_hooks(words) or not _NO_PROGRAM.search(output):
+        return []
+    return [
+        "Hooks run in the sandbox, which may lack a program that the user's machine has. Install "
+        "it there, or pass --no-verify, which needs the user's approval."
+    ]
 
 
 async def signer_for(target: GitTarget, config: GitConfig, words: list[str]) -> Signer | None:

@@ -20,6 +20,7 @@ from agent.tools.git.skipping import (
     approve_missing_hooks,
     approve_skipped_filters,
     explain_filters,
+    explain_hooks,
     signer_for,
 )
 from agent.tools.git.target import GitCall, GitTarget
@@ -210,6 +211,7 @@ class GitWriter:
         if not result.is_error:
             return result
         hints = explain_filters(self._sandbox, await trial.private.failed_filters(), result.text)
+        hints += explain_hooks(trial.call.words, trial.hooks.names, result.text)
         if output.exit_code == _FATAL and trial.config.matching(r"remote\..+\.promisor"):
             hints.append(_PARTIAL_CLONE)
         return replace(result, text="\n".join([result.text, *(f"[{hint}]" for hint in hints)]))

@@ -63,6 +63,17 @@ def test_no_verify_names_the_hooks_that_it_skips(do, repo, workspace):
     assert "hooks: pre-commit." in do("commit -n --allow-empty -m Mine")[0]
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("script", "is_explained"),
+    [("absent-linter", True), ("echo '`pre-commit` not found.'; exit 1", True), ("exit 1", False)],
+)
+def test_a_hook_whose_program_is_missing_is_explained(do, repo, workspace, script, is_explained):
+    add_hook(workspace, "pre-commit", script)
+    (reply,) = do("commit --allow-empty -m Mine")
+    assert "exit code 1" in reply and ("Hooks run in the sandbox" in reply) == is_explained
+
+
 @pytest.fixture
 def scrubbed(repo, workspace):
     commit_files(workspace, {".gitattributes": "*.cfg filter=scrub\n"})
