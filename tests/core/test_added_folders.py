@@ -90,7 +90,7 @@ def test_a_link_in_a_folder_that_is_named_later_is_refused(agent, workspace, lib
 def test_the_session_goes_on_without_a_missing_folder(replies, model, library):
     assert replies(write(library / "a"), add_dir=["../gone", LIBRARY])[0].startswith("Created")
     (notice,) = replies.turn.of(Notice)
-    assert notice.text.startswith("Cannot add ../gone: it does not exist.")
+    assert notice.text.startswith(f"Cannot add {library.parent}/gone: it does not exist.")
     assert f"by their whole path: {library}".encode() in model.requests[0].raw
 
 

@@ -118,7 +118,7 @@ def test_going_on_resuming_diff_and_undo_find_the_worktree(run, cli, model, work
 def test_a_bad_name_is_refused_and_makes_nothing(cli, workspace, arguments, said):
     write_files(worktree(workspace, "taken"), {"mine": "1"})
     done = cli.run(*arguments, "Do it.")
-    assert done.code == 2 and said in done.stderr
+    assert done.code == 2 and said in done.stderr and "branch -d" not in done.stderr
     assert git(workspace, "branch") == "* main\n"
     assert os.listdir(worktree(workspace, "")) == ["taken"]
 

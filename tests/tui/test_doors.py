@@ -83,7 +83,7 @@ async def test_a_folder_is_added_between_turns(ui, model, tmp_path):
     async with ui(sandbox="bwrap") as user:
         await user.turn("Hi", "Hello.")
         await user.enter("/add-dir ../nowhere")
-        await user.sees("it does not exist")
+        await user.sees("Cannot add")
         await user.enter("/add-dir ../library")
         await user.sees("Open: all tools can read and change")
         await user.turn("Read it", "Read.")

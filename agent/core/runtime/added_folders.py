@@ -39,7 +39,8 @@ def check_added_folder(
     named = workspace / os.path.expanduser(name)
     if not os.path.isdir(named):
         problem = "it is not a folder" if os.path.exists(named) else "it does not exist"
-        raise FolderLeftOut(f"Cannot add {name}: {problem}. Correct the path, or make the folder.")
+        path = Path(os.path.normpath(named))  # In a worktree, `..` is not where people expect.
+        raise FolderLeftOut(f"Cannot add {path}: {problem}. Correct the path, or make the folder.")
     if not os.access(named, os.R_OK | os.X_OK):
         raise FolderLeftOut(f"Cannot add {name}: you may not read it. Correct its permissions.")
     path, writable = Path(os.path.realpath(named)), (workspace, *added)

@@ -56,8 +56,9 @@ def add_worktree(worktree: Worktree) -> None:
         )
     if checkout.has(f"refs/heads/{name}"):
         raise UsageError(
-            f"There is a branch {name} already, and no worktree in {root}. Choose another name "
-            f"for --worktree, or delete that branch: git worktree prune && git branch -d {name}"
+            f"There is a branch {name} already, and --worktree makes a new one. Choose another "
+            f"name. If that branch is left from a worktree that you deleted from {root}, "
+            "`git worktree prune` lets you delete it too."
         )
     try:
         if os.path.realpath(root) != str(root) or (root.exists() and any(root.iterdir())):
