@@ -19,12 +19,18 @@ class GuestStream:
         """Without a number, it must be connected first."""
         self._channel = channel
         self._number = number or next(_own_numbers)
+        self._ahead: asyncio.Task[bytes] | None = None
 
-    async def connect(self, address: str, port: int) -> None:
-        await self._do("connect", address=address, port=port)
+    async def connect(self, port: int) -> None:
+        """Connects to the sandbox's loopback. Later requests need not wait for the answer."""
+        await self._do("connect", port=port)
+
+    def read_ahead(self) -> None:
+        self._ahead = asyncio.create_task(self._do("read"))
 
     async def read(self) -> bytes:
-        return await self._do("read")
+        ahead, self._ahead = self._ahead, None
+        return await (ahead or self._do("read"))
 
     async def write(self, data: bytes) -> None:
         await self._do("write", data)
@@ -40,6 +46,8 @@ class GuestStream:
         return ""
 
     def close(self) -> None:
+        if self._ahead and not self._ahead.cancel() and not self._ahead.cancelled():
+            self._ahead.exception()  # Or asyncio would report it.
         self._channel.post("tunnel", action="close", socket=self._number)
 
     async def _do(self, action: str, body: bytes = b"", **fields: Any) -> bytes:

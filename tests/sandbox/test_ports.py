@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -137,6 +138,19 @@ def test_a_server_on_ipv6_alone_is_reached(agent, bwrap):
         await run(echo_command(3000, "::1"))
         assert await reply_from(outside) == b"hellobye"
         assert await reply_from(outside, b"again", "::1") == b"againbye"
+
+    in_session(agent, work, sandbox="bwrap", publish=[f"3000:{outside}"])
+
+
+def test_connections_wait_while_the_servers_queue_is_full(agent, bwrap):
+    outside = free_port()
+
+    async def work(session, run):
+        await run(f"{echo_command(3000)}; echo $! > pid; kill -STOP $!")
+        with ThreadPoolExecutor(8) as pool:  # Its queue holds six.
+            answers = pool.map(exchange, [outside] * 8)
+            await run("sleep 0.2; kill -CONT $(cat pid)")
+            assert await asyncio.to_thread(list, answers) == [b"hellobye"] * 8
 
     in_session(agent, work, sandbox="bwrap", publish=[f"3000:{outside}"])
 

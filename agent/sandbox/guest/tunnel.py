@@ -7,8 +7,6 @@ buffers without bound.
 from __future__ import annotations
 
 import contextlib
-import errno
-import os
 import selectors
 import socket
 from typing import Any, Callable
@@ -16,6 +14,7 @@ from typing import Any, Callable
 from .frames import Refused
 
 Reply = Callable[..., None]
+_REFUSAL_SECONDS = 0.001
 
 
 class Tunnel:
@@ -50,7 +49,8 @@ class Tunnel:
             self._reply(request_id, self.listen(request["address"], request["port"]))
             return
         if action == "connect":
-            self._connect(request)
+            self._sockets[request["socket"]] = _connected(request["port"])
+            self._reply(request_id, {})
             return
         sock = self._find(request["socket"])
         if action == "accept":
@@ -76,20 +76,6 @@ class Tunnel:
         connection, _ = listener.accept()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return {"socket": self.adopt(connection)}, b""
-
-    def _connect(self, request: dict[str, Any]) -> None:
-        """Connects under the host's number, so that the host can close it without an answer."""
-        sock = self._sockets[request["socket"]] = socket.socket(_family(request["address"]))
-        sock.setblocking(False)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-        def attempt() -> tuple[dict[str, Any], bytes]:
-            code = sock.connect_ex((request["address"], request["port"]))
-            if code not in (0, errno.EISCONN):
-                raise OSError(code, os.strerror(code))
-            return {}, b""
-
-        self._when(sock, selectors.EVENT_WRITE, request["id"], attempt)
 
     def _when(
         self,
@@ -127,6 +113,22 @@ class Tunnel:
 
 def _family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def _connected(port: int) -> socket.socket:
+    """Connects to a port on either loopback address. The host may write and read at once."""
+    for address in ("127.0.0.1", "::1"):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as closing:
+            sock = closing.enter_context(socket.socket(_family(address)))
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.settimeout(_REFUSAL_SECONDS)
+            # With no refusal, the server's queue is full, and the kernel goes on trying.
+            with contextlib.suppress(socket.timeout):
+                sock.connect((address, port))
+            sock.setblocking(False)
+            closing.pop_all()
+            return sock
+    raise Refused("closed", "Nothing listens there.")
 
 
 def _writer(connection: socket.socket, data: bytes) -> Callable[[], tuple[dict[str, Any], bytes]]:

@@ -174,6 +174,7 @@ class Ports:
 
     async def _reach(self, service: TcpService, stream: GuestStream) -> None:
         target = service.target
+        stream.read_ahead()
         try:
             streams = await connect_directly(await _addresses_of(target), target.port)
         except Unreachable as error:
@@ -194,8 +195,6 @@ class _PublishedServer:
         self._channel = channel
         self._port = port
         self._problems = problems
-        self._addresses = _LOOPBACK
-        """The sandbox's addresses. The one that answered last comes first."""
         self._servers: list[asyncio.Server] = []
         self._connections: set[asyncio.Task[None]] = set()
         self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
@@ -226,19 +225,20 @@ class _PublishedServer:
 
     async def _serve(self, streams: Streams) -> None:
         async with self._slots:
-            for address in self._addresses:
-                with contextlib.closing(GuestStream(self._channel)) as stream:
-                    try:
-                        await stream.connect(address, self._port.port)
-                    except ConnectionError:
-                        continue
-                    self._addresses = (_IPV4, _IPV6) if address == _IPV4 else (_IPV6, _IPV4)
-                    await _splice(stream, streams)
-                    return
-        self._problems.tell_user(
-            f"{self._port.url} was opened, but nothing listens on port {self._port.port} in the "
-            "sandbox. Start the server there."
-        )
+            stream = GuestStream(self._channel)
+            # It starts once the request to connect has gone, which saves a round trip.
+            splicing = asyncio.create_task(_splice(stream, streams))
+            try:
+                await stream.connect(self._port.port)
+                await splicing
+            except ConnectionError:
+                self._problems.tell_user(
+                    f"{self._port.url} was opened, but nothing listens on port {self._port.port} "
+                    "in the sandbox. Start the server there."
+                )
+            finally:
+                splicing.cancel()
+                stream.close()
 
 
 def _has_ipv6_loopback() -> bool:
