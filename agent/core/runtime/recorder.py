@@ -81,8 +81,14 @@ class TurnRecorder:
         self._needed.set()
         await asyncio.shield(self._first)
         self._pauses.end()
-        if self._taken and self._pauses.is_worth_a_look:
-            await asyncio.to_thread(self._save_others_edits)
+        if not (self._taken and self._pauses.is_worth_a_look):
+            return
+        if self._pauses.is_quicker_than_a_thread:
+            edited = self._pauses.look(self._taken.skipped)
+        else:
+            edited = await asyncio.to_thread(self._pauses.look, self._taken.skipped)
+        if edited:
+            await asyncio.to_thread(self._save_others_edits, edited)
 
     async def name_folders(self, folders: list[Path]) -> None:
         """Notes the added folders in the workspace's journal, so that undo finds them."""
@@ -162,12 +168,9 @@ class TurnRecorder:
             store.put(self._turn)
         return taken
 
-    def _save_others_edits(self) -> None:
+    def _save_others_edits(self, edited: list[bytes]) -> None:
         """Saves what somebody changed since the last command, which the next may overwrite."""
-        assert self._taken
         store, turn = self._store, self._turn
-        if not (edited := self._pauses.look(self._taken.skipped)):
-            return
         with store.locked("take a checkpoint"):
             previous, now = [turn.before, *turn.between][-1], store.take()
             assert previous

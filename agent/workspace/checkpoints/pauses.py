@@ -10,7 +10,7 @@ from agent.workspace.ignore.folders import GIT, can_be_rebuilt
 
 # A look through the whole workspace may take this long, and this share of the pauses besides.
 _FREE_SECONDS, _SHARE_OF_PAUSES = 0.003, 0.02
-_SECONDS_PER_ENTRY = 3e-6
+_SECONDS_PER_ENTRY, _THREAD_SECONDS = 3e-6, 5e-4
 # Files are stamped by a clock that lags, so a command's first change may seem to come before it.
 _LAG_NS = 20_000_000
 
@@ -42,6 +42,10 @@ class Pauses:
     def is_worth_a_look(self) -> bool:
         paused = sum(map(len, self._unseen)) / 1e9
         return bool(self._unseen) and self._cost <= _FREE_SECONDS + paused * _SHARE_OF_PAUSES
+
+    @property
+    def is_quicker_than_a_thread(self) -> bool:
+        return self._cost <= _THREAD_SECONDS
 
     def look(self, skipped: Collection[bytes]) -> list[bytes]:
         """Returns the files that changed in a pause since the last look."""
