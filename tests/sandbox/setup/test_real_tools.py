@@ -17,7 +17,12 @@ from tests.harness import git, git_call, make_repository, tool_replies, write_fi
 from tests.support.containers import remove_with_descendants
 from tests.support.fixing import BUGGY, HONEST, TESTS, doing
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.usefixtures("user_home")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.package_managers,
+    pytest.mark.timeout(900),
+    pytest.mark.usefixtures("user_home"),
+]
 AUTO = {"setup": "auto"}
 ON_THE_HOSTS_NODE = {"setup": "auto", "sandbox": "bwrap"}
 PYPROJECT = """\
