@@ -28,13 +28,17 @@ def find_on_host(name: str) -> str | None:
     return shutil.which(name, path=program_path())
 
 
-def links_on_the_way(path: Path, seen: set[Path]) -> Iterator[Path]:
+def links_on_the_way(path: Path) -> Iterator[Path]:
+    return _new_links(path, set())
+
+
+def _new_links(path: Path, seen: set[Path]) -> Iterator[Path]:
     for step in (*reversed(path.parents), path):
         link = Path(os.path.realpath(step.parent), step.name)
         if os.path.islink(step) and link not in seen:
             seen.add(link)
             yield link
-            yield from links_on_the_way(link.parent / link.readlink(), seen)
+            yield from _new_links(link.parent / link.readlink(), seen)
 
 
 @functools.lru_cache(maxsize=1)
@@ -43,7 +47,7 @@ def _without(folders: tuple[str, ...], writable: frozenset[Path]) -> str:
     starts = tuple(f"{folder}/".casefold() for folder in writable)
 
     def is_safe(folder: str) -> bool:
-        places = (os.path.realpath(folder), *links_on_the_way(Path(folder), set()))
+        places = (os.path.realpath(folder), *links_on_the_way(Path(folder)))
         return not any(f"{place}/".casefold().startswith(starts) for place in places)
 
     # An empty PATH would mean the current folder.

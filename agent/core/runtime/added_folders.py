@@ -101,7 +101,7 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
     folders = set()
     for instructions in home.config.glob("skills/*/SKILL.md"):
         named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
-        places = (path, *(link.parent for link in links_on_the_way(named, set())))
+        places = (path, *(link.parent for link in links_on_the_way(named)))
         has_more = any(entry.name != instructions.name for entry in path.glob("*"))
         if not has_more or any(_lies_in(place, writable) for place in places):
             continue
@@ -114,7 +114,7 @@ def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
 def _refuse_changeable_link(name: str, workspace: Path, writable: Collection[Path]) -> None:
     """Refuses a name that passes through a link which the agent could have pointed elsewhere."""
     named = workspace / os.path.expanduser(name)
-    for link in links_on_the_way(named, set()):
+    for link in links_on_the_way(named):
         if any(_holds(folder, link.parent) for folder in writable):
             raise UsageError(
                 f"Cannot add {name}: {link} is a link that the agent can change. "

@@ -51,8 +51,11 @@ class PrivateFolder:
     @property
     def lfs_contents(self) -> Path:
         """The host's path of the folder in which git-lfs stores what the command adds."""
+        return self._on_host(".trial") / "lfs/objects"
+
+    def _on_host(self, suffix: str = "") -> Path:
         assert self._sandbox.spec.storage
-        return self._sandbox.spec.storage.git / f"{self._path.name}.trial/lfs/objects"
+        return self._sandbox.spec.storage.git / f"{self._path.name}{suffix}"
 
     async def prepare(self, state: State, config: GitConfig, hooks: dict[str, bytes]) -> None:
         """Makes the copy, with the operation that `state` has, and with copies of `hooks`."""
@@ -91,9 +94,8 @@ class PrivateFolder:
 
     async def give_back(self) -> Path:
         """Puts back what `adopt` took, and returns the host's path of it."""
-        assert self._sandbox.spec.storage
         await self._call("give-back")
-        return self._sandbox.spec.storage.git / self._path.name
+        return self._on_host()
 
     async def hooks(self) -> set[str]:
         """Returns the hooks that git finds in the sandbox."""
@@ -169,9 +171,7 @@ class PrivateFolder:
         return await self._run_git("run", *arguments, limit=limit)
 
     async def _run_git(self, *words: str, limit: int) -> CommandOutput:
-        assert self._sandbox.spec.storage
-        objects = self._sandbox.spec.storage.git / f"{self._path.name}.trial/objects"
-        async with limiting_growth(objects, _MAX_TRANSFER_BYTES):
+        async with limiting_growth(self._on_host(".trial") / "objects", _MAX_TRANSFER_BYTES):
             return await self._call(*words, limit=limit)
 
     async def run_in_english(self, arguments: list[str]) -> CommandOutput:
