@@ -10,7 +10,7 @@ from typing import Any
 from agent.errors import ModelError
 from agent.model.endpoint import MOONSHOT_CHINA_URL, MOONSHOT_URL, Endpoint
 from agent.text.escaping import well_formed
-from agent.text.wording import shorten
+from agent.text.wording import in_one_line
 
 
 class Kind(Enum):
@@ -85,7 +85,7 @@ class ModelFailure(Exception):
         text = str(self)
         if endpoint.key and len(endpoint.key) >= 6:
             text = text.replace(endpoint.key, "[key]")
-        return shorten(" ".join(well_formed(text).split()), 400).rstrip(".")
+        return in_one_line(well_formed(text), 400).rstrip(".")
 
     def explain(self, endpoint: Endpoint, attempts: int = 1) -> ModelError:
         tries = f" {attempts} times" if attempts > 1 else ""

@@ -14,7 +14,7 @@ from agent.storage.records import UserCommand, UserMessage
 from agent.storage.renames import follow_rename
 from agent.storage.sessions import new_id
 from agent.text.escaping import well_formed
-from agent.text.wording import shorten
+from agent.text.wording import in_one_line
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _summarise(path: Path, workspace: Path | None) -> Summary:
     if header.cache_key:
         is_attempt = path.parent.name == folder_key(Path(header.workspace, ".kimi-agent/fix"))
         title = ("fix: " if is_attempt else "fork: ") + title
-    title = shorten(" ".join(title[:1000].split()), 100)
+    title = in_one_line(title[:1000], 100)
     place = well_formed(str(workspace)) if workspace else header.workspace
     return Summary(path.stem, place, updated, title, "open" if is_locked(path) else "stored")
 

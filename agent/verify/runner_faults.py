@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent.errors import SandboxError
 from agent.sandbox.environment import OFFLINE_ERRORS
-from agent.text.wording import excerpt, shorten
+from agent.text.wording import excerpt, in_one_line
 from agent.verify.definition import Definition
 from agent.verify.judge import TestRun
 from agent.verify.results import EXIT_CODE
@@ -69,7 +69,7 @@ def check_some_test_ran(run: TestRun) -> None:
     results = run.results
     if run.failures or results.count("passed") or not results.count("skipped"):
         return
-    reasons = [shorten(" ".join(reason.split()), 200) for reason in results.skip_reasons]
+    reasons = [in_one_line(reason, 200) for reason in results.skip_reasons]
     why = "\n".join(list(dict.fromkeys(filter(None, reasons)))[:5]) or excerpt(run.output, 1000)
     raise SandboxError(
         "Every test was skipped, so there is nothing to judge a fix by. Give the tests what they "

@@ -15,7 +15,7 @@ from agent.protocol.events import Emit, FilesChanged, Notice
 from agent.storage.paths import Home
 from agent.storage.sessions import SessionStore
 from agent.text.escaping import well_formed
-from agent.text.wording import count, name_paths, shorten
+from agent.text.wording import count, in_one_line, name_paths
 from agent.workspace.checkpoints.coverage import holds_data, worth_naming
 from agent.workspace.checkpoints.entries import Changes, is_folder, parents, prefix_of, prefixed
 from agent.workspace.checkpoints.flags import flag
@@ -239,7 +239,7 @@ def store_of(home: Home, folder: Path) -> CheckpointStore:
 
 
 def new_turn(session: str, id: str, prompt: str) -> SavedTurn:
-    return SavedTurn(session, id, shorten(" ".join(prompt.split()), 70))
+    return SavedTurn(session, id, in_one_line(prompt, 70))
 
 
 @contextlib.contextmanager

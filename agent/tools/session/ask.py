@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from agent.text.wording import shorten
+from agent.text.wording import in_one_line
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 
 DESCRIPTION = (
@@ -19,9 +19,7 @@ class AskArguments(Arguments):
 
 
 async def ask(arguments: AskArguments, context: ToolContext) -> ToolOutput:
-    options = tuple(
-        dict.fromkeys(shorten(" ".join(option.split()), 200) for option in arguments.options)
-    )
+    options = tuple(dict.fromkeys(in_one_line(option, 200) for option in arguments.options))
     if not arguments.question.strip() or len(options) > _MOST_OPTIONS or not all(options):
         raise ToolError(f"Give a question, and up to {_MOST_OPTIONS} options that are not empty.")
     return ToolOutput(await context.main_agent("ask the user").ask(arguments.question, options))

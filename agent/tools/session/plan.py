@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from agent.text.wording import shorten
+from agent.text.wording import in_one_line
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 
 DESCRIPTION = (
@@ -25,7 +25,7 @@ def checklist(steps: Sequence[str], done: int) -> str:
 
 
 async def plan(arguments: PlanArguments, context: ToolContext) -> ToolOutput:
-    steps = tuple(shorten(" ".join(step.split()), 200) for step in arguments.steps)
+    steps = tuple(in_one_line(step, 200) for step in arguments.steps)
     if len(steps) > _MOST_STEPS or arguments.done > len(steps) or not all(steps):
         raise ToolError(
             f"Give up to {_MOST_STEPS} steps, none empty, and a `done` no higher than their number."

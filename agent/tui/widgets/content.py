@@ -3,7 +3,7 @@
 from textual.content import Content
 
 from agent.text.escaping import printable
-from agent.text.wording import count, shorten
+from agent.text.wording import count, in_one_line, shorten
 
 MUTED = "$foreground 65%"
 _DIFF_STYLES = {"+": "$text-success", "-": "$text-error", "@": "$text-primary"}
@@ -15,7 +15,7 @@ def plain(text: str, style: str = "") -> Content:
 
 
 def one_line(text: str, limit: int = 500) -> str:
-    return shorten(" ".join(text[: limit * 4].split()), limit)
+    return in_one_line(text[: limit * 4], limit)
 
 
 def excerpt(text: str, most: int, width: int, from_end: bool = False) -> tuple[str, int]:

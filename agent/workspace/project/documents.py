@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.text.decoding import decode
 from agent.text.escaping import well_formed
-from agent.text.wording import shorten
+from agent.text.wording import in_one_line
 from agent.workspace.files import read_within
 from agent.workspace.ignore.secrets import is_secret
 
@@ -120,7 +120,7 @@ def _read(name: str, path: Path, workspace: Path | None, needs_description: bool
         raise ValueError("begin it with a `description:` between two lines of ---")
     summary = description or body.partition("\n")[0].lstrip("# ")
     return Document(
-        shorten(" ".join(summary.split()), 1024),
+        in_one_line(summary, 1024),
         body,
         folder,
         workspace and folder.relative_to(workspace),
