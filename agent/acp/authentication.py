@@ -23,7 +23,7 @@ def method(editor_has_terminal: bool) -> schema.TerminalAuthMethod | schema.Auth
 def state(home: Home, flags: Mapping[str, Any]) -> str:
     """Raises MissingKey. Nothing is sent, so a key may yet be refused."""
     settings = load_settings(home, current_workspace(), flags).settings
-    if is_local(settings.model):
+    if is_local(settings.model_id):
         return "not_required"
     endpoint = resolve_endpoint(settings, home)
     if endpoint.key:

@@ -29,7 +29,7 @@ def modes(settings: Settings) -> schema.SessionModeState:
 def config_options(settings: Settings, first_model: str) -> list[Option]:
     # Another model's endpoint is not known to serve Kimi.
     siblings = _KIMI_MODELS if first_model in _KIMI_MODELS else ()
-    models = dict.fromkeys([first_model, *siblings, settings.model])
+    models = dict.fromkeys([first_model, *siblings, *settings.models, settings.model])
     return [
         _select(settings, "mode", "mode", _MODES),
         _select(settings, "model", "model", models),

@@ -149,7 +149,7 @@ def _response(outcome: TurnOutcome) -> schema.PromptResponse:
     used = outcome.result.usage
     usage = schema.Usage(
         total_tokens=used.input + used.output,
-        input_tokens=used.input - used.cached,
+        input_tokens=used.input,
         cached_read_tokens=used.cached,
         output_tokens=used.output,
     )

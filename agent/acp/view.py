@@ -196,6 +196,7 @@ class View:
     def _count(self, event: events.UsageCounted) -> None:
         if event.aside is not True:
             self._tokens = event.usage.input + event.usage.output
+        self._window = event.context_window or self._window
         if event.cost_usd is not None:
             self._cost = round((self._cost or 0) + event.cost_usd, 12)
 

@@ -15,7 +15,9 @@ _MODEL, _SANDBOX, _LIMITS, _SESSION = "Model", "Sandbox", "Limits", "Session"
 
 Model = Annotated[
     str | None,
-    _option("--model", "NAME", _MODEL, "kimi-k3.1-pro (default), local, or provider/model."),
+    _option(
+        "--model", "NAME", _MODEL, "kimi-k3.1-pro (default), local, provider/model, or a named one."
+    ),
 ]
 BaseUrl = Annotated[
     str | None, _option("--base-url", "URL", _MODEL, "An OpenAI-style server, such as SGLang.")
@@ -24,6 +26,9 @@ Effort = Annotated[
     str | None, _option("--effort", "LEVEL", _MODEL, "Reasoning: low, high (default) or max.")
 ]
 Transport = Annotated[str | None, _option("--transport", "NAME", _MODEL, "direct or litellm.")]
+MaxOutput = Annotated[
+    str | None, _option("--max-output", "TOKENS", _MODEL, "The most tokens in one reply.")
+]
 ContextWindow = Annotated[
     str | None, _option("--context-window", "TOKENS", _MODEL, "The endpoint's window.")
 ]
@@ -123,6 +128,7 @@ def session_settings(
     effort: Effort = None,
     transport: Transport = None,
     context_window: ContextWindow = None,
+    max_output: MaxOutput = None,
     pack: Pack = None,
     pack_tokens: PackTokens = None,
     sandbox: Sandbox = None,

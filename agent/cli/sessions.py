@@ -61,7 +61,7 @@ def show(session: OptionalId = None) -> None:
 
     header, transcript = load_transcript(_find(session))
     out = Terminal(sys.stdout)
-    out.line(f"{header.id} · {header.workspace} · {transcript.spending.dollars}", "dim")
+    out.line(f"{header.id} · {header.workspace} · {transcript.spending.cost}", "dim")
     for block in transcript.blocks:
         if block.kind == "user":
             out.line(f"\n> {block.text}" + " [image]" * len(block.images) + "\n", "bold")

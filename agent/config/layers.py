@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.config.files import PROJECT_FILE, SettingEntry, read_project_file, read_user_file
+from agent.config.named_models import ENDPOINT_SETTINGS, values_of
 from agent.config.settings import LISTS, NAMES, Settings, check_value
 from agent.config.trust import load_decisions, trust_digest
 from agent.errors import UsageError
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 _LIMITS = ("max_steps", "max_cost", "timeout", "memory_mb", "max_processes")
 _RESTRICTIONS = (*_LIMITS, "mode", "deny", "secrets")
 _APPROVALS = "approvals"
+NAMED = "named"
+"""A session keeps this beside its settings if its model is a [models.NAME] table."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ def load_settings(
     }
     for name in _build(_merge(entries, remembered, explicit)).add_dir:
         entries = _with_limits_of(workspace / os.path.expanduser(name), entries)
-    entries = _merge(entries, kept, remembered, explicit)
+    entries = _with_named_model(_merge(entries, kept, remembered, explicit), explicit, session)
     configured, answer = _build(entries), decisions.setup
     # The user agreed to run it in a sandbox, not on their machine.
     answered = answer and answer.instead_of == configured.setup and configured.sandbox != "none"
@@ -173,6 +176,31 @@ def load_settings(
         configured_setup=configured.setup,
         untrusted=bool(ignored),
     )
+
+
+def _with_named_model(
+    entries: dict[str, SettingEntry],
+    explicit: dict[str, SettingEntry],
+    session: Mapping[str, Any] | None,
+) -> dict[str, SettingEntry]:
+    """Puts a named model's settings in place. Options may change them, but not its endpoint."""
+    settings = _build(entries)
+    name, origin = settings.model, f"[models.{settings.model}]"
+    if not settings.named:
+        if session and session.get(NAMED) and session.get("model") == name:
+            raise UsageError(
+                f"This session ran on {origin}, which the settings no longer have. Put it back, "
+                "or choose a model with --model."
+            )
+        return entries
+    if "base_url" in explicit and "model" not in explicit and explicit["base_url"].origin[0] == "-":
+        raise UsageError(f"{origin} has its own endpoint. With --base-url, give --model too.")
+    entries = dict(entries)
+    for setting, value in values_of(settings.named).items():
+        if setting in ENDPOINT_SETTINGS or setting not in explicit:
+            entries.pop(setting, None)
+            entries |= {} if value is None else {setting: SettingEntry(value, origin)}
+    return entries
 
 
 def _trusted_request(
@@ -306,6 +334,8 @@ def _merge(*layers: dict[str, SettingEntry]) -> dict[str, SettingEntry]:
             if name in LISTS and name in merged:
                 value = tuple(dict.fromkeys([*merged[name].value, *value]))
                 origin = f"{merged[name].origin} and {origin}"
+            elif name == "models" and name in merged:
+                value, origin = merged[name].value | value, f"{merged[name].origin} and {origin}"
             merged[name] = SettingEntry(value, origin)
     return merged
 
@@ -354,7 +384,7 @@ def _from_session(
     kept = dict(session)
     if "model" in explicit and explicit["model"].value != session.get("model"):
         kept.pop("context_window", None)
-        if "/" in explicit["model"].value or "/" in session.get("model", ""):
+        if session.get(NAMED) or "/" in explicit["model"].value or "/" in session.get("model", ""):
             kept.pop("base_url", None)
             kept.pop("transport", None)
     return {

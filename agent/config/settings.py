@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import math
+import re
 import tomllib
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 from urllib.parse import urlsplit
@@ -64,14 +65,32 @@ class Hook(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     from_project: bool = False
 
 
+_Window = Annotated[int, Meta(ge=1024, le=2**40)]
+_OutputCap = Annotated[int, Meta(ge=1, le=2**40)]
+
+
+class NamedModel(msgspec.Struct, frozen=True, omit_defaults=True):
+    model: str | None = None
+    """The name that the endpoint knows it by. By default, the table's."""
+    base_url: str | None = None
+    transport: Transport | None = None
+    key_env: str | None = None
+    context_window: int | None = None
+    max_output: int | None = None
+    price_input: float | None = None
+    price_cached: float | None = None
+    price_output: float | None = None
+
+
 class Settings(msgspec.Struct, frozen=True):
     model: Annotated[_Name, _expects("a model's name")] = "kimi-k3.1-pro"
     base_url: Annotated[_Name | None, _expects("a URL such as http://localhost:30000/v1")] = None
     effort: Annotated[Effort, _expects("low, high or max")] = "high"
     transport: Annotated[Transport | None, _expects("direct or litellm")] = None
-    context_window: Annotated[
-        Annotated[int, Meta(ge=1024)] | None, _expects("a number of tokens, 1024 or more")
-    ] = None
+    context_window: Annotated[_Window | None, _expects("a number of tokens, 1024 or more")] = None
+    max_output: Annotated[_OutputCap | None, _expects("a number of tokens, 1 or more")] = None
+    models: Annotated[dict[str, NamedModel], _expects("[models.NAME] tables in a file")] = {}
+    subagent_model: Annotated[_Name | None, _expects("a model's name")] = None
     pack: Annotated[bool, _expects("true or false")] = False
     pack_tokens: Annotated[
         Annotated[int, Meta(ge=256)] | None, _expects("a number of tokens, 256 or more")
@@ -81,9 +100,12 @@ class Settings(msgspec.Struct, frozen=True):
     price_cached: Annotated[_Dollars | None, _PRICE] = None
     price_output: Annotated[_Dollars | None, _PRICE] = None
     first_token_timeout: Annotated[_Positive, _SECONDS] = 600.0
-    stream_idle_timeout: Annotated[_Positive, _SECONDS] = 60.0
-    max_retries: Annotated[int, Meta(ge=0, le=100), _expects("a whole number from 0 to 100")] = 5
+    stream_idle_timeout: Annotated[_Positive | None, _SECONDS] = None
+    max_retries: Annotated[
+        Annotated[int, Meta(ge=0, le=100)] | None, _expects("a whole number from 0 to 100")
+    ] = None
     retry_delay: Annotated[_Positive, _SECONDS] = 0.5
+    retry_timeout: Annotated[_Positive, _SECONDS] = 600.0
     sandbox: Annotated[SandboxKind, _expects("auto, docker, podman, bwrap or none")] = "auto"
     image: Annotated[_Name | None, _IMAGE] = None
     base_image: Annotated[_Name | None, _IMAGE] = None
@@ -139,6 +161,15 @@ class Settings(msgspec.Struct, frozen=True):
         Annotated[int, Meta(ge=1, le=65535)] | None, _expects("a port from 1 to 65535")
     ] = None
 
+    @property
+    def named(self) -> NamedModel | None:
+        return self.models.get(self.model)
+
+    @property
+    def model_id(self) -> str:
+        """The model itself, even where `model` is the name of a table."""
+        return (self.named and self.named.model) or self.model
+
 
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
@@ -166,6 +197,8 @@ def check_value(name: str, value: Any, origin: str) -> Any:
     Text is converted, since flags and variables give only text.
     """
     given = value
+    if name == "models":
+        return _check_models(value, origin)
     if isinstance(value, str) and name in LISTS:
         value = _split_list(name, value)
     elif isinstance(value, str):
@@ -196,6 +229,38 @@ def check_value(name: str, value: Any, origin: str) -> Any:
             written = repr(given)
         shown = "" if secret else f", not {shorten(written, 80)}"
         raise UsageError(f"{origin}: `{name}` takes {expected}{shown}.") from None
+
+
+def _check_models(tables: Any, origin: str) -> dict[str, NamedModel]:
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise UsageError(f"{origin}: `models` takes [models.NAME] tables in a settings file.")
+    return {
+        check_value("model", name, origin): _check_model(table, f"{origin}, [models.{name}]")
+        for name, table in tables.items()
+    }
+
+
+def _check_model(table: dict[str, Any], origin: str) -> NamedModel:
+    values, fields = {}, NamedModel.__struct_fields__
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise UsageError(f'{origin}: a name with a dot needs quotes, as in [models."k3.1"].')
+        if name == "key_env" and re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)):
+            values[name] = value
+        elif "key" in name.lower():  # The value is not shown, since it may be the key itself.
+            raise UsageError(
+                f"{origin}: a key does not go in this file. Name the variable that holds it, as "
+                'in key_env = "MY_KEY", or save it with `kimi-agent login --model NAME`.'
+            )
+        elif name in fields:
+            values[name] = check_value(name, value, origin)
+        else:
+            raise UsageError(
+                f"{origin}: a model has no `{shorten(key, 60)}`. It takes {', '.join(fields)}; "
+                "other settings go above the first table."
+            )
+    return NamedModel(**values)
 
 
 def _split_list(name: str, text: str) -> Any:

@@ -1,7 +1,7 @@
 """Compaction keeps a conversation within the model's window and the endpoint's body size."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -27,10 +27,20 @@ from agent.text.harness_tags import harness_note
 _MOST_RESERVED = 131_072
 _LONGEST_SUMMARY = 60_000
 _SUMMARY_TRIES = 2
+MOST_FUTILE_COMPACTIONS = 4
+_FULLEST = 0.9
+_OLDER_IMAGES = "Older images are left out from here on, to keep requests small enough."
 # Moonshot takes bodies up to 100 MB. Dropping images loses the cache, so drop many at once.
 MOST_IMAGE_BYTES = 64 * 2**20
 # These will pass, or the user can mend them. They are no reason to settle for a poorer summary.
-_NOT_THE_SUMMARYS_FAULT = (Kind.KEY, Kind.QUOTA, Kind.UNREACHABLE, Kind.RATE_LIMIT)
+_NOT_THE_SUMMARYS_FAULT = (
+    Kind.KEY,
+    Kind.QUOTA,
+    Kind.PLAN,
+    Kind.UNREACHABLE,
+    Kind.UNTRUSTED,
+    Kind.RATE_LIMIT,
+)
 _SUMMARISE = (
     "This conversation is about to be replaced by your summary of it. Call no tool. In at most "
     "{words} words, write what you will need in order to go on: what you found out and where, what "
@@ -56,6 +66,10 @@ class Compactor:
     """It takes the model's replies and their charges."""
     emit: Emit
     changed_files: Callable[[], Awaitable[list[str]]] | None = None
+    on_compacted: Callable[[], None] = lambda: None
+    """The window may have turned out to be smaller."""
+    _futile: int = field(default=0, init=False)
+    """How many compactions in a row came after a single step."""
 
     async def complete(self, request: Request, step: int) -> AssistantMessage:
         def rebuilt() -> Request:
@@ -64,22 +78,60 @@ class Compactor:
         if self._drop_images(request, MOST_IMAGE_BYTES):
             request = rebuilt()
         if self._is_full(request):
+            self._check_progress()
             await self.compact()
             request = rebuilt()
         while True:  # Each round takes something away that only a new step can bring back.
             try:
                 return await self.model.complete(request, step, self.emit, self.record)
             except RequestFailed as error:
-                if error.kind not in TOO_LARGE:
+                if not await self._make_room(error, request):
                     raise
-                too_many_bytes = error.kind is Kind.BODY_TOO_LARGE
-                if not (too_many_bytes and self._drop_images(request, 0)):
-                    if not can_shrink(self.conversation.records):
-                        raise
-                    await self.compact(overflowed=True)
             request = rebuilt()
 
-    async def compact(self, focus: str = "", overflowed: bool = False) -> None:
+    async def _make_room(self, error: RequestFailed, request: Request) -> bool:
+        """Takes from the conversation what may have been refused, if there is such a thing."""
+        if error.kind in (Kind.BODY_TOO_LARGE, Kind.BAD_IMAGE) and self._drop_images(request, 0):
+            return True
+        if error.kind is Kind.BAD_IMAGE and request.has_images:
+            cause = str(error).partition("\n")[0]
+            self._leave_out_images(0, f"{cause} The images so far are left out.")
+            return True
+        if not can_shrink(self.conversation.records):
+            if error.kind in TOO_LARGE and self._fixed_tokens() > self._window() // 2:
+                raise RequestFailed(f"{error}\n{self._describe_fixed_part()}", error.kind) from None
+            return False
+        if error.kind in TOO_LARGE:
+            self._check_progress()
+            return await self.compact(overflowed=True)
+        is_suspect = error.kind is Kind.REJECTED and self.model.may_have_overflowed(request)
+        return is_suspect and await self.compact(overflowed=True, only_with_summary=True)
+
+    def _check_progress(self) -> None:
+        """Raises if the model could never see a result, since each is compacted away."""
+        self._futile = self._futile + 1 if self._follows_a_compaction() else 0
+        if self._futile >= MOST_FUTILE_COMPACTIONS:
+            raise RequestFailed(
+                f"Compacting cannot make room: each step fills the window again. "
+                f"{self._describe_fixed_part()}",
+                Kind.OVERFLOW,
+            )
+
+    def _follows_a_compaction(self) -> bool:
+        records = self.conversation.records
+        return bool(since_compaction(records)[0]) and steps_in(records) <= 1
+
+    def _describe_fixed_part(self) -> str:
+        return (
+            f"The prompt, tools, AGENTS.md files and any pack take about {self._fixed_tokens():,} "
+            f"of the window's {self._window():,} tokens. Use a larger window, or begin a new "
+            f"session with --context-window {self._window()}, which fits them to it."
+        )
+
+    async def compact(
+        self, focus: str = "", overflowed: bool = False, only_with_summary: bool = False
+    ) -> bool:
+        """With `only_with_summary`, it first takes a smaller request's success as evidence."""
         self.emit(Progress("Compacting the conversation", transient=True))
         request = self.conversation.request()
         before = self.model.estimator.likely(request)
@@ -94,6 +146,8 @@ class Compactor:
         summary = ""
         if summarised and self.policy.writes_summaries:
             summary = await self._summarise(summarised, min(room // 5, _LONGEST_SUMMARY), focus)
+        if only_with_summary and not summary:
+            return False
         facts = self.notes.restate(self.policy)
         files = await self.changed_files() if self.changed_files else []
         said = [r for r in self.conversation.recent_records() if isinstance(r, UserMessage)]
@@ -107,6 +161,8 @@ class Compactor:
                 before, self.model.estimator.likely(self.conversation.request()), bool(summary)
             )
         )
+        self.on_compacted()
+        return True
 
     async def _summarise(self, request: Request, limit: int, focus: str) -> str:
         """Asks for a summary. This extends a request that was sent, so it hits the cache."""
@@ -134,7 +190,11 @@ class Compactor:
                 if error.kind in _NOT_THE_SUMMARYS_FAULT:
                     raise
                 continue
-            if reply.finish != "length" and 0 < size_of(reply.text.strip()) <= limit:
+            if (
+                reply.finish != "length"
+                and not reply.calls
+                and 0 < size_of(reply.text.strip()) <= limit
+            ):
                 return reply.text.strip()
         return ""
 
@@ -144,6 +204,8 @@ class Compactor:
             or (size := self.model.estimator.likely(request)) < self._threshold()
         ):
             return False
+        if self._follows_a_compaction() and size < self._window() * _FULLEST:
+            return False  # The model has yet to see a result.
         # Not if the prompt and the pack are what fills it: then it would happen at every step.
         gain = size - max(self._fixed_tokens(), self._tokens_after_compacting())
         return gain > self._window() // 16 and steps_in(self.conversation.records) > 0
@@ -172,10 +234,13 @@ class Compactor:
         keep = 1
         while sum(sizes[-keep - 1 :]) <= most // 4:
             keep += 1
+        self._leave_out_images(keep, _OLDER_IMAGES)
+        return True
+
+    def _leave_out_images(self, keep: int, notice: str) -> None:
         self.conversation.record(ImagesDropped(keep))
         self.model.estimator = InputEstimator()
-        self.emit(Notice("Older images are left out from here on, to keep requests small enough."))
-        return True
+        self.emit(Notice(notice))
 
 
 def _image_bytes(parts: Sequence[dict[str, Any]]) -> int:

@@ -1,6 +1,7 @@
 """Masks the project's keys in all that a session records, sends and shows."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -34,7 +35,9 @@ def masker_for(workspace: Path, home: Home, settings: Settings | None = None) ->
 
 def add_settings(masker: ProjectMasker, home: Home, settings: Settings | None) -> None:
     passed = (*settings.env, *settings.setup_env) if settings else ()
-    masker.add_environment(all_saved_keys(home), passed)
+    variables = (named.key_env for named in settings.models.values()) if settings else ()
+    named_keys = [os.environ.get(name, "").strip() for name in variables if name]
+    masker.add_environment([*all_saved_keys(home), *named_keys], passed)
     if settings and settings.sandbox == "none":
         masker.follow_links()
 

@@ -1,5 +1,6 @@
 """Why a request missed the prompt cache, and when the longer cache lifetime pays."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,21 +64,14 @@ def describe_miss(charge: Charge) -> str:
     return f"{fresh:,} tokens missed the prompt cache: {_MEANINGS[charge.miss or '']}."
 
 
-def an_hour_pays(records: Sequence[Record], packed: bool, attended: bool) -> bool:
-    """Says whether to ask for the hour-long cache.
+def follows_a_pause(records: Sequence[Record]) -> bool:
+    """Says whether a session has paused for a time that only the hour-long cache covers.
 
-    That doubles the price of each new token, and saves nine tenths of all of them at each pause,
-    so it pays from the second pause. A person with a pack will make those; otherwise it takes one
-    pause to show that more will come.
+    The request after such a pause writes the whole cache again, so it is the one to ask for the
+    hour. Then the next pause loses nothing.
     """
-    earlier = None
-    for charge in (record for record in records if type(record) is Charge):
-        if charge.hour_long or (
-            earlier and charge.miss == EXPIRED and _pause(earlier, charge) < _LONG_LIFE
-        ):
-            return True
-        earlier = charge
-    return packed and attended
+    last = next((r for r in reversed(records) if type(r) is Charge and not r.aside), None)
+    return bool(last and (last.hour_long or _SHORT_LIFE < time.time() - last.time < _LONG_LIFE))
 
 
 def _caches(records: Sequence[Record], charge: Charge, is_kimi: bool) -> bool:

@@ -62,7 +62,8 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
         elif isinstance(record, ToolsAdded):
             messages.append(_tools(record))
         elif isinstance(record, ImagesDropped):
-            for message in [m for m in messages if type(m.get("content")) is list][: -record.keep]:
+            shown = [message for message in messages if type(message.get("content")) is list]
+            for message in shown[: -record.keep or None]:
                 message["content"] = f"{message['content'][0]['text']} {_IMAGE_GONE}"
         elif isinstance(record, UserCommand):
             told = f"I ran this myself:\n$ {record.command}\n{record.output}"

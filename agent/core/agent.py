@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, Struct, structs
 
+from agent.config.layers import NAMED
 from agent.config.settings import Settings, check_value
 from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation
@@ -17,6 +18,7 @@ from agent.context.request import INTERRUPTED
 from agent.context.small_models.policy import policy_for
 from agent.context.summary import steps_in
 from agent.core.calls import CallRunner, showing_output
+from agent.core.cancellation import uninterrupted
 from agent.core.hooks import Hooks
 from agent.core.limits import Budget, Limit
 from agent.core.policy import TurnPolicy
@@ -29,6 +31,7 @@ from agent.model.client import ModelClient
 from agent.model.tokens import InputEstimator
 from agent.protocol import events
 from agent.protocol.events import USER_COMMAND, Emit, Result
+from agent.protocol.quota import Quota
 from agent.sandbox.sandbox import Refused
 from agent.storage.log import SessionLog
 from agent.storage.records import (
@@ -58,7 +61,7 @@ logger = logging.getLogger(__name__)
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
 _UNKNOWN_PRICE = (
-    "The price of {model} is unknown, so --max-cost cannot be enforced. "
+    "The price of {model} is unknown, so --max-cost cannot be enforced unless the endpoint reports costs. "
     "Set `price_input` and `price_output`, or limit the run with --max-steps."
 )
 
@@ -126,6 +129,8 @@ class Agent:
         kept = {name: getattr(self.settings, name) for name in _KEPT_SETTINGS}
         if self.settings.mode != "auto":
             kept["mode"] = self.settings.mode
+        if self.settings.named:
+            kept[NAMED] = True
         return kept
 
     def new_budget(self) -> Budget:
@@ -146,6 +151,9 @@ class Agent:
         masker.look(prompt)
         self._begin_turn(UserMessage(masker(well_formed(prompt)), message.images))
         ending = await self._new_turn(is_last).run(prompt, self.settings.timeout)
+        if self.model.subscription:
+            quotas = () if ending.status == "interrupted" else await self._quotas()
+            self._usage.budget.quotas = quotas
         return self._end_turn(ending)
 
     async def run_command(self, command: str) -> ToolOutput:
@@ -178,11 +186,14 @@ class Agent:
         """Takes another model, effort or mode. Only plan mode restarts the sandbox."""
         assert settings.mode
         await self.runtime.sandbox.set_read_only(settings.mode == "plan")
+        is_another = settings.model != self.settings.model
         self.settings, self.model, self.runtime.gate.mode = settings, model, settings.mode
         self.fit_to_model()
         if self.conversation.records:
             self.conversation.record(Reconfigured(self.kept_settings))
         self.announce()
+        for notice in model.notices if is_another else ():
+            self._emit(events.Notice(well_formed(notice)))
 
     async def swap_runtime(self, runtime: Runtime) -> None:
         """Goes on in another runtime on the same folder, even in the middle of a turn."""
@@ -201,18 +212,20 @@ class Agent:
 
     def fit_to_model(self) -> None:
         """Works out afresh all that depends on the model and on the conversation's size."""
-        profile = self.model.profile
-        self._policy = policy_for(profile)
-        self._calls.context = replace(
-            self.context,
-            output_limit=min(30_000, (profile.window or 2**20) // 3),
-            sees_images=profile.sees_images,
-            numbers_lines=self._policy.numbers_lines,
-        )
+        self._policy = policy_for(self.model.profile)
+        self._fit_tools()
         self.model.estimator = InputEstimator()
         if counted := self.conversation.last_counted_request():
             self.model.estimator.observe(*counted)
         self._usage.use(self.model, self.settings.cache_ttl)
+
+    def _fit_tools(self) -> None:
+        self._calls.context = replace(
+            self.context,
+            output_limit=min(30_000, (self.model.window or 2**20) // 3),
+            sees_images=self.model.sees_images,
+            numbers_lines=self._policy.numbers_lines,
+        )
 
     def announce(self) -> None:
         settings, sandbox = self.settings, self.runtime.sandbox
@@ -225,7 +238,7 @@ class Agent:
             effort=settings.effort,
             sandbox=sandbox.backend.name,
             mode=settings.mode,
-            context_window=self.model.profile.window,
+            context_window=self.model.window,
         )
         self._emit(started)
         if self._notes.library.commands:
@@ -283,9 +296,10 @@ class Agent:
         )
 
     def _warn_of_problems(self) -> None:
-        problems = [*self._notes.problems, *self._hooks.problems(self.runtime)]
-        if self.settings.max_cost and not self.model.profile.price:
-            problems.insert(0, _UNKNOWN_PRICE.format(model=self.settings.model))
+        problems = [*self.model.notices, *self._notes.problems, *self._hooks.problems(self.runtime)]
+        for model in filter(None, (self.model.for_subagents, self.model)):
+            if self.settings.max_cost and not model.profile.price:
+                problems.insert(0, _UNKNOWN_PRICE.format(model=model.endpoint.served_name))
         for problem in problems:
             self._emit(events.Notice(well_formed(problem)))
 
@@ -301,6 +315,7 @@ class Agent:
             notes=self._notes,
             record=self._usage.record,
             emit=self._emit,
+            on_compacted=self._fit_tools,
             changed_files=lambda: self.runtime.safeguards.changed_in_session(),
         )
 
@@ -353,6 +368,10 @@ class Agent:
             is_last=is_last,
         )
 
+    async def _quotas(self) -> tuple[Quota, ...]:
+        assert self.model.subscription
+        return await uninterrupted(self.model.subscription.quotas())
+
     def _end_turn(self, ending: Ending) -> TurnOutcome:
         masker, budget = self.conversation.masker, self._usage.budget
         problem = ending.problem and masker(ending.problem)
@@ -373,6 +392,7 @@ class Agent:
             cost_usd=budget.cost_usd,
             error=problem,
             usage_estimated=budget.estimated or UNSET,
+            quotas=budget.quotas,
         )
         return TurnOutcome(result, ending.error, ending.limit)
 

@@ -5,6 +5,9 @@ from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from msgspec import UNSET, UnsetType
+
+from agent.protocol.quota import Quota
 from agent.storage.records import AssistantMessage, CallResult, Charge
 from agent.storage.usage import Usage
 
@@ -38,6 +41,7 @@ class Budget:
         self.usage = Usage()
         self.cost_usd = 0.0 if priced else None
         self.estimated = False
+        self.quotas: tuple[Quota, ...] | UnsetType = UNSET
         self._begun = 0
         self._max_steps = max_steps
         self._max_cost = max_cost
@@ -45,8 +49,8 @@ class Budget:
     def charge(self, charge: Charge) -> None:
         self.usage += charge.usage
         self.estimated |= charge.estimated
-        if self.cost_usd is not None and charge.cost_usd is not None:
-            self.cost_usd = round(self.cost_usd + charge.cost_usd, 12)
+        if charge.cost_usd is not None:  # An endpoint may report it, where no price is known.
+            self.cost_usd = round((self.cost_usd or 0) + charge.cost_usd, 12)
 
     @property
     def exhausted(self) -> LimitReached | None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from agent.context.advice import Advice
 from agent.core.limits import Budget, Limit, LimitReached, RepetitionGuard
-from agent.model.stream import MOST_CALLS, REPEATED, TOO_MANY_CALLS
+from agent.model.stream.calls import MOST_CALLS, REPEATED, TOO_MANY_CALLS
 from agent.storage.records import COACHED, AssistantMessage, CallResult, UserMessage
 from agent.text.harness_tags import harness_note
 

@@ -18,7 +18,7 @@ from agent.core.runtime.merging import Merger
 from agent.core.runtime.own_copy import OwnCopy
 from agent.core.usage import UsageTracker
 from agent.errors import ModelError, SandboxError
-from agent.protocol.events import Event, StepStarted, ToolStarted
+from agent.protocol.events import Event, Retrying, StepStarted, ToolStarted
 from agent.storage.records import (
     AssistantMessage,
     CallResult,
@@ -68,10 +68,10 @@ class Subagent:
             task, compactor, _ON_A_COPY if self._start_runtime else powers
         )
         self._first_record = len(self._conversation.records)
-        if task.fresh:
-            model = compactor.model.twin(effort="low")
-        else:
-            model = compactor.model.twin(continuing=True)
+        own = compactor.model.for_subagents
+        model = (own or compactor.model).twin(
+            continuing=not (task.fresh or own), effort="low" if task.fresh else None
+        )
         self._compactor = dataclasses.replace(
             compactor,
             conversation=self._conversation,
@@ -188,8 +188,13 @@ class Subagent:
         elif isinstance(event, ToolStarted):
             line = " ".join(f"{event.name} {event.summary}".split())
             self._summaries[self._step, event.index] = shorten(line, 160)
-            if show := self._context.show_output:
-                show("\n".join(list(self._summaries.values())[-_SHOWN_CALLS:]).encode())
+            self._show()
+        elif isinstance(event, Retrying):
+            self._show(f"Retrying in {event.delay_seconds:.0f} s: {event.reason}")
+
+    def _show(self, *latest: str) -> None:
+        if show := self._context.show_output:
+            show("\n".join([*self._summaries.values(), *latest][-_SHOWN_CALLS:]).encode())
 
 
 def _conversation_for(task: TaskArguments, compactor: Compactor, powers: str) -> Conversation:

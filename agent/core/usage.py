@@ -3,7 +3,7 @@
 import msgspec
 
 from agent.context.conversation import Conversation
-from agent.context.prompt_cache import COMPACTED, an_hour_pays, describe_miss, explain_miss
+from agent.context.prompt_cache import COMPACTED, describe_miss, explain_miss, follows_a_pause
 from agent.core.limits import Budget
 from agent.model.client import ModelClient
 from agent.protocol.events import Emit, Notice, UsageCounted
@@ -18,7 +18,6 @@ class UsageTracker:
         self._attended = attended
         self._emit = emit
         self._model: ModelClient
-        self._cache_ttl = "auto"
         self.begin_turn(budget)
 
     def begin_turn(self, budget: Budget) -> None:
@@ -27,8 +26,12 @@ class UsageTracker:
         self._answer_was_cut = False
 
     def use(self, model: ModelClient, cache_ttl: str) -> None:
-        self._model, self._cache_ttl = model, cache_ttl
-        self._choose_cache_lifetime()
+        def wants_an_hour() -> bool:
+            if cache_ttl != "auto":
+                return cache_ttl == "1h"
+            return self._attended or follows_a_pause(self._conversation.records)
+
+        self._model, model.wants_an_hour = model, wants_an_hour
 
     def record(self, record: Record) -> None:
         """Takes a reply of the model's, or the charge for one."""
@@ -47,17 +50,13 @@ class UsageTracker:
             miss = explain_miss(self._conversation.records, charge, self._model.profile.is_kimi)
             charge = msgspec.structs.replace(charge, miss=miss)
         self.budget.charge(charge)
-        self._emit(usage_event(charge))
+        model, event = self._model, usage_event(charge)
+        if model.window and model.window != model.profile.window:
+            event = msgspec.structs.replace(event, context_window=model.window)
+        self._emit(event)
         self._conversation.record(charge)
         if charge.miss and charge.miss != COMPACTED:  # That one has just been announced.
             self._emit(Notice(describe_miss(charge)))
-            self._choose_cache_lifetime()
-
-    def _choose_cache_lifetime(self) -> None:
-        records, wanted = self._conversation.records, self._cache_ttl
-        is_packed = bool(self._conversation.header.pack)
-        pays = wanted == "auto" and an_hour_pays(records, is_packed, self._attended)
-        self._model.hour_long = pays or wanted == "1h"
 
 
 def usage_event(charge: Charge) -> UsageCounted:
@@ -68,4 +67,5 @@ def usage_event(charge: Charge) -> UsageCounted:
         saved_usd=charge.saved_usd or msgspec.UNSET,
         miss=charge.miss or msgspec.UNSET,
         aside=charge.aside or msgspec.UNSET,
+        subscription=charge.subscription or msgspec.UNSET,
     )

@@ -141,9 +141,7 @@ class Fixer:
             settings, self._home, lambda text: self._emit(Progress(text)), cleanup
         )
         self.budget = Budget(settings.max_steps, settings.max_cost, bool(model.profile.price))
-        slots = asyncio.Semaphore(
-            job.jobs or (1 if model.endpoint.model == "local" else _DEFAULT_JOBS)
-        )
+        slots = asyncio.Semaphore(job.jobs or (1 if model.endpoint.is_embedded else _DEFAULT_JOBS))
         builder = HeaderBuilder(
             workspace=copies.checkout,
             home=self._home,

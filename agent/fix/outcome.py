@@ -8,6 +8,7 @@ from agent.context.masking import masked
 from agent.errors import AgentError
 from agent.fix.attempt import Attempt
 from agent.fix.fixer import Fixer
+from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
@@ -49,6 +50,7 @@ class Outcome(Struct, tag_field="type", tag="result"):
     cost_usd: float | None = None
     error: str | None = None
     usage_estimated: bool | UnsetType = UNSET
+    quotas: tuple[Quota, ...] | UnsetType = UNSET
     version: int = FORMAT_VERSION
     exit_code: int = 0
     model: str | None = None
@@ -96,7 +98,7 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     outcome.error = outcome.error and well_formed(outcome.error)
     if budget := fixer.budget:
         outcome.steps, outcome.usage, outcome.cost_usd = budget.steps, budget.usage, budget.cost_usd
-        outcome.usage_estimated = budget.estimated or UNSET
+        outcome.usage_estimated, outcome.quotas = budget.estimated or UNSET, budget.quotas
     else:
         outcome.cost_usd = 0.0
     if baseline := fixer.baseline:

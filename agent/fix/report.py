@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from agent.fix.outcome import Outcome, Tests
+from agent.protocol.quota import describe_cost
 from agent.text.escaping import fenced
 from agent.text.wording import count, excerpt
 from agent.verify.results import EXIT_CODE
@@ -58,7 +59,7 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
 
 def cost_line(outcome: Outcome) -> str:
     usage = outcome.usage
-    dollars = "cost unknown" if outcome.cost_usd is None else f"${outcome.cost_usd:.4f}"
+    dollars = describe_cost(outcome.cost_usd, outcome.quotas)
     return (
         f"{dollars} · {count(len(outcome.attempts), 'attempt')} · {count(outcome.steps, 'step')} · "
         f"{usage.input:,} tokens in ({usage.cached:,} cached), {usage.output:,} out · "

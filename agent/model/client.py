@@ -4,52 +4,70 @@ import asyncio
 import contextlib
 import copy
 import logging
-import random
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from agent.config.settings import Effort, Settings
+from agent.model import dialect
+from agent.model.classify import stated_limit
+from agent.model.dialect import Change, Dialect
 from agent.model.endpoint import Endpoint
-from agent.model.failures import RETRYABLE, TOO_LARGE, Kind, ModelFailure
+from agent.model.failures import Kind, ModelFailure, RequestFailed
 from agent.model.profiles import Profile
-from agent.model.stream import Assembler
+from agent.model.retries import RETRIES, Pace, Patience
+from agent.model.stream.assembler import Assembler
 from agent.model.tokens import InputEstimator, estimate_output
 from agent.model.transport import Request, Transport
 from agent.protocol.events import Emit, Notice, Retrying
 from agent.storage.records import AssistantMessage, Charge, Record
 from agent.storage.usage import Usage
 
+if TYPE_CHECKING:
+    from agent.model.subscription import Subscription
+
 logger = logging.getLogger(__name__)
 
-
 _MIN_OUTPUT_TOKENS = 256
-_MAX_BACKOFF_SECONDS = 60.0
-_MAX_RETRY_AFTER_SECONDS = 600.0
-# Rate limits are counted by the minute, so their five default waits add up to more than one.
-_RATE_LIMIT_FACTOR = 5
-_RETRIES_BEFORE_FIRST_CONTACT = 2
-_STATED_WINDOW = re.compile(
-    r"(?:context length (?:of |is |\()|token limit: ?|supports at most )(\d+)", re.IGNORECASE
-)
+_SMALLEST_GUESSED_WINDOW = 4096
+KIMI_IDLE_SECONDS = 60
+IDLE_SECONDS = 600  # vLLM, Ollama and others send a tool call only when it is whole.
+_SHARED_LIMIT = "another session with this key has met a rate limit"
 
 
 class ModelClient:
     def __init__(
-        self, endpoint: Endpoint, transport: Transport, profile: Profile, settings: Settings
+        self,
+        endpoint: Endpoint,
+        transport: Transport,
+        profile: Profile,
+        settings: Settings,
+        pace: Pace,
     ) -> None:
         self.endpoint = endpoint
         self.profile = profile
+        self.estimator = InputEstimator()
+        self.wants_an_hour: Callable[[], bool] = lambda: False
+        """Says whether the next request asks for the longer cache lifetime."""
+        self.notices: list[str] = []
+        """What the user should know of this endpoint from the start."""
+        self.subscription: Subscription | None = None
+        self.for_subagents: ModelClient | None = None
+        self.dialect = _first_dialect(endpoint, profile)
         self._transport = transport
         self._settings = settings
-        self.window = profile.window
-        self.estimator = InputEstimator()
-        self.hour_long = False
-        """Whether requests ask for the longer cache lifetime."""
-        self._reached = False
+        self._pace = pace
+
+    @property
+    def window(self) -> int | None:
+        return self.dialect.window
+
+    @property
+    def sees_images(self) -> bool:
+        return dialect.NO_IMAGES not in self.dialect.changes
 
     def twin(
         self,
@@ -64,71 +82,99 @@ class ModelClient:
         With `continuing`, it is for this same conversation, and keeps its token counts.
         """
         twin, settings = copy.copy(self), settings or self._settings
+        limits = [limit for limit in (settings.max_retries, retries) if limit is not None]
         twin._settings = msgspec.structs.replace(
-            settings,
-            effort=effort or settings.effort,
-            max_retries=min(settings.max_retries, retries or settings.max_retries),
+            settings, effort=effort or settings.effort, max_retries=min(limits, default=None)
         )
         twin.estimator = copy.copy(self.estimator) if continuing else InputEstimator()
-        twin.hour_long = False  # No later request reads what it would cache.
+        twin.wants_an_hour = lambda: False  # No later request reads what it would cache.
         return twin
 
-    def as_sent(self, request: Request) -> Request:
-        if not (self.profile.is_kimi and self.endpoint.transport == "direct"):
-            request = request.with_tools_in_front()
-        if not self.profile.is_kimi:
-            request = request.with_one_system_message()
-        return replace(
-            request if self.profile.sees_images else request.without_images(),
+    def as_sent(self, request: Request, on_trial: frozenset[Change] = frozenset()) -> Request:
+        profile = self.profile
+        has_lifetimes = profile.marks_cache or (profile.is_kimi and not self.subscription)
+        request = replace(
+            request,
             max_output=self._output_cap(request),
-            effort=self._settings.effort if self.profile.takes_effort else None,
-            cache_key=request.cache_key if self.profile.is_kimi else None,
-            hour_long=self.hour_long and self.profile.is_kimi,
+            effort=self._settings.effort if profile.takes_effort else None,
+            cache_key=request.cache_key if profile.is_kimi else None,
+            hour_long=has_lifetimes and self.wants_an_hour(),
+            marks_cache=profile.marks_cache,
         )
+        return self.dialect.apply(request, on_trial)
+
+    def may_have_overflowed(self, request: Request) -> bool:
+        """Says whether a refusal that gives no cause may be due to the request's size."""
+        size, known = self.estimator.at_most(request), self.dialect
+        if not known.has_accepted or size < 2 * _SMALLEST_GUESSED_WINDOW:
+            return False
+        return not (known.is_window_certain and known.window and size < known.window)
 
     async def complete(
         self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
     ) -> AssistantMessage:
-        """Gets one reply, and retries failed attempts.
+        """Gets one reply. It retries failed attempts, and mends refused ones where it can.
 
         `record` gets a Charge for each billed attempt, and the message, even an interrupted one.
         """
-        request = self.as_sent(request)
-        attempt, shrunk = 0, False
+        settings, on_trial, attempt = self._settings, frozenset[Change](), 0
+        retries = settings.max_retries
+        if retries is None and self.endpoint.is_embedded:  # Nothing would restart it.
+            retries = RETRIES
+        patience = Patience(retries, settings.retry_delay, settings.retry_timeout)
         while True:
+            if wait := self._pace.wait():
+                emit(Retrying(max(attempt, 1), round(wait, 2), _SHARED_LIMIT))
+                await asyncio.sleep(wait)
             attempt += 1
+            sent = self.as_sent(request, on_trial)
             try:
-                return await self._attempt(request, step, emit, record)
-            except ModelFailure as failure:
-                reason = failure.reason(self.endpoint)
-                logger.warning(
-                    "Attempt %d at %s failed (%s): %s",
-                    attempt,
-                    self.endpoint.label,
-                    failure.kind.name,
-                    reason,
-                )
-                if not shrunk and (smaller := self._with_smaller_cap(request, failure)):
-                    request, shrunk = smaller, True
-                    continue
-                if self.profile.sees_images and _refuses_images(failure, request):
-                    self.profile = replace(self.profile, sees_images=False)
-                    emit(Notice("The endpoint refuses images, so they are left out."))
-                    request = request.without_images()
-                    continue
-                delay = self._retry_delay(failure, attempt)
-                if delay is None:
-                    raise failure.explain(self.endpoint, attempt) from None
-                logger.info("Retrying in %.2f s", delay)
-                emit(Retrying(attempt, round(delay, 2), reason))
+                message = await self._attempt(request, sent, step, emit, record)
+            except ModelFailure as error:
+                failure = error
+            else:
+                for notice in self.dialect.accept(sent, on_trial):
+                    emit(Notice(notice))
+                return message
+            kind, reason = failure.kind, failure.reason(self.endpoint)
+            label = self.endpoint.label
+            logger.warning("Attempt %d at %s failed (%s): %s", attempt, label, kind.name, reason)
+            self.dialect.has_answered |= kind is not Kind.UNREACHABLE
+            try:
+                change = self.dialect.suggest(failure, sent, may_guess=not self.endpoint.is_kimis)
+            except ModelFailure as about_images:
+                raise about_images.explain(self.endpoint) from None
+            if self.dialect.lower_cap(failure, sent) or self._shrinks(failure, request, sent, emit):
+                continue
+            if change and change not in on_trial:
+                on_trial |= {change}
+                continue
+            delay = patience.delay(failure, self.dialect.has_answered)
+            if delay is None:
+                raise await self._explained(failure, attempt)
+            logger.info("Retrying in %.2f s", delay)
+            if kind is Kind.RATE_LIMIT:
+                self._pace.hold(delay)
+            emit(Retrying(attempt, round(delay, 2), reason))
             await asyncio.sleep(delay)
 
+    async def _explained(self, failure: ModelFailure, attempts: int) -> RequestFailed:
+        detail = ""
+        if self.subscription and failure.kind is Kind.QUOTA:
+            detail = await self.subscription.describe()
+        return failure.explain(self.endpoint, attempts, detail)
+
     async def _attempt(
-        self, request: Request, step: int, emit: Emit, record: Callable[[Record], None]
+        self,
+        request: Request,
+        sent: Request,
+        step: int,
+        emit: Emit,
+        record: Callable[[Record], None],
     ) -> AssistantMessage:
-        assembler, began = Assembler(emit), time.time()
+        assembler, began = Assembler(emit, sent.tool_names()), time.time()
         try:
-            await self._receive(request, assembler)
+            await self._receive(sent, assembler)
             message = assembler.complete_message(step)
             record(message)
             return message
@@ -137,11 +183,14 @@ class ModelClient:
                 record(assembler.interrupted_message(step))
             raise
         finally:
-            if assembler.usage or assembler.characters:
-                record(self._charge(request, assembler, began))
+            if assembler.reported:
+                self.estimator.observe(request, assembler.reported.usage.input)
+            if assembler.reported or assembler.characters:
+                record(self._charge(request, sent.hour_long, assembler, began))
 
     async def _receive(self, request: Request, assembler: Assembler) -> None:
         first, idle = self._settings.first_token_timeout, self._settings.stream_idle_timeout
+        idle = idle or (KIMI_IDLE_SECONDS if self.endpoint.is_kimis else IDLE_SECONDS)
         loop = asyncio.get_running_loop()
         try:
             async with (
@@ -149,13 +198,14 @@ class ModelClient:
                 contextlib.aclosing(self._transport.stream(request)) as chunks,
             ):
                 async for chunk in chunks:
-                    self._reached = True
+                    self.dialect.has_answered = True
                     assembler.add(chunk)
                     if assembler.is_cut:
                         return
                     # Some servers send the role at once, and only then read the prompt.
-                    if assembler.characters or assembler.finish:
-                        deadline.reschedule(loop.time() + idle)
+                    if assembler.has_begun:
+                        limit = min(idle, KIMI_IDLE_SECONDS) if assembler.finish else idle
+                        deadline.reschedule(loop.time() + limit)
         except (TimeoutError, ModelFailure) as error:
             if assembler.finish:
                 logger.info("The stream broke after a whole reply, so only its usage is lost")
@@ -163,71 +213,73 @@ class ModelClient:
             if isinstance(error, ModelFailure):
                 raise
             reason = (
-                f"the stream was silent for {idle:g} s"
-                if assembler.characters
-                else f"no token came in {first:g} s"
+                f"the stream was silent for {idle:g} s (`stream_idle_timeout`)"
+                if assembler.has_begun
+                else f"no token came in {first:g} s (`first_token_timeout`)"
             )
             raise ModelFailure(Kind.TRANSIENT, reason) from None
 
-    def _charge(self, request: Request, assembler: Assembler, began: float) -> Charge:
-        usage = assembler.usage
-        if usage:
-            self.estimator.observe(request, usage.input)
-        else:
-            usage = Usage(self.estimator.likely(request), 0, estimate_output(assembler.characters))
+    def _charge(self, request: Request, hour_long: bool, reply: Assembler, began: float) -> Charge:
+        usage, written, billed = reply.reported or (
+            Usage(self.estimator.likely(request), 0, estimate_output(reply.characters)),
+            None,
+            None,
+        )
         price, cost, saved = self.profile.price, None, 0.0
         if price:
-            written = assembler.cache_writes
             if written is None:
                 written = usage.input - usage.cached if self.endpoint.is_moonshot else 0
-            cost = price.cost(usage, written if request.hour_long else 0)
+            cost = price.cost(usage, written, hour_long)
             saved = round(price.cost(Usage(usage.input, 0, usage.output)) - cost, 12)
+        if billed is not None and not self.profile.has_users_price:
+            cost = billed
         return Charge(
             usage=usage,
             cost_usd=cost,
-            estimated=assembler.usage is None,
+            estimated=reply.reported is None,
             saved_usd=saved,
             time=round(began),
-            hour_long=request.hour_long,
+            hour_long=hour_long,
+            subscription=bool(self.subscription),
         )
 
     def _output_cap(self, request: Request) -> int | None:
         """Returns the cap on the reply's tokens, such that input and reply fit the window."""
-        if self.window is None:
-            return self.profile.max_output
-        certain = self.window - self.estimator.at_most(request)
+        window, most = self.window, self.dialect.max_output
+        if window is None or most is None:
+            return most
+        certain = window - self.estimator.at_most(request)
         # Much uncounted input leaves little certain room, though there probably is plenty.
-        probable = (self.window - self.estimator.likely(request)) // 3
-        room = max(certain, probable, _MIN_OUTPUT_TOKENS)
-        return min(room, self.profile.max_output or room)
+        probable = (window - self.estimator.likely(request)) // 3
+        return min(max(certain, probable, _MIN_OUTPUT_TOKENS), most)
 
-    def _with_smaller_cap(self, request: Request, failure: ModelFailure) -> Request | None:
-        """Returns the request with a cap that fits the window that the server stated, if any does.
-
-        The server's window may be smaller than the model's, and still hold the input.
-        """
-        stated = _STATED_WINDOW.search(str(failure))
-        if failure.kind not in TOO_LARGE or not stated or not request.max_output:
-            return None
-        self.window = int(stated[1])
-        cap = self._output_cap(request)
-        fits = self.estimator.likely(request) < self.window
-        return replace(request, max_output=cap) if fits and cap != request.max_output else None
-
-    def _retry_delay(self, failure: ModelFailure, attempt: int) -> float | None:
-        allowed = self._settings.max_retries
-        if failure.kind is Kind.UNREACHABLE and not self._reached:
-            allowed = min(allowed, _RETRIES_BEFORE_FIRST_CONTACT)
-        if failure.kind not in RETRYABLE or attempt > allowed:
-            return None
-        if failure.retry_after is not None:
-            return failure.retry_after if failure.retry_after <= _MAX_RETRY_AFTER_SECONDS else None
-        delay: float = self._settings.retry_delay * 2 ** (attempt - 1)
-        if failure.kind is Kind.RATE_LIMIT:
-            delay *= _RATE_LIMIT_FACTOR
-        return min(delay, _MAX_BACKOFF_SECONDS) * random.uniform(0.9, 1.1)
+    def _shrinks(self, failure: ModelFailure, request: Request, sent: Request, emit: Emit) -> bool:
+        """Learns the window from an overflow. Returns whether a smaller cap may now mend it."""
+        if failure.kind is not Kind.OVERFLOW:
+            return False
+        known, size = self.dialect, self.estimator.likely(request)
+        if stated := stated_limit(failure.words, sent.max_output):
+            if known.window and stated >= known.window:
+                return False
+            known.window, known.is_window_certain = stated, True
+            emit(Notice(f"The endpoint's window is {stated:,} tokens."))
+            return size < stated and (self._output_cap(request) or 0) < (sent.max_output or 0)
+        if known.is_window_certain:
+            return False
+        if sent.max_output and not known.has_accepted:  # The cap alone may be what does not fit.
+            known.max_output = None
+            return True
+        guess = max(size, InputEstimator().likely(request), _SMALLEST_GUESSED_WINDOW)
+        known.window = min(guess, known.window or guess)
+        return False
 
 
-def _refuses_images(failure: ModelFailure, request: Request) -> bool:
-    about_images = re.search("image|vision|multi-?modal", str(failure), re.IGNORECASE)
-    return bool(about_images) and request.without_images() != request
+def _first_dialect(endpoint: Endpoint, profile: Profile) -> Dialect:
+    changes = set() if profile.sees_images else {dialect.NO_IMAGES}
+    if not profile.is_kimi:
+        changes |= {dialect.ONE_SYSTEM_MESSAGE}
+        changes |= {dialect.IMAGES_FROM_THE_USER} if endpoint.is_openai_style else set()
+    elif endpoint.transport != "direct":
+        changes |= {dialect.TOOLS_IN_FRONT}
+    is_certain = profile.is_window_certain or endpoint.is_moonshot
+    return Dialect(profile.window, profile.max_output, is_certain, frozenset(changes))

@@ -1,68 +1,164 @@
 """Makes a ready client from the settings."""
 
 import asyncio
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from agent.config.named_models import with_model
 from agent.config.settings import Settings
 from agent.errors import UsageError
 from agent.model.client import ModelClient
-from agent.model.endpoint import Endpoint, is_local, resolve_endpoint, route
+from agent.model.endpoint import Endpoint, is_local, is_subscription, resolve_endpoint, route
+from agent.model.failures import ModelFailure
 from agent.model.profiles import LOCAL, Price, Profile, known_profile
+from agent.model.retries import Pace
 from agent.model.transport import Transport
 from agent.storage.paths import Home
+
+if TYPE_CHECKING:
+    from agent.model.transports.http import Connections
+
+_LISTING_SECONDS = 3
 
 
 def check_model_settings(settings: Settings, home: Home) -> None:
     """Raises any error in the model's settings that shows without connecting."""
     _configured_price(settings)
-    if not is_local(settings.model):
+    if not is_local(settings.model_id):
         resolve_endpoint(settings, home)
 
 
 async def connect_model(
     settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
 ) -> ModelClient:
-    profile: Profile | None
-    if is_local(settings.model):
+    client = await _connect(settings, home, progress, cleanup)
+    if settings.subagent_model and settings.subagent_model != settings.model:
+        theirs = with_model(settings, settings.subagent_model)
+        client.for_subagents = await _connect(theirs, home, progress, cleanup)
+        client.notices += client.for_subagents.notices
+    return client
+
+
+async def _connect(
+    settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
+) -> ModelClient:
+    known: Profile | None
+    if is_local(settings.model_id):
         from agent.model.local.launch import start_local_model
 
-        endpoint, profile = await start_local_model(settings, home, progress, cleanup), LOCAL
+        endpoint, known = await start_local_model(settings, home, progress, cleanup), LOCAL
     else:
-        endpoint, profile = resolve_endpoint(settings, home), known_profile(settings.model)
-    transport = await make_transport(endpoint)
-    cleanup.push_async_callback(transport.close)
-    return ModelClient(
-        endpoint, transport, _adjusted(profile or transport.profile(), settings), settings
+        endpoint, known = resolve_endpoint(settings, home), known_profile(settings.model_id)
+    connections = open_connections(endpoint, cleanup)
+    served, notices = await _served_window(endpoint, connections, settings, progress)
+    transport = await make_transport(endpoint, connections, served)
+    profile = _adjusted(known or transport.profile(), settings, served)
+    if endpoint.is_subscription:
+        profile = replace(profile, price=_configured_price(settings), is_kimi=True)
+    client = ModelClient(
+        endpoint, transport, profile, settings, Pace(home.cache / "pace", endpoint)
     )
+    client.notices += notices
+    if endpoint.is_subscription:
+        from agent.model.subscription import Subscription
+
+        client.subscription = Subscription(endpoint, connections)
+    return client
+
+
+async def _served_window(
+    endpoint: Endpoint,
+    connections: "Connections",
+    settings: Settings,
+    progress: Callable[[str], None],
+) -> tuple[int | None, list[str]]:
+    """Returns the window that the server has, if it tells, and what the user should know."""
+    from agent.model import ollama
+    from agent.model.listing import find_model, list_models
+
+    name, key, wanted = endpoint.served_name, endpoint.key, settings.context_window
+    root = (endpoint.base_url or "").removesuffix("/v1")
+    if endpoint.provider == "ollama_chat":
+        most = await ollama.trained_window(connections, root, key, name)
+        return min(wanted or ollama.DEFAULT_WINDOW, most or sys.maxsize), []
+    served = []
+    if endpoint.lists_models and not (endpoint.is_moonshot or endpoint.is_embedded):
+        with contextlib.suppress(ModelFailure):  # The first request will meet it too, and tell.
+            served = await list_models(endpoint, connections, _LISTING_SECONDS)
+    names = [model.id for model in served]
+    if endpoint.is_subscription and names and name not in names:
+        # The service answers for an unknown name with some other model.
+        return None, [f"Your subscription lists no {name}. It has {', '.join(names[:10])}."]
+    if not (model := find_model(name, served)):
+        return None, []
+    if ":" in model.id and not model.window:  # Each of Ollama's names has a tag.
+        if await ollama.trained_window(connections, root, key, model.id):
+            progress(f"Ollama is loading {model.id}")
+            window = await ollama.running_window(connections, root, key, model.id)
+            if window and window < (wanted or ollama.DEFAULT_WINDOW):
+                return window, [ollama.SMALL_WINDOW.format(model=name, window=window)]
+            return wanted or window, []
+    return wanted or model.window, []
 
 
 def profile_without_connecting(settings: Settings) -> Profile:
-    """Returns the profile that a session would have. This needs no key."""
-    profile = LOCAL if is_local(settings.model) else known_profile(settings.model)
+    """Returns the profile that a session would have, unless its server says otherwise."""
+    profile = LOCAL if is_local(settings.model_id) else known_profile(settings.model_id)
     if profile is None and route(settings)[1] == "litellm":
-        profile = _make_litellm_transport(Endpoint(*route(settings))).profile()
+        from agent.model.transports.litellm import bundled_profile
+
+        profile = bundled_profile(Endpoint(*route(settings)))
     return _adjusted(profile or Profile(), settings)
 
 
-def _adjusted(profile: Profile, settings: Settings) -> Profile:
+def listed_price(settings: Settings) -> Price | None:
+    """Returns the price that the settings or our own table give. LiteLLM's is not loaded."""
+    known = LOCAL if is_local(settings.model_id) else known_profile(settings.model_id)
+    is_priced = known and not is_subscription(settings.base_url)
+    return _configured_price(settings) or (known.price if known and is_priced else None)
+
+
+def _adjusted(profile: Profile, settings: Settings, served_window: int | None = None) -> Profile:
+    window, price = served_window or settings.context_window, _configured_price(settings)
     return replace(
         profile,
-        window=settings.context_window or profile.window,
-        price=_configured_price(settings) or profile.price,
+        window=window or profile.window,
+        is_window_certain=bool(window),
+        max_output=settings.max_output or profile.max_output or settings.context_window,
+        price=price or profile.price,
+        has_users_price=bool(price),
+        marks_cache="claude" in settings.model_id.lower(),
     )
 
 
-async def make_transport(endpoint: Endpoint) -> Transport:
+def open_connections(endpoint: Endpoint, cleanup: AsyncExitStack) -> "Connections":
     if endpoint.transport == "direct":
         _import_httpx_without_extras()
-        from agent.model.direct import DirectTransport
+    from agent.model.transports.http import Connections
 
-        return DirectTransport(endpoint)
-    return await asyncio.to_thread(_make_litellm_transport, endpoint)
+    connections = Connections()
+    cleanup.push_async_callback(connections.close)
+    if endpoint.base_url:
+        connections.prepare(endpoint.base_url)
+    return connections
+
+
+async def make_transport(
+    endpoint: Endpoint, connections: "Connections", window: int | None = None
+) -> Transport:
+    if endpoint.transport == "direct":
+        from agent.model.transports.direct import DirectTransport
+
+        return DirectTransport(endpoint, connections)
+    await asyncio.to_thread(importlib.import_module, "agent.model.transports.litellm")
+    from agent.model.transports.litellm import LiteLLMTransport
+
+    return LiteLLMTransport(endpoint, connections, window)
 
 
 def _import_httpx_without_extras() -> None:
@@ -75,12 +171,6 @@ def _import_httpx_without_extras() -> None:
     finally:
         for name in unloaded:
             del sys.modules[name]
-
-
-def _make_litellm_transport(endpoint: Endpoint) -> Transport:
-    from agent.model.litellm_transport import LiteLLMTransport
-
-    return LiteLLMTransport(endpoint)
 
 
 def _configured_price(settings: Settings) -> Price | None:

@@ -15,6 +15,10 @@ from agent.storage.paths import Home
 MOONSHOT_URL = "https://api.moonshot.ai/v1"
 MOONSHOT_CHINA_URL = "https://api.moonshot.cn/v1"
 _MOONSHOT_HOSTS = ("api.moonshot.ai", "api.moonshot.cn")
+SUBSCRIPTION_URL = "https://api.kimi.com/coding/v1"
+_OLLAMA_URL = "http://localhost:11434"
+# LiteLLM's providers that take a request as it is.
+_OPENAI_STYLE = ("hosted_vllm", "moonshot", "openrouter")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,34 @@ class Endpoint:
     """The server's URL. With None, LiteLLM's provider chooses it."""
     key: str | None = field(default=None, repr=False)
     key_origin: str | None = None
+    name: str | None = None
+    """That of its [models.NAME] table."""
+    is_embedded: bool = False
+
+    @property
+    def provider(self) -> str:
+        return self.model.partition("/")[0] if self.transport == "litellm" else ""
+
+    @property
+    def served_name(self) -> str:
+        return self.model.partition("/")[2] if self.provider else self.model
+
+    @property
+    def is_openai_style(self) -> bool:
+        return self.transport == "direct" or self.provider in _OPENAI_STYLE
+
+    @property
+    def lists_models(self) -> bool:
+        return bool(self.base_url) and (self.is_openai_style or self.provider == "openai")
+
+    @property
+    def is_subscription(self) -> bool:
+        return is_subscription(self.base_url)
+
+    @property
+    def is_kimis(self) -> bool:
+        """Whether it is a service of Moonshot's own, whose ways are known."""
+        return self.is_moonshot or self.is_subscription
 
     @property
     def is_moonshot(self) -> bool:
@@ -49,20 +81,34 @@ def is_moonshot(url: str | None) -> bool:
     return parts.scheme == "https" and parts.hostname in _MOONSHOT_HOSTS
 
 
+def is_subscription(url: str | None) -> bool:
+    """Goes by the path, which a company's gateway keeps too."""
+    return urlsplit(url or "").path == urlsplit(SUBSCRIPTION_URL).path
+
+
 def resolve_endpoint(settings: Settings, home: Home) -> Endpoint:
     model, transport, base_url = route(settings)
-    key, key_origin = _find_key(home, base_url)
+    key, key_origin = _find_key(settings, home, base_url)
+    name = settings.model if settings.named else None
     if key is None and is_moonshot(base_url):
         raise MissingKey(
             "There is no key for Moonshot. Run `kimi-agent login` or set MOONSHOT_API_KEY; "
+            "or for a Kimi subscription, run `kimi-agent login --subscription`; "
             "or name your own server with --base-url; or try `--model local`."
         )
-    return Endpoint(model, transport, base_url, key, key_origin)
+    if key is None and base_url == SUBSCRIPTION_URL:
+        raise MissingKey(
+            "There is no key for the Kimi subscription. Run `kimi-agent login --subscription`."
+        )
+    return Endpoint(model, transport, base_url, key, key_origin, name)
 
 
 def route(settings: Settings) -> tuple[str, Literal["direct", "litellm"], str | None]:
     """Returns the model's name on the wire, the transport and the URL."""
-    model, base_url = settings.model, settings.base_url
+    model, base_url = settings.model_id, settings.base_url
+    if base_url and is_subscription(f"{base_url.removesuffix('/v1')}/v1"):
+        base_url = f"{base_url.removesuffix('/v1')}/v1"
+        model = model.removeprefix("kimi-") if model.startswith("kimi-k3") else model
     provider, slash, rest = model.partition("/")
     # Beside a URL, `moonshotai/Kimi-K3.1-Pro` is a served name and `anthropic/x` is a provider.
     has_provider = bool(slash) and (base_url is None or _is_litellm_provider(provider))
@@ -71,7 +117,11 @@ def route(settings: Settings) -> tuple[str, Literal["direct", "litellm"], str | 
         base_url = MOONSHOT_URL
     if base_url and not urlsplit(base_url).path and not (has_provider and transport == "litellm"):
         base_url += "/v1"
-    if transport == "litellm" and not has_provider:
+    if transport == "litellm" and has_provider and provider in ("ollama", "ollama_chat"):
+        # LiteLLM's `ollama` route has no tool calls.
+        root = base_url or os.environ.get("OLLAMA_API_BASE") or _OLLAMA_URL
+        model, base_url = f"ollama_chat/{rest}", root.rstrip("/").removesuffix("/v1")
+    elif transport == "litellm" and not has_provider:
         # This route changes requests least.
         model = f"hosted_vllm/{model}"
     elif transport == "direct" and has_provider and provider == "moonshot":
@@ -81,8 +131,15 @@ def route(settings: Settings) -> tuple[str, Literal["direct", "litellm"], str | 
     return model, transport, base_url
 
 
-def _find_key(home: Home, base_url: str | None) -> tuple[str | None, str | None]:
-    variables = ["KIMI_AGENT_API_KEY"]
+def _find_key(
+    settings: Settings, home: Home, base_url: str | None
+) -> tuple[str | None, str | None]:
+    if settings.named and (own := settings.named.key_env):
+        if key := check_key(os.environ.get(own, ""), own):
+            return key, own
+        raise UsageError(f"{own} is not set, and [models.{settings.model}] takes its key from it.")
+    # With several endpoints, a key for "whichever is in use" would reach them all.
+    variables = [] if settings.named else ["KIMI_AGENT_API_KEY"]
     if is_moonshot(base_url):
         variables.append("MOONSHOT_API_KEY")
     for variable in variables:

@@ -15,14 +15,14 @@ class Price:
     input: float
     cached: float
     output: float
+    cache_write: float | None = None
+    """For five minutes. By default, it is the input price."""
 
-    def cost(self, usage: Usage, kept_an_hour: int = 0) -> float:
-        """Returns the cost in dollars.
-
-        Tokens that are cached for an hour cost twice the input price.
-        """
-        fresh = usage.input - usage.cached + kept_an_hour
-        return (fresh * self.input + usage.cached * self.cached + usage.output * self.output) / 1e6
+    def cost(self, usage: Usage, written: int = 0, hour_long: bool = False) -> float:
+        """Returns dollars. Tokens `written` to the cache for an hour cost twice the input price."""
+        writing = 2 * self.input if hour_long else self.cache_write or self.input
+        fresh = (usage.input - usage.cached) * self.input + written * (writing - self.input)
+        return (fresh + usage.cached * self.cached + usage.output * self.output) / 1e6
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Profile:
     takes_effort: bool = False
     sees_images: bool = True
     is_kimi: bool = False
+    marks_cache: bool = False
+    is_window_certain: bool = False
+    """The server or the user stated it, so it is not merely the model's."""
+    has_users_price: bool = False
+    """That holds even where the endpoint reports a cost."""
 
 
 LOCAL = Profile(window=8192, max_output=1024, price=Price(0, 0, 0), sees_images=False)
@@ -44,8 +49,9 @@ _KIMI_PRICES = {
 
 
 def known_profile(model: str) -> Profile | None:
-    """Recognises Kimi under any provider's or repository's prefix."""
-    price = _KIMI_PRICES.get(model.rstrip("/").rpartition("/")[2].lower())
+    """Recognises Kimi under any provider's or repository's prefix, and with a tag such as :nitro."""
+    name = model.rstrip("/").rpartition("/")[2].partition(":")[0].lower()
+    price = _KIMI_PRICES.get(name) or _KIMI_PRICES.get(f"kimi-{name}")
     if price is None:
         return None
     return Profile(1_048_576, 131_072, price, takes_effort=True, is_kimi=True)

@@ -1,66 +1,53 @@
-"""What the client needs from a way of reaching a model."""
+"""A request, and what the client needs from a way of sending it."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agent.model.profiles import Profile
 
+Message = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Request:
-    messages: list[dict[str, Any]]
+    messages: list[Message]
+    """A message's content is a string, or a list of one text and then images."""
     tools: list[dict[str, Any]]
     max_output: int | None = None
     effort: str | None = None
     cache_key: str | None = None
     tool_choice: str | None = None
     hour_long: bool = False
+    marks_cache: bool = False
+    """The provider caches only up to a marker."""
+    asks_for_usage: bool = True
+    cap_field: str = "max_completion_tokens"
 
-    def without_images(self) -> "Request":
-        messages = [
-            {**message, "content": f"{message['content'][0]['text']} [This model cannot see it.]"}
-            if isinstance(message.get("content"), list)
-            else message
-            for message in self.messages
-        ]
-        return replace(self, messages=messages)
+    @property
+    def has_images(self) -> bool:
+        return any(type(message.get("content")) is list for message in self.messages)
 
-    def with_tools_in_front(self) -> "Request":
-        """Moves tools that were added in mid-conversation into the request's list of tools.
-
-        Only Kimi takes them in mid-conversation. The move costs one cache miss.
-        """
-        added = [tool for message in self.messages for tool in message.get("tools", ())]
-        messages = [message for message in self.messages if "tools" not in message]
-        return replace(self, messages=messages, tools=[*self.tools, *added]) if added else self
-
-    def with_one_system_message(self) -> "Request":
-        """Turns later system messages into user messages.
-
-        Many chat templates refuse a later one, and some providers move it ahead of the pack.
-        """
-        later = [
-            {**message, "role": "user"} if message["role"] == "system" else message
-            for message in self.messages[1:]
-        ]
-        return replace(self, messages=[*self.messages[:1], *later])
+    def tool_names(self) -> set[str]:
+        added = [tool for m in self.messages if "tools" in m for tool in m["tools"]]
+        return {tool["function"]["name"] for tool in (*self.tools, *added)}
 
     def fields(self) -> dict[str, Any]:
         """Returns the OpenAI-style body without the model.
 
         It has no sampling parameters, since Kimi refuses them.
         """
+        lifetime = {"ttl": "1h"} if self.hour_long else {}
         fields = {
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": {"include_usage": True} if self.asks_for_usage else None,
             "reasoning_effort": self.effort,
             "prompt_cache_key": self.cache_key,
             "tools": self.tools or None,
-            "messages": self.messages,
+            "messages": _marked(self.messages, lifetime) if self.marks_cache else self.messages,
             "tool_choice": self.tool_choice,
-            "prompt_cache_options": {"ttl": "1h"} if self.hour_long else None,
-            "max_completion_tokens": self.max_output,
+            "prompt_cache_options": None if self.marks_cache else lifetime or None,
+            self.cap_field: self.max_output,
         }
         return {name: value for name, value in fields.items() if value is not None}
 
@@ -72,4 +59,19 @@ class Transport(Protocol):
     def stream(self, request: Request) -> AsyncGenerator[Any, None]:
         """Yields OpenAI-style chunks, or raises ModelFailure. It never retries or times out."""
 
-    async def close(self) -> None: ...
+
+def _marked(messages: list[Message], lifetime: dict[str, str]) -> list[Message]:
+    """Marks the system prompt, the end of the last request, and the end of this one.
+
+    Anthropic looks back only twenty blocks from a marker, and one step may add more.
+    """
+    replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    marker, marked = {"cache_control": {"type": "ephemeral", **lifetime}}, list(messages)
+    for index in {0, len(messages) - 1, *(reply - 1 for reply in replies[-1:])}:
+        message = messages[index]
+        if message["role"] == "tool":  # It is refused inside a tool's result.
+            marked[index] = message | marker
+        elif content := message.get("content"):
+            *parts, last = [{"type": "text", "text": content}] if type(content) is str else content
+            marked[index] = message | {"content": [*parts, last | marker]}
+    return marked

@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import UNSET, Struct, UnsetType, convert
 
+from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 
 Status = Literal["done", "limit", "error", "interrupted"]
@@ -98,6 +99,10 @@ class UsageCounted(Event, tag="usage", frozen=True):
     """Why input that had been sent before was not cached."""
     aside: bool | UnsetType = UNSET
     """It was for a subagent or a summary, so it says nothing of the conversation's size."""
+    subscription: bool | UnsetType = UNSET
+    """A subscription paid for it, so it has no price."""
+    context_window: int | UnsetType = UNSET
+    """The endpoint's window, where that has turned out to be another than at the start."""
 
 
 class Compacted(Event, tag="compacted", frozen=True):
@@ -169,6 +174,8 @@ class Result(Event, tag="result", frozen=True):
     cost_usd: float | None = None
     error: str | None = None
     usage_estimated: bool | UnsetType = UNSET
+    quotas: tuple[Quota, ...] | UnsetType = UNSET
+    """With a subscription, how much of it is used. It is empty if the service did not tell."""
 
 
 class Tested(Event, tag="baseline", frozen=True):

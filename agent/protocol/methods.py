@@ -135,7 +135,7 @@ class SceneReply(Struct):
 
 
 class Login(Struct):
-    kind: Literal["moonshot", "server", "local"]
+    kind: Literal["moonshot", "subscription", "server", "local"]
     key: str = ""
     url: str = ""
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from agent.protocol import events
 from agent.protocol.events import USER_COMMAND, Event
+from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.wording import count, name_paths
 
@@ -42,6 +43,8 @@ class Spending:
     estimated: bool = False
     saved_usd: float = 0.0
     misses: Counter[str] = field(default_factory=Counter)
+    quotas: tuple[Quota, ...] | None = None
+    """How much of a subscription is used, if one paid for the latest request."""
 
     def add(self, event: events.UsageCounted) -> None:
         self.requests += 1
@@ -50,11 +53,15 @@ class Spending:
         self.saved_usd += event.saved_usd or 0
         if event.miss:
             self.misses[event.miss] += 1
+        if not event.aside:
+            self.quotas = (self.quotas or ()) if event.subscription else None
         total, cost = self.cost_usd, event.cost_usd
         self.cost_usd = None if total is None or cost is None else total + cost
 
     @property
-    def dollars(self) -> str:
+    def cost(self) -> str:
+        if self.cost_usd is None and self.quotas is not None:
+            return ", ".join(f"{q.period} {q.used_percent}%" for q in self.quotas) or "subscription"
         if self.cost_usd is None:
             return "cost unknown"
         about = "~" if self.estimated else ""
@@ -65,6 +72,7 @@ class Spending:
 class Transcript:
     def __init__(self) -> None:
         self.spending = Spending()
+        self.window: int | None = None
         self.prompts: dict[str, Block] = {}
         """The first message of each turn, undone turns included."""
         self._blocks: list[Block] = []
@@ -106,7 +114,11 @@ class Transcript:
         return block
 
     def apply(self, event: Event, time: float | None = None) -> None:
+        if isinstance(event, events.Result) and event.quotas:
+            self.spending.quotas = event.quotas
         match event:
+            case events.SessionStarted():
+                self.window = event.context_window
             case events.TurnBegan():
                 self._turn = event.turn
             case events.Prompted():
@@ -129,6 +141,7 @@ class Transcript:
                 self._reply, self._visible = {}, None
             case events.UsageCounted():
                 self.spending.add(event)
+                self.window = event.context_window or self.window
                 if not event.aside:
                     self._context[self._turn] = event.usage.input + event.usage.output
             case events.Planned():

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from agent.config.named_models import with_model
 from agent.core.agent import Agent
-from agent.model.connect import connect_model
+from agent.model.connect import connect_model, listed_price
 from agent.model.endpoint import is_local
-from agent.model.profiles import LOCAL, known_profile
 from agent.session.options import SessionOptions, resolve_settings
 from agent.storage.paths import Home
 from agent.storage.records import Reconfigured, TurnStarted
@@ -28,9 +28,14 @@ class PriceOfChange(Struct):
 def needs_reopening(agent: Agent, changes: Mapping[str, Any]) -> bool:
     if "base_url" in changes:
         return True
-    old, new = agent.settings.model, changes.get("model", agent.settings.model)
+    old, new = (
+        agent.settings,
+        with_model(agent.settings, changes.get("model", agent.settings.model)),
+    )
     is_unused = not agent.log.records  # Then its prompt is still to be chosen, by the model.
-    return old != new and (is_unused or is_local(old) or is_local(new))
+    return old.model != new.model and (
+        is_unused or is_local(old.model_id) or is_local(new.model_id)
+    )
 
 
 async def change_in_place(
@@ -63,9 +68,8 @@ async def price_of_change(agent: Agent, changes: Mapping[str, Any]) -> PriceOfCh
     counted = agent.conversation.last_counted_request()
     tokens = counted[1] if counted and changed & {"model", "effort"} else 0
     now = then = agent.model.profile.price
-    if "model" in changed and settings.price_input is None:
-        profile = LOCAL if is_local(changes["model"]) else known_profile(changes["model"])
-        then = profile.price if profile else None
+    if "model" in changed:
+        then = listed_price(with_model(settings, changes["model"]))
     remounts = "mode" in changed and "plan" in (settings.mode, changes["mode"])
     restarts = needs_reopening(agent, changes) or (remounts and sandbox.backend.isolated)
     return PriceOfChange(

@@ -148,6 +148,7 @@ class Charge(Record, tag="usage", frozen=True):
     miss: str | None = None
     aside: bool = False
     """It was for a subagent or a summary."""
+    subscription: bool = False
 
 
 class CallStarted(Record, tag="call_started", frozen=True):

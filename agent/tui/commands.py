@@ -7,6 +7,7 @@ from typing import Protocol
 from textual.screen import Screen
 
 from agent.errors import UsageError
+from agent.protocol.quota import describe_quotas
 from agent.protocol.transcript import Block, Kind
 from agent.protocol.wire import Json, RpcError
 from agent.text.wording import age, count
@@ -172,11 +173,14 @@ class Commands:
         transcript = self._ui.state.transcript
         spending, usage = transcript.spending, transcript.spending.usage
         lines = [
-            f"{spending.dollars} for {count(spending.requests, 'request')}, undone turns included",
+            f"{spending.cost} for {count(spending.requests, 'request')}, undone turns included",
             f"{usage.input:,} tokens in, of which {usage.cached:,} were cached; "
             f"{usage.output:,} out",
             f"{transcript.context_tokens:,} tokens are in the context",
         ]
+        if spending.quotas:
+            lines[0] = f"{count(spending.requests, 'request')}, undone turns included"
+            lines.append(f"You have used {describe_quotas(spending.quotas, resets=True)}")
         if saved := spending.saved_usd:
             lines.append(
                 f"Caching saved ${saved:.3f}"

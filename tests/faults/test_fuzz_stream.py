@@ -10,9 +10,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agent.model.direct import read_chunks
-from agent.model.failures import Kind, ModelFailure, from_response
-from agent.model.stream import Assembler
+from agent.model.classify import classify
+from agent.model.failures import Kind, ModelFailure
+from agent.model.stream.assembler import Assembler
+from agent.model.transports.direct import read_chunks
 from agent.storage.log import parse_record
 from agent.storage.records import AssistantMessage
 from rigs.script import Call, Reply
@@ -160,11 +161,11 @@ def test_a_stream_is_utf_8_whatever_its_header_says(charset):
 @example(500, DEEP, "")
 @example(429, b"", "Wed, 21 Oct 99999999999 07:28:00 GMT")
 def test_any_error_response_is_a_failure_with_a_usable_delay(status, body, retry_after):
-    failure = from_response(status, body, retry_after)
+    failure = classify(status, body, retry_after)
     assert str(failure) and 0 <= (failure.retry_after or 0) < float("inf")
 
 
 @pytest.mark.parametrize("year", ["10000", "99999999999"])
 def test_an_impossible_date_to_retry_at_is_ignored(year):
-    failure = from_response(429, b"", f"Wed, 21 Oct {year} 07:28:00 GMT")
+    failure = classify(429, b"", f"Wed, 21 Oct {year} 07:28:00 GMT")
     assert (failure.kind, failure.retry_after) == (Kind.RATE_LIMIT, None)

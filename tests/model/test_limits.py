@@ -4,9 +4,10 @@ import json
 import pytest
 
 from agent.errors import ModelError
-from agent.model import stream
 from agent.model.endpoint import Endpoint
 from agent.model.probe import served_models
+from agent.model.stream import assembler
+from agent.model.stream import calls as call_limits
 from agent.protocol.events import Retrying, ToolFinished
 from agent.storage.usage import Usage
 from rigs.flood import JSON, endless, endless_calls, event, flooding
@@ -37,7 +38,7 @@ def test_an_endless_reply_is_cut_at_a_stated_size_and_not_asked_for_again(agent,
 
 
 def test_an_endless_reply_of_tiny_chunks_is_cut_and_counted(agent, monkeypatch):
-    monkeypatch.setattr(stream, "MOST_CHUNKS", 300)
+    monkeypatch.setattr(assembler, "MOST_CHUNKS", 300)
     with flooding(endless(event(content="word"))) as url:
         result = agent.run(base_url=url).result
     assert "300 chunks" in result.error and result.usage.output == 301
@@ -96,7 +97,7 @@ def test_calls_that_are_opened_together_and_filled_later_are_no_repeats(agent, m
 
 
 def test_a_reply_of_endless_different_calls_is_cut(agent, workspace, monkeypatch):
-    monkeypatch.setattr(stream, "MOST_CALLS", 10)
+    monkeypatch.setattr(call_limits, "MOST_CALLS", 10)
     with flooding(endless_calls(lambda index: f"printf {index} >> ran")) as url:
         agent.run(base_url=url, max_steps=1)
     assert (workspace / "ran").read_text() == "0123456789"

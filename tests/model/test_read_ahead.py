@@ -4,9 +4,9 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from agent.model import read_ahead
 from agent.model.failures import ModelFailure
-from agent.model.read_ahead import ReadAhead
+from agent.model.transports import read_ahead
+from agent.model.transports.read_ahead import ReadAhead
 from rigs.flood import event
 
 pytestmark = pytest.mark.anyio

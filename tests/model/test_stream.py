@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.model.failures import ModelFailure, from_response
-from agent.model.stream import Assembler
+from agent.model.classify import classify
+from agent.model.failures import ModelFailure
+from agent.model.stream.assembler import Assembler
 
 
 def assemble(*deltas):
@@ -75,4 +76,4 @@ def test_any_json_chunk_is_taken_or_is_a_failure(value):
     [("2.5", 2.5), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("soon", None), ("nan", None)],
 )
 def test_retry_after_forms(header, seconds):
-    assert from_response(429, b"{}", header).retry_after == seconds
+    assert classify(429, b"{}", header).retry_after == seconds

@@ -72,7 +72,7 @@ def _check_log_file(path: Path) -> Finding:
 async def _check_model(settings: Settings, home: Home) -> list[Finding]:
     try:
         check_model_settings(settings, home)
-        if is_local(settings.model):
+        if is_local(settings.model_id):
             check_installed()
             return [Finding("ok", "model", "The local model's packages are installed.")]
         endpoint = resolve_endpoint(settings, home)

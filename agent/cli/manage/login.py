@@ -11,8 +11,13 @@ from agent.errors import UsageError
 
 
 def login(
-    context: typer.Context,
     base_url: options.BaseUrl = None,
+    subscription: Annotated[
+        bool, typer.Option("--subscription", help="The key is that of a Kimi subscription.")
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Save it for this named model's endpoint.")
+    ] = None,
     check: Annotated[bool, typer.Option(help="Try the key before saving it.")] = True,
     forget: Annotated[bool, typer.Option("--forget", help="Remove the saved key.")] = False,
 ) -> None:
@@ -22,6 +27,7 @@ def login(
 
     Examples:
     kimi-agent login --base-url http://localhost:30000/v1
+    kimi-agent login --subscription
     kimi-agent login < key.txt
     """
     import os
@@ -29,11 +35,20 @@ def login(
     from agent.config.credentials import origin_of, save_key
     from agent.config.files import update_user_file
     from agent.config.layers import load_settings, own_settings
-    from agent.model.endpoint import is_local, route
+    from agent.config.settings import Settings
+    from agent.model.endpoint import SUBSCRIPTION_URL, is_local, route
     from agent.storage.paths import Home, current_workspace
 
     home, out = Home.locate(), Terminal(sys.stdout)
-    settings = load_settings(home, current_workspace(), options.setting_flags(context)).settings
+    flags = {"base_url": base_url or (SUBSCRIPTION_URL if subscription else None), "model": model}
+    own = own_settings(home)
+    # The new endpoint would not be used while one of these is the default.
+    leaves_model = not model and bool(is_local(own.model) or (flags["base_url"] and own.named))
+    if leaves_model or (subscription and not model and "/" in own.model):
+        flags["model"], leaves_model = Settings().model, True
+    settings = load_settings(home, current_workspace(), flags).settings
+    if model and (not settings.named or flags["base_url"]):
+        raise UsageError("--model takes the name of a [models.NAME] table, and no other endpoint.")
     _, transport, url = route(settings)
     if url is None:
         raise UsageError(
@@ -49,12 +64,13 @@ def login(
         _try_key(url, key)
     save_key(home, url, key)
     out.line(f"Saved the key for {origin_of(url)} in {home.credentials_file}.")
-    if base_url:
+    if flags["base_url"]:
         update_user_file(home.settings_file, {"base_url": settings.base_url})
         out.line(f"{settings.base_url} is now the default endpoint.")
-    if is_local(own_settings(home).model) and update_user_file(home.settings_file, {"model": None}):
-        out.line("The local model is no longer the default.")
-    if os.environ.get("KIMI_AGENT_API_KEY"):
+    if leaves_model and update_user_file(home.settings_file, {"model": None}):
+        former = "The local model" if is_local(own.model) else own.model
+        out.line(f"{former} is no longer the default.")
+    if os.environ.get("KIMI_AGENT_API_KEY") and not settings.named:
         out.line("KIMI_AGENT_API_KEY is set, and is used instead until you unset it.", "yellow")
 
 

@@ -1,5 +1,6 @@
 """Showing a headless session's events, to a person or to a program."""
 
+import math
 import sys
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from agent.cli.output.ci_logs import escape_commands
 from agent.cli.output.terminal import Style, Terminal, print_error, send
 from agent.protocol import events
 from agent.protocol.events import Event, Result
+from agent.protocol.quota import describe_cost
 from agent.protocol.transcript import describe_compaction
 from agent.text.wording import count, name_paths, shorten
 from agent.workspace.worktrees.location import worktree_at
@@ -55,6 +57,7 @@ class TextReport:
         self._resumed_by = resumed_by
         self._progress = progress or Terminal(sys.stderr)
         self._answer = Terminal(sys.stdout)
+        self._latest: Event | None = None
         self._held_text = ""
         self._step_began = 0.0
         self._changes: events.FilesChanged | None = None
@@ -64,7 +67,7 @@ class TextReport:
         """The call that was named last. Subagents end in any order, so others are named again."""
 
     def show(self, event: Event) -> None:
-        out = self._progress
+        out, self._latest = self._progress, event
         match event:
             case events.SessionStarted():
                 out.line(f"{event.model} · {event.sandbox} sandbox · {event.mode} mode", "dim")
@@ -88,6 +91,8 @@ class TextReport:
                 self._held_text = event.text
             case events.Retrying():
                 out.line(f"Retrying in {event.delay_seconds:g} s: {event.reason}", "yellow")
+                if out.live:
+                    self._count_down(event, time.monotonic() + event.delay_seconds)
             case events.ToolStarted():
                 self._release_text()
                 summary = shorten(event.summary.replace("\n", " ⏎ "), 200)
@@ -102,6 +107,7 @@ class TextReport:
                 self._changes = event
 
     def finish(self, result: Result, closing: str | None = None) -> None:
+        self._latest = result
         self._progress.end_line()
         streamed_here = self._progress.live and self._answer.live
         if result.text and not streamed_here:
@@ -121,6 +127,20 @@ class TextReport:
     def say(self, text: str, style: Style) -> None:
         self._release_text()
         self._progress.line(text, style)
+
+    def _count_down(self, retry: events.Retrying, until: float) -> None:
+        import asyncio
+
+        if self._latest is not retry:
+            return
+        left = until - time.monotonic()
+        self._progress.status(
+            f"Retry {retry.attempt} in {math.ceil(left)} s"
+            if left > 0
+            else "Waiting for the model…"
+        )
+        if left > 0:
+            asyncio.get_running_loop().call_later(left % 1 or 1, self._count_down, retry, until)
 
     def _show_changes(self, changes: events.FilesChanged) -> None:
         out = self._progress
@@ -159,7 +179,7 @@ def _preview(lines: list[str], most: int) -> list[str]:
 def _summary(result: Result) -> str:
     usage = result.usage
     about = "about " if result.usage_estimated is True else ""
-    cost = "cost unknown" if result.cost_usd is None else f"{about}${result.cost_usd:.4f}"
+    cost = describe_cost(result.cost_usd, result.quotas, about)
     cached = f" ({usage.cached / usage.input:.0%} cached)" if usage.input else ""
     tokens = f"{about}{usage.input:,} tokens in{cached}, {usage.output:,} out"
     return f"{count(result.steps, 'step')} · {tokens} · {cost} · session {result.session}"

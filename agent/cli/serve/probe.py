@@ -163,7 +163,7 @@ async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[
 
     home, workspace = Home.locate(), current_workspace()
     settings = load_settings(home, workspace, flags, trust=trust).settings
-    if not settings.base_url or is_moonshot(settings.base_url) or is_local(settings.model):
+    if not settings.base_url or is_moonshot(settings.base_url) or is_local(settings.model_id):
         raise UsageError(
             "Only your own SGLang can be warmed. Run `kimi-agent serve up`, or give its URL."
         )

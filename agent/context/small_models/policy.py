@@ -64,7 +64,10 @@ _SMALL = ModelPolicy(
 
 def policy_for(profile: Profile) -> ModelPolicy:
     """A model is small if its window cannot hold the full prompt and tools."""
-    if profile.window is None or profile.window > _LARGEST_SMALL_WINDOW:
+    if profile.window is None:
         return ModelPolicy()
+    if profile.window > _LARGEST_SMALL_WINDOW:
+        # A character for each token of the window is about a quarter of it.
+        return ModelPolicy(instructions_limit=min(ModelPolicy.instructions_limit, profile.window))
     # Kimi on a server with a small window needs the short prompt, but no coach.
     return replace(_SMALL, is_coached=not profile.is_kimi)

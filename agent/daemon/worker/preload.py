@@ -32,7 +32,7 @@ NOT_PRELOADED = (
     "agent.mcp.http",
     "agent.mcp.results",
     "agent.mcp.stdio",
-    "agent.model.litellm_transport",
+    "agent.model.transports.litellm",
     "agent.model.local.convert",
 )
 

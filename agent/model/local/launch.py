@@ -64,7 +64,7 @@ async def start_local_model(
     cleanup.push_async_callback(_stop, process)
     assert process.stdin and process.stdout
     order = {
-        "source": settings.model.partition(":")[2] or DEFAULT_REPOSITORY,
+        "source": settings.model_id.partition(":")[2] or DEFAULT_REPOSITORY,
         "cache": str(home.cache),
         "window": settings.context_window or LOCAL.window,
         "key": key,
@@ -75,7 +75,9 @@ async def start_local_model(
         progress(f"Loading {answer['loading']}")
     if "url" in answer:
         logger.info("Started the local model as process %d", process.pid)
-        return Endpoint("local", "direct", f"{answer['url']}/v1", key, "the local model")
+        return Endpoint(
+            "local", "direct", f"{answer['url']}/v1", key, "the local model", is_embedded=True
+        )
     if answer.get("exit_code"):
         error = UsageError if answer["exit_code"] == UsageError.exit_code else ModelError
         raise error(answer["error"])

@@ -65,6 +65,9 @@ def _download(repository: str, name: str) -> Path:
     """Downloads a file, with the Hub's progress bar on stderr. A cut download is resumed."""
     from huggingface_hub import hf_hub_download
 
+    from agent.config.proxies import tolerate_proxy_variables
+
+    tolerate_proxy_variables()
     try:
         return Path(hf_hub_download(repository, name))
     except Exception as error:

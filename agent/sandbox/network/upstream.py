@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from agent.config.hosts import Host
+from agent.config.proxies import is_exempt
 
 _CONNECT_SECONDS = 20
 
@@ -58,7 +59,7 @@ def host_proxy(scheme: str, target: Host) -> HostProxy | None:
 
     proxies = request.getproxies_environment()
     url = proxies.get(scheme) or proxies.get("all")
-    if not url or request.proxy_bypass_environment(str(target), proxies):  # type: ignore[attr-defined]
+    if not url or is_exempt(target.name, target.port):
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")

@@ -23,7 +23,7 @@ def to_html(header: Header, transcript: Transcript) -> str:
         header.workspace,
         header.created,
         count(spending.requests, "request"),
-        spending.dollars,
+        spending.cost,
     ]
     return Template(_PAGE.read_text(encoding="utf-8")).substitute(
         title=_text(f"Session {header.id}"),

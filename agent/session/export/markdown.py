@@ -12,7 +12,7 @@ _LABELS = {"reasoning": "Reasoning", "notice": "Note", "info": "Note", "error": 
 
 
 def to_markdown(header: Header, transcript: Transcript) -> str:
-    facts = f"{header.id}\n{header.workspace}\n{header.created}\n{transcript.spending.dollars}"
+    facts = f"{header.id}\n{header.workspace}\n{header.created}\n{transcript.spending.cost}"
     return (
         "\n\n".join(["# kimi-agent session", fenced(facts), *map(_block, transcript.blocks)]) + "\n"
     )

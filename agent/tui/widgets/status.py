@@ -55,10 +55,10 @@ class StatusLine(_Line):
             self.set(plain("no model yet: /login" if state.needs_key else "", MUTED), Content())
             return
         used, usage = state.transcript.context_tokens, spending.usage
-        window = started.context_window
+        window = state.transcript.window or started.context_window
         figures = [f"{compact(used)}/{compact(window)} ctx" if window else f"{compact(used)} ctx"]
         figures.append(f"{usage.cached / (usage.input or 1):.0%} cached")
-        right = plain(" · ".join([*figures, spending.dollars]), MUTED)
+        right = plain(" · ".join([*figures, spending.cost]), MUTED)
         unprotected = started.sandbox == "none"
         rest = [
             plain(started.effort, MUTED),

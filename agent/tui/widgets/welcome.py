@@ -14,11 +14,16 @@ _WAYS = [
     Choice("moonshot", "A Moonshot key", "Kimi K3.1 Pro, hosted"),
     Choice("server", "A server's URL", "your SGLang, or any OpenAI-style server"),
     Choice("local", "The local model", "no key; a 3.4 GB download; slow and weak"),
+    Choice("subscription", "A Kimi subscription", "its Kimi Code key; no charge per token"),
 ]
 _FIELDS = {
     "moonshot": {
         "key": "API key from platform.moonshot.ai",
         "url": "URL; only for another region, such as https://api.moonshot.cn/v1",
+    },
+    "subscription": {
+        "key": "API key from the Kimi Code console, kimi.com/code",
+        "url": "URL; only for another region, such as https://api.kimi.ai/coding/v1",
     },
     "server": {"url": "URL, such as http://localhost:30000/v1", "key": "API key, if it needs one"},
     "local": {},

@@ -6,10 +6,10 @@ A limit on their rate would not do, since a proxy may deliver a whole, real repl
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 
 from agent.model.failures import Kind, ModelFailure
-from agent.model.stream import MOST_CHUNKS
+from agent.model.stream.assembler import MOST_CHUNKS
 
 _READ_IN_STEP_BYTES = 2**18
 _MOST_HELD_BYTES = 64 * 2**20
@@ -21,7 +21,7 @@ _CHUNK_START = b"\ndata:"
 class ReadAhead:
     """Passes a body's blocks on unchanged, and fails as soon as what has come is over a limit."""
 
-    def __init__(self, blocks: AsyncIterator[bytes], cleanup: ExitStack) -> None:
+    def __init__(self, blocks: AsyncIterator[bytes], cleanup: AsyncExitStack) -> None:
         """`cleanup` ends the reading, since LiteLLM does not close a body that it leaves."""
         self._blocks = self._counted(blocks)
         self._cleanup = cleanup

@@ -1,0 +1,1 @@
+"""Turns the chunks that servers stream, in all their shapes, into one message."""

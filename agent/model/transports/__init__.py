@@ -1,0 +1,1 @@
+"""The ways of reaching a model: directly, or through LiteLLM."""
