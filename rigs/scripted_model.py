@@ -25,9 +25,12 @@ class Received:
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    def __init__(self, key: str | None = None, strict: bool = True) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, key: str | None = None, strict: bool = True, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.root = "/v1"
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.pages: dict[str, Any] = {"/models": {"data": [{"id": "kimi-k3.1-pro"}]}}
+        """The JSON at other paths than that of completions."""
         self.key = key
         self.strict = strict
         self.requests: list[Received] = []
@@ -86,14 +89,17 @@ class _Handler(BaseHTTPRequestHandler):
     server: ScriptedModel
 
     def do_GET(self) -> None:
-        models = Raw(200, json.dumps({"data": [{"id": "kimi-k3.1-pro"}]}))
-        found = models if self.path == "/v1/models" else Raw(404)
+        page = self.server.pages.get(self.path.removeprefix(self.server.root))
+        found = Raw(404) if page is None else Raw(200, json.dumps(page))
         self._send_raw(self.server.check_key(self._headers()) or found)
 
     def do_POST(self) -> None:
         arrived = time.monotonic()
         raw = self.rfile.read(int(self.headers["Content-Length"]))
-        if not self.path.startswith("/v1/"):
+        if self.path in self.server.pages:
+            self.do_GET()
+            return
+        if not self.path.startswith(f"{self.server.root}/"):
             self._send_raw(Raw(404, '{"detail": "Not Found"}'))
             return
         answer = self.server.answer(

@@ -37,12 +37,8 @@ def is_exempt(host: str, port: int | None = None) -> bool:
     listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     for entry in listed.lower().replace(",", " ").split():
         name = entry.removesuffix(f":{port}").lstrip("*.[").rstrip(".]")
-        try:
-            if ipaddress.ip_address(host) in ipaddress.ip_network(name, strict=False):
-                return True
-        except ValueError:
-            if entry == "*" or (name and f".{host}".endswith(f".{name}")):
-                return True
+        if entry == "*" or (name and _covers(name, host)):
+            return True
     return False
 
 
@@ -108,6 +104,16 @@ def _proxy_url(variable: str) -> str:
             f"{variable} is not the URL of a proxy. Write it as http://HOST:PORT, https://… or "
             "socks5://…, or unset it."
         ) from None
+
+
+def _covers(name: str, host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host}".endswith(f".{name}")
+    with contextlib.suppress(ValueError):
+        return address in ipaddress.ip_network(name, strict=False)
+    return False
 
 
 def _is_loopback(host: str) -> bool:

@@ -61,8 +61,8 @@ logger = logging.getLogger(__name__)
 _KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
 _UNKNOWN_PRICE = (
-    "The price of {model} is unknown, so --max-cost cannot be enforced unless the endpoint reports costs. "
-    "Set `price_input` and `price_output`, or limit the run with --max-steps."
+    "The price of {model} is unknown, so --max-cost cannot be enforced unless the endpoint "
+    "reports costs. Set `price_input` and `price_output`, or limit the run with --max-steps."
 )
 
 
@@ -239,6 +239,7 @@ class Agent:
             sandbox=sandbox.backend.name,
             mode=settings.mode,
             context_window=self.model.window,
+            named_models=tuple(settings.models) or UNSET,
         )
         self._emit(started)
         if self._notes.library.commands:

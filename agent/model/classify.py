@@ -43,7 +43,11 @@ _TOOLS = _words(
     r"|enable-auto-tool-choice|requires --jinja"
 )
 _TEMPLATE = _words(r"roles must alternate|chat template|system message must")
-_BUSY = _words(r"overloaded|(is|still|currently) loading|loading model|at capacity|unavailable")
+_BUSY = _words(
+    r"overloaded|degraded|(is|still|currently) loading|loading model|at capacity|temporar"
+)
+# The server could not use what its model wrote. Another sample may do.
+_BAD_SAMPLE = _words(r"tool_use_failed|tool call validation|failed_generation|parsing tool call")
 _WAIT = _words(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|sec|seconds?)\b")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{1,9})([kK])?(?![\w-]|\.\d| ?\+)")
 _BEFORE_LIMIT = _words(
@@ -83,6 +87,8 @@ def stated_limit(words: str, cap: int | None) -> int | None:
 
 
 def _kind(status: int | None, words: str) -> Kind:
+    if _BAD_SAMPLE.search(words):
+        return Kind.TRANSIENT
     if _FILTER.search(words):
         return Kind.FILTERED
     if status == 402:  # Kimi's membership service answers so while it cannot check a plan.
@@ -101,14 +107,14 @@ def _kind(status: int | None, words: str) -> Kind:
         return Kind.KEY
     if _TOOLS.search(words):
         return Kind.NO_TOOLS
+    if status in (502, 503, 504, 529) or (status in (None, 400, 500) and _BUSY.search(words)):
+        return Kind.BUSY
     if _UNSUPPORTED.search(words) or _TEMPLATE.search(words):
         return Kind.REJECTED
     if status in (404, 405):
         return Kind.NOT_FOUND
     if status == 407:
         return Kind.UNREACHABLE
-    if status in (502, 503, 504, 529) or (status in (None, 500) and _BUSY.search(words)):
-        return Kind.BUSY
     if status is None:
         return Kind.REJECTED if re.search("invalid_request|BadRequest", words) else Kind.TRANSIENT
     return Kind.TRANSIENT if status in (408, 409, 499) or status >= 500 else Kind.REJECTED

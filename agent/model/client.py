@@ -87,6 +87,7 @@ class ModelClient:
             settings, effort=effort or settings.effort, max_retries=min(limits, default=None)
         )
         twin.estimator = copy.copy(self.estimator) if continuing else InputEstimator()
+        twin.for_subagents = self.for_subagents and self.for_subagents.twin(settings)
         twin.wants_an_hour = lambda: False  # No later request reads what it would cache.
         return twin
 
@@ -144,10 +145,12 @@ class ModelClient:
                 change = self.dialect.suggest(failure, sent, may_guess=not self.endpoint.is_kimis)
             except ModelFailure as about_images:
                 raise about_images.explain(self.endpoint) from None
-            if self.dialect.lower_cap(failure, sent) or self._shrinks(failure, request, sent, emit):
+            if self.dialect.lower_cap(failure, sent):
                 continue
             if change and change not in on_trial:
                 on_trial |= {change}
+                continue
+            if self._shrinks(failure, request, sent, emit):
                 continue
             delay = patience.delay(failure, self.dialect.has_answered)
             if delay is None:
@@ -266,9 +269,6 @@ class ModelClient:
             return size < stated and (self._output_cap(request) or 0) < (sent.max_output or 0)
         if known.is_window_certain:
             return False
-        if sent.max_output and not known.has_accepted:  # The cap alone may be what does not fit.
-            known.max_output = None
-            return True
         guess = max(size, InputEstimator().likely(request), _SMALLEST_GUESSED_WINDOW)
         known.window = min(guess, known.window or guess)
         return False

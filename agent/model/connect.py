@@ -96,13 +96,13 @@ async def _served_window(
         return None, [f"Your subscription lists no {name}. It has {', '.join(names[:10])}."]
     if not (model := find_model(name, served)):
         return None, []
-    if ":" in model.id and not model.window:  # Each of Ollama's names has a tag.
-        if await ollama.trained_window(connections, root, key, model.id):
-            progress(f"Ollama is loading {model.id}")
-            window = await ollama.running_window(connections, root, key, model.id)
-            if window and window < (wanted or ollama.DEFAULT_WINDOW):
-                return window, [ollama.SMALL_WINDOW.format(model=name, window=window)]
-            return wanted or window, []
+    may_be_ollama = ":" in model.id and not model.window  # Each of its names has a tag.
+    if may_be_ollama and await ollama.trained_window(connections, root, key, model.id):
+        progress(f"Ollama is loading {model.id}")
+        window = await ollama.running_window(connections, root, key, model.id)
+        if window and window < (wanted or ollama.DEFAULT_WINDOW):
+            return window, [ollama.SMALL_WINDOW.format(model=name, window=window)]
+        return wanted or window, []
     return wanted or model.window, []
 
 

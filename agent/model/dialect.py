@@ -51,6 +51,7 @@ NO_IMAGES = Change(
 )
 TOOLS_IN_FRONT = Change(r"system|messages\W+\d+\W.*(tools|content)", rewrites.with_tools_in_front)
 ONE_SYSTEM_MESSAGE = Change("system", rewrites.with_one_system_message)
+_NO_CAP = Change(_CAP, _setting(max_output=None))
 _BARE = Change(
     "(?!)",
     _setting(
@@ -77,7 +78,7 @@ _CHANGES = (
     Change("cache_control", _setting(marks_cache=False, hour_long=False)),
     Change("stream_options|include_usage", _setting(asks_for_usage=False)),
     Change("max_completion_tokens", _setting(cap_field="max_tokens")),
-    Change(_CAP, _setting(max_output=None)),
+    _NO_CAP,
     Change("tool.choice", _setting(tool_choice=None)),
     Change(
         r"reasoning_content.*(missing|must be passed)|missing.*reasoning_content",
@@ -143,7 +144,10 @@ class Dialect:
         return True
 
     def suggest(self, failure: ModelFailure, sent: Request, may_guess: bool) -> Change | None:
-        """Returns a change that may mend a refused request, or raises if its images are at fault."""
+        """Returns a change that may mend a refused request, or raises if an image is at fault."""
+        if failure.kind is Kind.OVERFLOW and not (self.has_accepted or self.is_window_certain):
+            # The cap alone may be what does not fit a window that is not stated.
+            return _NO_CAP if sent.max_output and not stated_limit(failure.words, None) else None
         if failure.kind not in (Kind.REJECTED, Kind.NO_TOOLS):
             return None
         about_images = sent.has_images and re.search(_IMAGES, failure.words, re.IGNORECASE)

@@ -49,7 +49,7 @@ _KIMI_PRICES = {
 
 
 def known_profile(model: str) -> Profile | None:
-    """Recognises Kimi under any provider's or repository's prefix, and with a tag such as :nitro."""
+    """Recognises Kimi under any provider's or repository's prefix, and any tag such as :nitro."""
     name = model.rstrip("/").rpartition("/")[2].partition(":")[0].lower()
     price = _KIMI_PRICES.get(name) or _KIMI_PRICES.get(f"kimi-{name}")
     if price is None:

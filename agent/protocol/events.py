@@ -24,6 +24,7 @@ class SessionStarted(Event, tag="session", frozen=True):
     sandbox: str
     mode: str
     context_window: int | None = None
+    named_models: tuple[str, ...] | UnsetType = UNSET
 
 
 class TurnBegan(Event, tag="turn", frozen=True):

@@ -267,9 +267,9 @@ class Commands:
     async def _configure(self, name: str, given: str, text: str = "") -> None:
         ui = self._ui
         now = f"; now {getattr(ui.state.started, name)}" if ui.state.started else ""
-        value = given or await ui.ask(
-            Picker(f"Choose the {name}{now}", ARGUMENTS[f"/{name}"], text)
-        )
+        named = (name == "model" and ui.state.started and ui.state.started.named_models) or ()
+        offered = [*(Choice(n, n, "from your settings") for n in named), *ARGUMENTS[f"/{name}"]]
+        value = given or await ui.ask(Picker(f"Choose the {name}{now}", offered, text))
         if not value:
             return
         quote = await ui.link.call("session.quote", **{name: value})

@@ -42,7 +42,8 @@ class Panel(bpy.types.Panel):
         row.operator("kimi_agent.new_chat", text="", icon="FILE_NEW")
         said, column = current.transcript, layout.column(align=True)
         _paragraph(column, said.status[:160], "SORTTIME" if current.is_busy else "RADIOBUT_OFF")
-        cost = "Cost unknown" if said.cost is None else f"${said.cost:.4f}"
+        unpriced = "Subscription" if said.has_subscription else "Cost unknown"
+        cost = unpriced if said.cost is None else f"${said.cost:.4f}"
         _paragraph(column, " · ".join(filter(None, [cost, place()])), "BLANK1")
         if current.approval:
             _draw_approval(layout.box(), current.approval)

@@ -32,6 +32,7 @@ class PanelTranscript:
         self.entries: list[TranscriptEntry] = []
         self.status = "Ready"
         self.cost: float | None = 0.0
+        self.has_subscription = False
         self.turn = ""
         self.is_sandboxed = True
         self._reply: TranscriptEntry | None = None
@@ -51,7 +52,9 @@ class PanelTranscript:
                 if self._reply and event["type"] == "retry":
                     self._reply.text = ""
                 self._reply, self._written = None, 0
-                self.status = f"Retrying: {event['reason']}" if "reason" in event else "Thinking…"
+                self.status = "Thinking…"
+                if event["type"] == "retry":
+                    self.status = f"Retrying in {event['delay_seconds']:.0f} s: {event['reason']}"
             case "text_delta":
                 self._reply = self._reply or self.add("reply", "")
                 self._reply.text += event["text"]
@@ -69,6 +72,7 @@ class PanelTranscript:
             case "usage":
                 known = self.cost is not None and event["cost_usd"] is not None
                 self.cost = self.cost + event["cost_usd"] if known else None
+                self.has_subscription = bool(event.get("subscription"))
             case "progress":
                 self.status = event["text"]
             case "notice":

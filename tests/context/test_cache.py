@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agent.context import prompt_cache
 from agent.model import client
 from agent.protocol.events import Notice, UsageCounted
 from rigs.script import Reply, calling
@@ -15,6 +16,7 @@ COLD, WARM = Reply("Done", usage=(100_000, 0, 0)), Reply("Done", usage=(100_000,
 def clock(monkeypatch):
     clock = SimpleNamespace(now=time.time(), time=lambda: clock.now)
     monkeypatch.setattr(client, "time", clock)
+    monkeypatch.setattr(prompt_cache, "time", clock)
     return clock
 
 
@@ -49,22 +51,23 @@ def test_what_caching_saved(agent, model):
 
 
 @pytest.mark.parametrize(("pause", "ttl"), [(400, {"ttl": "1h"}), (5000, None)])
-def test_the_hour_is_bought_once_a_pause_shows_that_it_would_pay(agent, model, clock, pause, ttl):
+def test_the_request_after_a_pause_buys_the_hour_before_the_next_pause(
+    agent, model, clock, pause, ttl
+):
     model.will(COLD, COLD, Reply("Done", usage=WARM.usage, cache_writes=1000))
     agent.run()
     clock.now += pause
     agent.run(again=True)
     cost = agent.run(again=True).result.cost_usd
-    assert [r.body.get("prompt_cache_options") for r in model.requests] == [None, None, ttl]
+    assert [r.body.get("prompt_cache_options") for r in model.requests] == [None, ttl, ttl]
     assert cost == pytest.approx(0.099 * 0.2 + 0.001 * (4 if ttl else 2))
 
 
 @pytest.mark.parametrize(
     ("attended", "flags", "long"),
     [
-        (True, {"pack": True}, True),
-        (True, {"pack": True, "cache_ttl": "5m"}, False),
-        (True, {}, False),
+        (True, {}, True),
+        (True, {"cache_ttl": "5m"}, False),
         (False, {"pack": True}, False),
         (False, {"cache_ttl": "1h"}, True),
     ],

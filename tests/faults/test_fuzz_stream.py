@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 
-import httpx
 import msgspec
 import pytest
 from hypothesis import example, given
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 from agent.model.classify import classify
 from agent.model.failures import Kind, ModelFailure
 from agent.model.stream.assembler import Assembler
-from agent.model.transports.direct import read_chunks
+from agent.model.transports.events import read_chunks
 from agent.storage.log import parse_record
 from agent.storage.records import AssistantMessage
 from rigs.script import Call, Reply
@@ -75,14 +74,13 @@ def assemble(chunks):
     return assembler.complete_message(1)
 
 
-def receive(pieces, content_type="text/event-stream"):
+def receive(pieces):
     async def body():
         for piece in pieces:
             yield piece
 
     async def chunks():
-        response = httpx.Response(200, headers={"Content-Type": content_type}, content=body())
-        return [chunk async for chunk in read_chunks(response)]
+        return [chunk async for chunk in read_chunks(body())]
 
     return assemble(asyncio.run(chunks()))
 
@@ -145,12 +143,6 @@ def test_a_cut_stream_gives_the_whole_message_or_a_failure(reply, data):
 def test_a_damaged_stream_gives_a_message_that_can_be_stored_or_a_failure(reply, data):
     with contextlib.suppress(ModelFailure):
         assert_can_be_stored(receive([data.draw(damaged(as_events(reply)))]))
-
-
-@pytest.mark.parametrize("charset", ["iso-8859-1", "utf-16", "hex"])
-def test_a_stream_is_utf_8_whatever_its_header_says(charset):
-    stream = as_events(Reply("你好"))
-    assert receive([stream], f"text/event-stream; charset={charset}").text == "你好"
 
 
 @given(

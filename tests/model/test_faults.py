@@ -49,10 +49,11 @@ def test_passing_errors_are_retried_with_the_same_request(agent, model, fault):
 @pytest.mark.parametrize("fault", FINAL)
 def test_lasting_errors_are_not_retried_and_name_the_remedy(agent, model, fault):
     response, remedy = FINAL[fault]
-    model.will(response)
+    model.improvise = lambda _: response
     result = agent.run().result
     assert result.status == "error" and remedy in result.error
-    assert len(model.requests) == 1
+    # A refused request may be tried without its optional fields, but never as it was.
+    assert len({request.raw for request in model.requests}) == len(model.requests) <= 2
 
 
 @pytest.mark.parametrize("fault", ["silence", "cut", "early_end", "garbage", "error_event"])

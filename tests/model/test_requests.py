@@ -47,10 +47,8 @@ def test_reasoning_is_echoed_under_the_key_it_came_in(agent, model):
     model.will(calling(call("read", path="."), reasoning_key="reasoning"), "Done")
     agent.run()
     replayed = model.requests[1].body["messages"][-2]
-    # LiteLLM renames the key on the way in.
-    key = "reasoning" if agent.flags["transport"] == "direct" else "reasoning_content"
     assert {name: replayed[name] for name in replayed if "reasoning" in name} == {
-        key: "Let me think."
+        "reasoning": "Let me think."
     }
 
 

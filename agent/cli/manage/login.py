@@ -11,6 +11,7 @@ from agent.errors import UsageError
 
 
 def login(
+    context: typer.Context,
     base_url: options.BaseUrl = None,
     subscription: Annotated[
         bool, typer.Option("--subscription", help="The key is that of a Kimi subscription.")
@@ -40,14 +41,16 @@ def login(
     from agent.storage.paths import Home, current_workspace
 
     home, out = Home.locate(), Terminal(sys.stdout)
-    flags = {"base_url": base_url or (SUBSCRIPTION_URL if subscription else None), "model": model}
-    own = own_settings(home)
-    # The new endpoint would not be used while one of these is the default.
-    leaves_model = not model and bool(is_local(own.model) or (flags["base_url"] and own.named))
-    if leaves_model or (subscription and not model and "/" in own.model):
-        flags["model"], leaves_model = Settings().model, True
+    if subscription:
+        base_url = base_url or SUBSCRIPTION_URL
+    flags, own = options.setting_flags(context), own_settings(home)
+    # The key would not be used while one of these models is the default.
+    has_own_endpoint = (base_url and own.named) or (subscription and "/" in own.model)
+    leaves_model = not model and bool(is_local(own.model) or has_own_endpoint)
+    flags |= {"base_url": base_url} if base_url else {}
+    flags |= {"model": Settings().model} if leaves_model else {}
     settings = load_settings(home, current_workspace(), flags).settings
-    if model and (not settings.named or flags["base_url"]):
+    if model and (base_url or not settings.named):
         raise UsageError("--model takes the name of a [models.NAME] table, and no other endpoint.")
     _, transport, url = route(settings)
     if url is None:
@@ -64,7 +67,7 @@ def login(
         _try_key(url, key)
     save_key(home, url, key)
     out.line(f"Saved the key for {origin_of(url)} in {home.credentials_file}.")
-    if flags["base_url"]:
+    if base_url:
         update_user_file(home.settings_file, {"base_url": settings.base_url})
         out.line(f"{settings.base_url} is now the default endpoint.")
     if leaves_model and update_user_file(home.settings_file, {"model": None}):

@@ -25,7 +25,7 @@ _FINISHES = {
     **dict.fromkeys(("max_tokens", "max_output_tokens", "model_length"), "length"),
     **dict.fromkeys(("safety", "sensitive", "recitation", "prohibited_content"), "content_filter"),
     **dict.fromkeys(("abort", "network_error", "insufficient_system_resource"), "error"),
-    "malformed_function_call": "error",
+    **dict.fromkeys(("error", "malformed_function_call"), "error"),
 }
 
 
@@ -73,7 +73,7 @@ class Assembler:
     def complete_message(self, step: int) -> AssistantMessage:
         if self.finish == "content_filter":
             raise ModelFailure(Kind.FILTERED, "the reply was stopped by content_filter")
-        if self.finish == "error" or (self.has_begun and not (self.finish or self.is_cut)):
+        if self.has_begun and not (self.finish or self.is_cut):
             raise ModelFailure(Kind.TRANSIENT, "the stream ended before the reply did")
         reasoning, text = self._reasoning_and_text()
         calls = self._calls.finish(step)
@@ -127,10 +127,16 @@ class Assembler:
         # A server that does not stream sends `message`. One that does may repeat it at the end.
         self._add_delta(choice.get("delta") or (not self.has_begun and choice.get("message")) or {})
         finish = string(choice.get("finish_reason")).lower()
+        if (native := str(choice.get("native_finish_reason")).lower()) in _FINISHES:
+            finish = native  # A gateway may have called it `stop`.
+        if _FINISHES.get(finish) == "error":
+            raise ModelFailure(Kind.TRANSIENT, f"the server broke the reply off ({finish})")
         if finish and not (finish == "done" and self.finish):
             self.finish = _FINISHES.get(finish, finish)
 
     def _add_delta(self, delta: dict[str, Any]) -> None:
+        if delta.get("content") or delta.get("tool_calls"):
+            self.finish = None  # Some gateways send one after every chunk.
         if key := next(filter(delta.get, REASONING_KEYS), None):
             self._reasoning_key = key
             self._add_content(delta[key], is_reasoning=True)

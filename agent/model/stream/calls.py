@@ -110,7 +110,8 @@ class CallAssembler:
                 return "", ""
             call = _Call(index)
             self._calls.append(call)
-        self._at_index[index] = call
+        if index is not None:
+            self._at_index[index] = call
         call.fragments += 1
         if not call.id:
             call.id = call_id
@@ -166,8 +167,8 @@ class CallAssembler:
         if not piece.lstrip().startswith("{"):
             return not piece and bool((name and call.name) or has_other_id)
         so_far = str(call.arguments)
-        if name and call.name:  # Some servers sum up a call that they have sent in pieces.
-            return has_other_id or piece != so_far or call.fragments == 1
+        if name and call.name:  # Some servers send a finished call once more.
+            return has_other_id or piece != so_far or not (call_id or call.fragments > 1)
         return has_other_id or (piece != so_far and "{}" not in (piece, so_far))
 
     def _declared(self, call: _Call) -> str | None:

@@ -9,14 +9,13 @@ from typing import Any
 
 import httpx
 import msgspec
-from httpx_sse import EventSource
 
-from agent.model.classify import classify
 from agent.model.endpoint import Endpoint
 from agent.model.failures import Kind, ModelFailure
 from agent.model.profiles import Profile
 from agent.model.stream.assembler import DONE
 from agent.model.transport import Request
+from agent.model.transports.events import read_chunks
 from agent.model.transports.http import Connections, json_headers, raise_for_status
 
 _EVENT_STREAM = "text/event-stream"
@@ -53,25 +52,12 @@ async def stream_completion(
                 yield _unstreamed(whole, content_type)
                 yield DONE
                 return
-            response = httpx.Response(200, headers={"content-type": _EVENT_STREAM}, content=whole)
-        async with contextlib.aclosing(read_chunks(response)) as chunks:
+        async with contextlib.aclosing(read_chunks(response.aiter_bytes())) as chunks:
             async for chunk in chunks:
                 yield chunk
-
-
-async def read_chunks(response: httpx.Response) -> AsyncGenerator[Any, None]:
-    response.encoding = "utf-8"  # An event stream always is, whatever charset a proxy names.
-    async with contextlib.aclosing(EventSource(response).aiter_sse()) as events:
-        async for event in events:
-            data = event.data.strip()
-            if data == "[DONE]":
-                yield DONE
-                await _drain(events)
-                return
-            if event.event == "error":
-                raise classify(None, data)
-            if data not in ("", "null") and event.event not in ("ping", "keepalive"):
-                yield _parse(data)
+                if chunk is DONE:
+                    await _drain(chunks)
+                    return
 
 
 def _unstreamed(body: bytes, content_type: str) -> Any:
@@ -90,15 +76,7 @@ def _unstreamed(body: bytes, content_type: str) -> Any:
 
 async def _drain(events: AsyncGenerator[Any, None]) -> None:
     """Reads the stream to its end, so that the connection can be used again."""
-    with contextlib.suppress(TimeoutError, httpx.HTTPError):
+    with contextlib.suppress(TimeoutError, httpx.HTTPError, ModelFailure):
         async with asyncio.timeout(0.2):
             async for _ in events:
                 pass
-
-
-def _parse(data: str) -> Any:
-    # Not msgspec: it refuses half of a surrogate pair, and a chunk may end in one.
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        raise ModelFailure(Kind.TRANSIENT, "the stream held a chunk that is not JSON") from None
