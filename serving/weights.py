@@ -107,7 +107,7 @@ def _commit_on_the_hub(repository: str, revision: str | None) -> str | None:
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
         response = httpx.head(url, headers=headers, timeout=10)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         # Only the kind is logged, because the message can quote a header or the URL.
         logger.info("Cannot ask the Hub about %s: %s", repository, type(error).__name__)
         return None

@@ -96,7 +96,8 @@ async def _served_window(
         return None, [f"Your subscription lists no {name}. It has {', '.join(names[:10])}."]
     if not (model := find_model(name, served)):
         return None, []
-    may_be_ollama = ":" in model.id and not model.window  # Each of its names has a tag.
+    # Each of Ollama's names has a tag.
+    may_be_ollama = ":" in model.id and model.id.startswith(name) and not model.window
     if may_be_ollama and await ollama.trained_window(connections, root, key, model.id):
         progress(f"Ollama is loading {model.id}")
         window = await ollama.running_window(connections, root, key, model.id)

@@ -30,6 +30,20 @@ def _always(answer: Reply | Raw, **settings: object) -> Callable[[Place], Ending
     return run
 
 
+def _futile_compactions(place: Place) -> Ending:
+    numbers = itertools.count()
+
+    def answer(request: Received) -> Reply | Raw:
+        if request.body["messages"][-1]["role"] == "tool":
+            return http_error(400, "invalid_request_error", "Input token length too long")
+        if request.body.get("tool_choice") == "none":
+            return Reply("A summary.")
+        return calling(call("read", path=f"file{next(numbers)}"))
+
+    place.model.improvise = answer
+    return place.ask("run", "Go")
+
+
 def _steps(only_in_subagent: bool, place: Place) -> Ending:
     numbers = itertools.count()
 
@@ -138,6 +152,16 @@ TRIALS: Rows = {
             _always(http_error(500, "server_error", "Down"), retry_delay=0.05),
             "failed 6 times",
         )
+    ],
+    "Waiting out a rate limit, or a server that is busy or restarting": [
+        Trial(
+            "a server that never ends loading, set to 3 s",
+            _always(http_error(503, "unavailable", "Loading"), retry_timeout=3, retry_delay=0.01),
+            "`retry_timeout`",
+        )
+    ],
+    "Compactions in a row after a single step": [
+        Trial("an endpoint that refuses every result", _futile_compactions, "cannot make room")
     ],
     "A server's `Retry-After`": [
         Trial(

@@ -140,6 +140,20 @@ def test_escapes_in_prompts_names_and_output_stay_text(cli, model, terminal):
     assert not any(raw in shown for raw in ("\x1b[2J", "\x1b]", "\x07", "\x9b", "\u202e"))
 
 
+@pytest.mark.extended
+def test_a_terminal_counts_a_wait_down(cli, model):
+    model.will(http_error(429, "rate_limit_error", "Later", retry_after="2"), "Done")
+    reader, writer = pty.openpty()
+    process = cli.start(
+        "run", "Go", *cli.endpoint, *UNSANDBOXED, stderr=writer, env={"TERM": "xterm"}
+    )
+    os.close(writer)
+    assert process.wait(60) == 0
+    shown = os.read(reader, 2**16).decode()
+    os.close(reader)
+    assert shown.index("Retry 1 in 2 s") < shown.index("Retry 1 in 1 s")
+
+
 def test_bytes_that_are_not_utf8_in_prompt_and_folder_do_no_harm(cli, model, workspace):
     folder = workspace / os.fsdecode(b"caf\xe9")
     folder.mkdir()

@@ -2,8 +2,10 @@
 
 import pytest
 
+from agent.config.credentials import saved_key
 from rigs.script import call, calling
 from tests.harness import UNSANDBOXED
+from tests.support.subscription import as_subscription
 from tests.support.turns import FIX
 
 
@@ -16,6 +18,29 @@ def test_after_login_a_run_needs_no_options(cli, model, home):
     assert cli("run", "Go", *UNSANDBOXED).stdout == "Done\n"
     cli("login", "--forget")
     assert cli("run", "Go", *UNSANDBOXED).code == 4
+
+
+def test_after_login_to_a_subscription_a_run_shows_usage(cli, model, home):
+    model.key = "dummy-key"
+    url = as_subscription(model)
+    assert cli("login", "--subscription", "--base-url", url, stdin=b"dummy-key").code == 0
+    model.will("Done")
+    shown = cli("run", "Go", *UNSANDBOXED).stderr
+    assert "12% of the weekly quota used" in shown and "$" not in shown
+
+
+def test_a_subscriptions_key_is_saved_for_its_service(cli, home):
+    assert cli("login", "--subscription", "--no-check", stdin=b"dummy-key").code == 0
+    assert saved_key(home, "https://api.kimi.com") == "dummy-key"
+    assert "https://api.kimi.com/coding/v1" in home.settings_file.read_text()
+
+
+def test_login_for_a_named_model_changes_no_default(cli, model, home):
+    home.config.mkdir(parents=True, exist_ok=True)
+    home.settings_file.write_text(table := f'[models.own]\nbase_url = "{model.url}"\n')
+    assert cli("login", "--model", "own", stdin=b"dummy-key").code == 0
+    assert (saved_key(home, model.url), home.settings_file.read_text()) == ("dummy-key", table)
+    assert "own" in cli("config").stdout
 
 
 @pytest.mark.parametrize(("key", "code"), [(b"wrong-key", 4), (b"", 2), (b"two words", 2)])

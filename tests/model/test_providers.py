@@ -1,6 +1,7 @@
 """LiteLLM's other routes, each against a scripted server that speaks its protocol."""
 
 import json
+import select
 
 import pytest
 
@@ -8,6 +9,7 @@ from agent.errors import UsageError
 from agent.protocol.events import Notice, SessionStarted
 from agent.storage.usage import Usage
 from rigs.script import Raw, Reply, call, calling, event_stream
+from rigs.scripted_model import ScriptedModel
 from tests.harness import Agent
 from tests.model.shapes import chunk, fragment
 from tests.support.groups import IMPORTS_LITELLM
@@ -151,14 +153,18 @@ def as_ollama(model, running):
     }
 
 
-def test_ollama_is_told_its_window(agent, model):
+def test_ollama_is_told_its_window_and_no_other_server_is_asked(agent, model, monkeypatch):
     as_ollama(model, 4096)
+    elsewhere = ScriptedModel()
+    monkeypatch.setenv("OLLAMA_API_BASE", elsewhere.url)
     model.root = "/api"
     model.pages["/show"] = model.pages["/api/show"]
     reply = {"model": "m", "message": {"role": "assistant", "content": "Done"}, "done": True}
     model.will(Raw(200, json.dumps(reply) + "\n", "application/x-ndjson"))
     assert agent.run(model="ollama/m").result.text == "Done"
     assert model.requests[0].body["options"]["num_ctx"] == 20_000
+    with elsewhere.socket:
+        assert select.select([elsewhere], [], [], 0.2)[0] == []
 
 
 @pytest.mark.parametrize("transport", ["direct", "litellm"])

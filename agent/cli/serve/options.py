@@ -178,10 +178,12 @@ def connect(url: str | None) -> "EndpointClient":
     import os
 
     from agent.config.credentials import check_key, saved_key
+    from agent.config.proxies import tolerate_proxy_variables
     from agent.storage.paths import Home
     from serving.launch.entry import KEY_VARIABLE
     from serving.operate.client import EndpointClient
 
+    tolerate_proxy_variables()
     record = state_folder().read()
     if not url:
         if record is None:

@@ -57,6 +57,10 @@ class LiteLLMTransport:
         self._connections = connections
         self._window = window
         self._profile = bundled_profile(endpoint)
+        if endpoint.provider == "ollama_chat":
+            # Of a model that is not in its table, LiteLLM asks whatever is at Ollama's usual port.
+            entry = {"litellm_provider": "ollama", "mode": "chat", "supports_vision": True}
+            litellm.model_cost.setdefault(f"ollama/{endpoint.served_name}", entry)
 
     def profile(self) -> Profile:
         return self._profile
