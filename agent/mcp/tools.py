@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta
 
 from agent.mcp.names import server_of
-from agent.mcp.schemas import repair
+from agent.mcp.schemas import repair, without_added_nulls
 from agent.mcp.server import McpServer
 from agent.text.wording import shorten
 from agent.tools.base import AnyTool, Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
@@ -125,7 +125,8 @@ async def _call(
     if name not in tools:
         raise _unknown(name, server, tools)
     declare([_declaration(name, tools[name])])  # AGENTS.md may have named it before any loading.
-    result = await server.call(tools[name].name, arguments.values)
+    values = without_added_nulls(tools[name].input_schema, arguments.values)
+    result = await server.call(tools[name].name, values)
     output = await asyncio.to_thread(as_output, result, context)
     notes = context.sandbox.take_problems() if server.config.in_sandbox else []
     text = "\n".join([output.text, *(f"[{note}]" for note in notes)])

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 import msgspec
 
@@ -31,6 +31,10 @@ class Effect(Enum):
 
 class Arguments(msgspec.Struct, forbid_unknown_fields=True):
     pass
+
+
+MayBeEmpty = Annotated[str, msgspec.Meta(min_length=0)]
+"""A required string for which "" has a meaning. A server's grammar may forbid it otherwise."""
 
 
 class ToolError(Exception):

@@ -9,6 +9,7 @@ from msgspec import inspect
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten
 from agent.tools.base import A, AnyTool, Arguments, Tool, ToolError
+from agent.tools.grammar import admit_empty
 
 _JSON_TYPES = {
     inspect.StrType: "string",
@@ -27,11 +28,13 @@ class Verbatim(Arguments):
 def declare(tool: AnyTool, required_only: bool = False) -> dict[str, Any]:
     """Describes a tool for the model, in plain types: Kimi handles $ref and oneOf badly."""
     fields = [field for field in _fields(tool) if field.required or not required_only]
-    parameters = {
+    parameters: dict[str, Any] = {
         "type": "object",
         "properties": {field.name: _describe(field.type) for field in fields},
         "required": [field.name for field in fields if field.required],
     }
+    empty_strings = any(_may_be_empty(field.type) for field in fields)
+    parameters = admit_empty(parameters, empty_strings=empty_strings)
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 
@@ -62,6 +65,12 @@ def _fields(tool: AnyTool) -> tuple[inspect.Field, ...]:
     info = inspect.type_info(tool.arguments)
     assert isinstance(info, inspect.StructType)
     return info.fields
+
+
+def _may_be_empty(info: inspect.Type) -> bool:
+    if isinstance(info, inspect.Metadata):
+        return _may_be_empty(info.type)
+    return isinstance(info, inspect.StrType) and info.min_length == 0
 
 
 def _describe(info: inspect.Type) -> dict[str, Any]:

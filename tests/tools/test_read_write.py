@@ -84,3 +84,10 @@ def test_broken_image_is_an_error_and_svg_is_text(host_tools, workspace):
 def test_wrong_arguments_get_the_signature(host_tools, arguments, cause):
     text = host_tools("read", **arguments).text
     assert cause in text and "read(path: string, offset?: integer" in text
+
+
+@pytest.mark.parametrize("content", [{}, {"content": None}])
+def test_a_forgotten_content_empties_no_file(tools, workspace, content):
+    (workspace / "a").write_text("kept")
+    assert "missing required field `content`" in tools("write", path="a", **content).text
+    assert (workspace / "a").read_text() == "kept"

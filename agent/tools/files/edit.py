@@ -8,7 +8,16 @@ from msgspec import Meta
 
 from agent.text.decoding import Decoded, decode
 from agent.text.syntax.errors import new_errors
-from agent.tools.base import Arguments, Display, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.tools.base import (
+    Arguments,
+    Display,
+    Effect,
+    MayBeEmpty,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolOutput,
+)
 from agent.tools.files.changes import as_seen, changed_unseen, encode_like, unified_diff, whole_diff
 from agent.tools.files.replace import replace_text
 from agent.tools.files.shown import Shown
@@ -24,7 +33,7 @@ DESCRIPTION = (
 class EditArguments(Arguments):
     path: str
     old: str
-    new: str
+    new: MayBeEmpty
     all: Annotated[bool, Meta(description="Replace every match")] = False
 
 

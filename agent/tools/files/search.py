@@ -8,7 +8,7 @@ from msgspec import Meta
 from agent.sandbox.sandbox import Refused
 from agent.text.decoding import decode
 from agent.text.wording import count
-from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.tools.base import Arguments, Effect, MayBeEmpty, Tool, ToolContext, ToolError, ToolOutput
 from agent.tools.files.finder import MAX_COLUMNS, Finder, Match
 from agent.tools.files.lines import window
 from agent.workspace.ignore.gitignore import IgnoreRules
@@ -25,7 +25,7 @@ _MOST_GLOBS = 256
 
 
 class SearchArguments(Arguments):
-    pattern: str
+    pattern: MayBeEmpty
     path: Annotated[str, Meta(description="File or folder; default the workspace")] = "."
     glob: Annotated[str, Meta(description="Only such files, as in *.py or src/**/*.{c,h}")] = ""
 

@@ -6,7 +6,16 @@ from agent.sandbox.sandbox import Refused
 from agent.text.decoding import Decoded, decode
 from agent.text.syntax.errors import new_errors
 from agent.text.wording import count
-from agent.tools.base import Arguments, Display, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.tools.base import (
+    Arguments,
+    Display,
+    Effect,
+    MayBeEmpty,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolOutput,
+)
 from agent.tools.files.changes import (
     as_seen,
     changed_unseen,
@@ -26,7 +35,7 @@ DESCRIPTION = (
 
 class WriteArguments(Arguments):
     path: str
-    content: str
+    content: MayBeEmpty
 
 
 async def write(arguments: WriteArguments, context: ToolContext) -> ToolOutput:
