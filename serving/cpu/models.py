@@ -18,6 +18,12 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 WEIGHT_FILES = ["config.json", "generation_config.json", "model.safetensors"]
 TEMPLATE = Path(__file__).with_name("chat_template.jinja")
+# The grammar of Kimi's tool calls needs its control tokens. They take the place of unused ones.
+CONTROL_TOKENS = {
+    "<gh_stars>": "<|open|>",
+    "<issue_start>": "<|close|>",
+    "<issue_closed>": "<|sep|>",
+}
 
 DOWNLOAD = """
 import shutil, sys
@@ -43,19 +49,26 @@ def launch_settings(
     _check_parallelism(model, tp, ep)
     if model == "smollm2":
         folder = _prepared(cache / model, lambda draft: _download(python, draft, WEIGHT_FILES))
-        own = "--attention-backend torch_native"
+        own = "--attention-backend torch_native --tool-call-parser hermes"
     else:
         folder = _prepared(cache / model, lambda draft: _write_tiny(python, draft))
         own = (
             f"--language-model-only --attention-backend {tiny_model.ATTENTION_BACKEND} "
-            "--page-size 64 --max-mamba-cache-size 32"
+            "--page-size 64 --max-mamba-cache-size 32 --tool-call-parser kimi_k3"
         )
+    arguments, variables = common_settings(folder, model, run_folder, tp=tp, ep=ep)
+    return [*arguments, *own.split()], variables
+
+
+def common_settings(
+    folder: Path, name: str, run_folder: Path, context: int = CONTEXT, tp: int = 1, ep: int = 1
+) -> tuple[list[str], dict[str, str]]:
+    """Returns the settings that any model in `folder` needs on a CPU."""
     flags = (
-        f"--served-model-name {model} --tp-size {tp} --ep-size {ep} --device cpu --dtype float32 "
-        f"--context-length {CONTEXT} --max-total-tokens {4 * CONTEXT} --max-running-requests 4 "
+        f"--served-model-name {name} --tp-size {tp} --ep-size {ep} --device cpu --dtype float32 "
+        f"--context-length {context} --max-total-tokens {4 * context} --max-running-requests 4 "
         "--chunked-prefill-size 2048 --mem-fraction-static 0.5 --disable-overlap-schedule "
-        "--grammar-backend none --tool-call-parser hermes --enable-cache-report --enable-metrics "
-        f"--sleep-on-idle {own}"
+        "--grammar-backend xgrammar --enable-cache-report --enable-metrics --sleep-on-idle"
     )
     run_folder.mkdir(parents=True, exist_ok=True)
     # Ranks meet through a file that must be new. Over TCP they listen on every interface.
@@ -88,7 +101,8 @@ def _check_parallelism(model: str, tp: int, ep: int) -> None:
 
 def _prepared(base: Path, fill: Callable[[Path], None]) -> Path:
     """Returns a model's folder, which is filled once and named by the hash of its sources."""
-    sources = b"%d" % CONTEXT + TEMPLATE.read_bytes() + Path(tiny_model.__file__).read_bytes()
+    sources = repr((CONTEXT, CONTROL_TOKENS)).encode()
+    sources += TEMPLATE.read_bytes() + Path(tiny_model.__file__).read_bytes()
     folder = base.resolve() / hashlib.sha256(sources).hexdigest()[:12]
     if folder.exists():
         return folder
@@ -106,8 +120,18 @@ def _prepared(base: Path, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _write_tiny(python: Path, folder: Path) -> None:
+def write_tokenizer(python: Path, folder: Path) -> None:
+    """Writes SmolLM2's tokenizer, with Kimi's control tokens."""
     _download(python, folder, [])
+    for name in TOKENIZER_FILES:
+        text = (folder / name).read_text(encoding="utf-8")
+        for unused, control in CONTROL_TOKENS.items():
+            text = text.replace(unused, control)
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def _write_tiny(python: Path, folder: Path) -> None:
+    write_tokenizer(python, folder)
     (folder / "config.json").write_text(json.dumps(tiny_model.config(CONTEXT), indent=2))
     tiny_model.write_weights(folder / "model.safetensors")
 

@@ -15,26 +15,6 @@ from sglang.srt.function_call.function_call_parser import FunctionCallParser
 CONTROL = ["<|open|>", "<|close|>", "<|sep|>"]
 VOCABULARY = [*(bytes([n]) for n in range(256)), *map(str.encode, CONTROL), b"<|end|>"]
 END = len(VOCABULARY) - 1
-TYPES = {str: "string", bool: "boolean", list: "array", dict: "object", type(None): "null"}
-
-
-def element(tag, content, **attributes):
-    given = "".join(f' {key}="{value}"' for key, value in attributes.items())
-    return f"<|open|>{tag}{given}<|sep|>{content}<|close|>{tag}<|sep|>"
-
-
-def written(name, arguments):
-    """Returns a call as Kimi writes it."""
-    body = "".join(
-        element(
-            "argument",
-            value if isinstance(value, str) else json.dumps(value),
-            key=key,
-            type=TYPES.get(type(value), "number"),
-        )
-        for key, value in arguments.items()
-    )
-    return element("response", "") + element("tools", element("call", body, tool=name, index=1))
 
 
 def tokens(text):
@@ -52,7 +32,7 @@ def outcome(compiler, trial):
     parser = FunctionCallParser([Tool(**tool) for tool in trial["tools"]], "kimi_k3")
     _, tag = parser.get_structure_constraint(trial["choice"])
     matcher = xgrammar.GrammarMatcher(compiler.compile_structural_tag(tag))
-    text = written(trial["name"], trial["arguments"])
+    text = trial["text"]
     _, (whole,) = parser.parse_non_stream(text)
     return {
         "accepted": all(map(matcher.accept_token, [*tokens(text), END])),

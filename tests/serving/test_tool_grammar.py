@@ -17,7 +17,9 @@ from agent.tools.base import Effect, Tool
 from agent.tools.catalogue import TOOLS
 from agent.tools.schema import declare, parse_arguments
 from agent.tools.toolsets import TOOLSETS
+from rigs.conformance.markup import kimi_answer
 from rigs.docker_engine import CACHE
+from rigs.script import call, calling
 from serving.constants import FEATURES_VARIABLE
 from serving.cpu.environment import ensure_environment
 
@@ -69,7 +71,9 @@ def calls_of(tool, arranged):
 
 
 def trial(tools, name, arguments, level=0, choice="auto"):
-    return {"tools": tools, "name": name, "arguments": arguments, "level": level, "choice": choice}
+    text = kimi_answer(calling(call(name, **arguments)))
+    given = {"tools": tools, "level": level, "choice": choice, "text": text}
+    return given | {"name": name, "arguments": arguments}
 
 
 def function(name, parameters):
@@ -78,15 +82,15 @@ def function(name, parameters):
 
 def own_trials(arranged=permutations, **options):
     tools = [declare(tool) for tool in OURS.values()]
-    calls = [call for tool in OURS.values() for call in calls_of(tool, arranged)]
-    return [trial(tools, *call, **options) for call in (*calls, *EMPTY)]
+    calls = [each for tool in OURS.values() for each in calls_of(tool, arranged)]
+    return [trial(tools, *each, **options) for each in (*calls, *EMPTY)]
 
 
 def mcp_trials(**options):
     return [
-        trial([function("mcp", repair({"properties": p, "required": r}))], "mcp", call, **options)
+        trial([function("mcp", repair({"properties": p, "required": r}))], "mcp", each, **options)
         for p, r, calls in MCP
-        for call in calls
+        for each in calls
     ]
 
 

@@ -1,0 +1,1 @@
+"""Real model servers whose replies a test dictates."""
