@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import sysconfig
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -20,26 +19,19 @@ def ensure_proxy() -> Path:
     folder = CACHE / f"litellm-proxy-{RELEASE}-{sys.implementation.cache_tag}"
     python, done = folder / "bin/python", folder / "done"
     if not done.exists():
-        make = [sys.executable, "-m", "venv", "--clear", "--without-pip", str(folder)]
-        subprocess.run(make, check=True)
-    # It sees this environment's packages after its own, which saves installing most of them.
-    site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
-    (site / "agent.pth").write_text(sysconfig.get_path("purelib"))
-    if not done.exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         install = [str(python), "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
         subprocess.run([*install, "--no-deps", f"litellm=={RELEASE}"], check=True)
-        subprocess.run([*install, "--no-warn-conflicts", *_needed(site)], check=True)
+        subprocess.run([*install, *_needed(folder)], check=True)
         done.touch()
     return python
 
 
-def _needed(site: Path) -> list[str]:
-    declared = map(
-        Requirement, Distribution.at(site / f"litellm-{RELEASE}.dist-info").requires or ()
-    )
+def _needed(folder: Path) -> list[str]:
+    (installed,) = folder.glob(f"lib/*/site-packages/litellm-{RELEASE}.dist-info")
     return [
-        f"{each.name}{each.specifier}"
-        for each in declared
+        f"{each.name}[{','.join(each.extras)}]{each.specifier}"
+        for each in map(Requirement, Distribution.at(installed).requires or ())
         if each.name not in _LEFT_OUT
         and (not each.marker or each.marker.evaluate({"extra": "proxy"}))
     ]

@@ -115,8 +115,8 @@ class SGLang(Server):
         (self.folder / "chat_template.jinja").write_text(template, encoding="utf-8")
         arguments, variables = common_settings(self.folder, self.model, self.folder, WINDOW)
         own = (
-            "--attention-backend torch_native --tool-call-parser kimi_k3 --reasoning-parser kimi_k3 "
-            f"--host 127.0.0.1 --port {self.port} --api-key {KEY}"
+            "--attention-backend torch_native --tool-call-parser kimi_k3 "
+            f"--reasoning-parser kimi_k3 --host 127.0.0.1 --port {self.port} --api-key {KEY}"
         )
         command = [str(_sglang_python()), "-I", "-m", "sglang.launch_server"]
         return [*command, *arguments, *own.split()], variables | {"OMP_NUM_THREADS": "1"}

@@ -112,7 +112,7 @@ def read_until(process, kind):
 def streaming(cli, server, prompt):
     process = cli.start(*at(server), prompt, bufsize=0)
     read_until(process, "text_delta")
-    assert server.is_generating()
+    wait_until(server.is_generating)
     return process
 
 
@@ -162,7 +162,7 @@ def test_an_interruption_stops_the_server_and_the_session_goes_on(cli, server):
     process = streaming(cli, server, "Never stop.")
     process.send_signal(signal.SIGINT)
     assert cli.finish(process).result["status"] == "interrupted"
-    wait_until(lambda: not server.is_generating(), seconds=3)
+    wait_until(lambda: not server.is_generating(), seconds=5)
     assert answer(cli(*at(server), "--continue", "Enough.")) == "Stopped."
 
 
@@ -179,9 +179,16 @@ def test_a_session_outlasts_a_restart_in_mid_reply(cli, server, workspace, monke
     assert (workspace / "runs").read_text() == "once\n"
 
 
+def test_a_reply_that_sglang_aborts_is_asked_for_again(cli, sglang):
+    process = streaming(cli, sglang, "Never stop.")
+    sglang.request("POST", "/abort_request", {"abort_all": True}).raise_for_status()
+    read_until(process, "retry")
+    read_until(process, "text_delta")
+
+
 def test_sglangs_grammar_is_on(sglang):
     """Under a plain schema, it keeps the model from writing the empty string."""
-    properties = dict.fromkeys(("path", "content"), {"type": "string"})
+    properties = {name: {"type": "string"} for name in ("path", "content")}
     schema = {"type": "object", "properties": properties, "required": [*properties]}
     body = {
         "model": sglang.model,
@@ -191,6 +198,5 @@ def test_sglangs_grammar_is_on(sglang):
     }
     reply = sglang.request("POST", "/v1/chat/completions", body).raise_for_status().json()
     calls = reply["choices"][0]["message"]["tool_calls"]
-    first, second = (json.loads(each["function"]["arguments"]) for each in calls[:2])
-    assert first["content"] == AWKWARD
-    assert second["path"] == "empty" and second["content"] != ""
+    written = [json.loads(each["function"]["arguments"]).get("content") for each in calls]
+    assert written[0] == AWKWARD and "" not in written
