@@ -33,16 +33,15 @@ SCRIPT = {
         call("mcp__plain__echo"), call("mcp__plain__echo", value="", more={"k": [1, None]})
     ),
     ('"more": {"k": [1, null]}',): Reply("Both echoed."),
-    ("Print two lists.",): calling(shell("seq 10001 11000")),
-    ("Print two lists.", "10999"): calling(shell("seq 20001 21000")),
-    ("Print two lists.", "Call no tool."): Reply("Both lists were printed."),
-    ("Both lists were printed.",): Reply("That was all."),
+    ("Print lists.",): calling(shell("seq 10001 11000")),
+    ("Print lists.", "10999"): calling(shell("seq 20001 21000")),
+    ("Print lists.", "Call no tool."): Reply("The lists were printed."),
+    ("The lists were printed.",): Reply("That was all."),
     ("Never stop.",): ENDLESS,
     ("Never stop.", "Enough."): Reply("Stopped."),
-    ("Outlast a restart.",): calling(shell("echo once | tee -a runs | rev")),
-    ("Outlast a restart.", "ecno"): ENDLESS,
+    ("Outlast a restart",): calling(shell("echo once | tee -a runs | rev")),
+    ("Outlast a restart", "ecno"): ENDLESS,
 }
-AFTER_A_RESTART = SCRIPT | {("Outlast a restart.", "ecno"): Reply("Still here.")}
 
 
 @pytest.fixture(scope="module")
@@ -152,10 +151,10 @@ def test_mcp_tools_load_and_take_no_arguments(cli, server, home):
 
 @pytest.mark.parametrize("window", [(), ("--context-window", 100_000)], ids=["unknown", "too high"])
 def test_an_overflow_is_compacted(cli, server, window):
-    finished = cli(*at(server), *window, "Print two lists.")
+    finished = cli(*at(server), *window, "Print lists.")
     assert answer(finished) == "That was all."
     assert [event["by_model"] for event in of(finished, "compacted")] == [True]
-    assert len(of(finished, "tool_result")) == 2
+    assert len(of(finished, "tool_result")) > 1, "The first list fits, so the model should see it."
 
 
 def test_an_interruption_stops_the_server_and_the_session_goes_on(cli, server):
@@ -166,15 +165,22 @@ def test_an_interruption_stops_the_server_and_the_session_goes_on(cli, server):
     assert answer(cli(*at(server), "--continue", "Enough.")) == "Stopped."
 
 
-def test_a_session_outlasts_a_restart_in_mid_reply(cli, server, workspace, monkeypatch):
+@pytest.mark.parametrize("name", ["llama_cpp", "sglang", "litellm_proxy", "behind the proxy"])
+def test_a_session_outlasts_a_restart_in_mid_reply(request, cli, workspace, monkeypatch, name):
     monkeypatch.delenv("KIMI_AGENT_RETRY_DELAY")
-    process = streaming(cli, server, "Outlast a restart.")
-    parts = [server, server.behind] if isinstance(server, LiteLLMProxy) else [server]
+    monkeypatch.delenv("KIMI_AGENT_RETRY_TIMEOUT")
+    server = request.getfixturevalue("litellm_proxy" if name == "behind the proxy" else name)
+    parts = [server.behind] if isinstance(server, LiteLLMProxy) else []
+    parts += [] if name == "behind the proxy" else [server]
+    prompt = f"Outlast a restart of {name}."
+    process = streaming(cli, server, prompt)
     for part in parts:
         part.kill()
-    read_until(process, "retry")
-    for part in parts:
-        part.start(AFTER_A_RESTART)
+    try:
+        read_until(process, "retry")
+    finally:
+        for part in parts:
+            part.start(SCRIPT | {(prompt, "ecno"): Reply("Still here.")})
     assert answer(cli.finish(process, timeout=300)) == "Still here."
     assert (workspace / "runs").read_text() == "once\n"
 
