@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 _FIXED = ("temperature", "top_p", "n", "presence_penalty", "frequency_penalty", "thinking")
-_KEYWORDS = {
+_KEYWORDS: dict[str | None, tuple[str, ...]] = {
     None: ("anyOf",),
     "object": ("properties", "required", "additionalProperties"),
     "array": ("items",),
