@@ -104,7 +104,7 @@ CODE = {
     "A call to a server": ServerEntry().tool_timeout_sec,
     "Servers in one file": "mcp.config _MOST_SERVERS",
     "Pages in a list of tools": "mcp.client _MOST_PAGES",
-    "A tool's schema": "mcp.schemas _DEEPEST _MOST_STEPS",
+    "A tool's schema": "mcp.schemas _DEEPEST _MOST_STEPS _LARGEST",
     "Images in a result": "mcp.results _MOST_IMAGES",
     "A test run": FixJob.test_timeout,
     "A test run's output": "verify.workspace_copies _MAX_OUTPUT_BYTES",

@@ -192,14 +192,30 @@ def _with_named_model(
                 f"This session ran on {origin}, which the settings no longer have. Put it back, "
                 "or choose a model with --model."
             )
-        return entries
-    if "base_url" in explicit and "model" not in explicit and explicit["base_url"].origin[0] == "-":
-        raise UsageError(f"{origin} has its own endpoint. With --base-url, give --model too.")
+        return _off_the_subscription(entries, explicit)
+    given = explicit.get("base_url")
+    is_overruled = given and settings.named.has_endpoint and given.value != settings.named.base_url
+    if given and is_overruled and given.origin[0] == "-":
+        raise UsageError(
+            f"{origin} has its own endpoint. Leave out --base-url, or give --model a name that "
+            "has no table."
+        )
     entries = dict(entries)
     for setting, value in values_of(settings.named).items():
         if setting in ENDPOINT_SETTINGS or setting not in explicit:
             entries.pop(setting, None)
             entries |= {} if value is None else {setting: SettingEntry(value, origin)}
+    return entries
+
+
+def _off_the_subscription(
+    entries: dict[str, SettingEntry], explicit: dict[str, SettingEntry]
+) -> dict[str, SettingEntry]:
+    """`login` made it the default endpoint, but it has no other provider's models."""
+    names_a_provider = "model" in explicit and "/" in explicit["model"].value
+    url = entries["base_url"].value if "base_url" in entries else None
+    if names_a_provider and "base_url" not in explicit and str(url).endswith("/coding/v1"):
+        return {name: entry for name, entry in entries.items() if name != "base_url"}
     return entries
 
 

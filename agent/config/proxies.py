@@ -51,11 +51,11 @@ def tls_context() -> "ssl.SSLContext":
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # Like curl, and unlike Python's default, it takes an intermediate authority, or a lax one.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not (variable or folder):
+    if not variable:
         import certifi
 
         context.load_default_certs()
-        context.load_verify_locations(certifi.where())  # Python on macOS finds no others.
+        context.load_verify_locations(certifi.where(), folder)  # macOS has no others.
         return context
     file = os.environ[variable] if variable else None
     try:

@@ -81,6 +81,11 @@ class NamedModel(msgspec.Struct, frozen=True, omit_defaults=True):
     price_cached: float | None = None
     price_output: float | None = None
 
+    @property
+    def has_endpoint(self) -> bool:
+        """Otherwise the model is at the endpoint that is in use, and takes that one's key."""
+        return bool(self.base_url) or "/" in (self.model or "")
+
 
 class Settings(msgspec.Struct, frozen=True):
     model: Annotated[_Name, _expects("a model's name")] = "kimi-k3.1-pro"
@@ -235,7 +240,9 @@ def _check_models(tables: Any, origin: str) -> dict[str, NamedModel]:
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
         raise UsageError(f"{origin}: `models` takes [models.NAME] tables in a settings file.")
     return {
-        check_value("model", name, origin): _check_model(table, f"{origin}, [models.{name}]")
+        check_value("model", name, origin): _check_model(
+            {"model": name} | table, f"{origin}, [models.{name}]"
+        )
         for name, table in tables.items()
     }
 
@@ -248,6 +255,10 @@ def _check_model(table: dict[str, Any], origin: str) -> NamedModel:
             raise UsageError(f'{origin}: a name with a dot needs quotes, as in [models."k3.1"].')
         if name == "key_env" and re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(value)):
             values[name] = value
+        elif name == "key_env":
+            raise UsageError(
+                f'{origin}: `key_env` takes a variable\'s name in capitals, as "MY_KEY".'
+            )
         elif "key" in name.lower():  # The value is not shown, since it may be the key itself.
             raise UsageError(
                 f"{origin}: a key does not go in this file. Name the variable that holds it, as "
@@ -260,7 +271,10 @@ def _check_model(table: dict[str, Any], origin: str) -> NamedModel:
                 f"{origin}: a model has no `{shorten(key, 60)}`. It takes {', '.join(fields)}; "
                 "other settings go above the first table."
             )
-    return NamedModel(**values)
+    named = NamedModel(**values)
+    if named.key_env and not named.has_endpoint:
+        raise UsageError(f"{origin}: with `key_env`, give the `base_url` that the key is for.")
+    return named
 
 
 def _split_list(name: str, text: str) -> Any:

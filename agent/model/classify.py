@@ -33,8 +33,9 @@ _EXCESS = _words(
     r"|max(imum)?.(model|prompt|seq\w*|input).len|must (be|have) (<=|less|at most)|reduce the"
     r"|only .{0,60}up to|at least 1, got -|not enough|\u8d85\u8fc7|\u8d85\u51fa|\u8d85\u957f"
 )
-_CAP_FIELD = _words(r"max_?(completion_?|output_?|new_)?tokens")
+CAP_FIELD = _words(r"max_?(completion_?|output_?|new_)?tokens")
 _INPUT = _words(r"context|prompt|input|messages|got -")
+_TIME_OR_MEMORY = _words(r"time.?out|timed out|deadline|memory|\d ?ms\b")
 _BYTES = _words(r"(message|body|payload|request|entity)[ _](size|too[ _]large)")
 _FIELD_LIST = _words(r"""['"]loc['"]:|extra.(inputs|forbidden)""")
 _UNSUPPORTED = _words(r"(not|n't|that) support|unsupported|not (a )?multimodal|requires --|jinja")
@@ -56,7 +57,7 @@ _BEFORE_LIMIT = _words(
 )
 
 
-class _Error(NamedTuple):
+class _ServerError(NamedTuple):
     names: str
     """Its type and code."""
     message: str
@@ -72,7 +73,16 @@ def classify(status: int | None, body: Any, retry_after: str | None = None) -> M
     wait = _parse_retry_after(retry_after)
     if wait is None and (asked := _WAIT.search(words)):
         wait = min(float(asked[1]), 1e9) / (1000 if asked[2] == "ms" else 1)
-    return ModelFailure(_kind(status or error.status, words), reason, wait, words)
+    kind = _kind(status or error.status, words)
+    if kind is Kind.QUOTA and status == 429 and _passes_soon(words, wait):
+        kind = Kind.RATE_LIMIT
+    return ModelFailure(kind, reason, wait, words)
+
+
+def _passes_soon(words: str, wait: float | None) -> bool:
+    if wait is not None:
+        return wait <= 60 and bool(_BY_THE_MINUTE.search(words))
+    return bool(re.search("per.?min", words, re.IGNORECASE))
 
 
 def stated_limit(words: str, cap: int | None) -> int | None:
@@ -89,7 +99,7 @@ def stated_limit(words: str, cap: int | None) -> int | None:
 def _kind(status: int | None, words: str) -> Kind:
     if _BAD_SAMPLE.search(words):
         return Kind.TRANSIENT
-    if _FILTER.search(words):
+    if _FILTER.search(words) and status not in (502, 503, 504):
         return Kind.FILTERED
     if status == 402:  # Kimi's membership service answers so while it cannot check a plan.
         return Kind.TRANSIENT if "unable to verify" in words else Kind.QUOTA
@@ -127,10 +137,12 @@ def _is_overflow(status: int | None, words: str) -> bool:
         return "too large" in words
     if status in (401, 403, 502, 503, 504):  # Tokens are also what people log in with.
         return "context" in words.lower().replace("context deadline", "")
-    return bool(_INPUT.search(words)) or not _CAP_FIELD.search(words)
+    if status in (None, 408, 500) and _TIME_OR_MEMORY.search(words):
+        return False
+    return bool(_INPUT.search(words)) or not CAP_FIELD.search(words)
 
 
-def _unpack(body: Any) -> _Error:
+def _unpack(body: Any) -> _ServerError:
     """Reads any of the shapes that servers give an error."""
     if isinstance(body, bytes):
         body = body.decode(errors="replace")
@@ -138,13 +150,13 @@ def _unpack(body: Any) -> _Error:
         try:
             body = json.loads(body)
         except (ValueError, RecursionError):
-            return _Error("", re.sub(r"</?[a-zA-Z!][^<>]*>", " ", body).strip())
+            return _ServerError("", re.sub(r"</?[a-zA-Z!][^<>]*>", " ", body).strip())
     if isinstance(body, list) and body:
         body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
         beside = body.get("message") if isinstance(body, dict) else None
-        return _Error("", f"{error or ''} {beside or ''}".strip())
+        return _ServerError("", f"{error or ''} {beside or ''}".strip())
     code, gateway = error.get("code"), error.get("metadata")
     names = [name for name in (error.get("type"), code) if isinstance(name, str)]
     parts = [_message(error.get("message") or error.get("detail") or "")]
@@ -153,7 +165,7 @@ def _unpack(body: Any) -> _Error:
     if isinstance(field := error.get("param"), str) and field not in parts[0]:
         parts.append(f"({field})")
     status = int(code) if re.fullmatch("[45][0-9][0-9]", str(code)) and code else None
-    return _Error(" ".join(dict.fromkeys(names)), " ".join(parts), status)
+    return _ServerError(" ".join(dict.fromkeys(names)), " ".join(parts), status)
 
 
 def _message(message: Any) -> str:

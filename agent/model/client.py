@@ -124,7 +124,7 @@ class ModelClient:
             retries = RETRIES
         patience = Patience(retries, settings.retry_delay, settings.retry_timeout)
         while True:
-            if wait := self._pace.wait():
+            if retries != 0 and (wait := self._pace.wait()):
                 emit(Retrying(max(attempt, 1), round(wait, 2), _SHARED_LIMIT))
                 await asyncio.sleep(wait)
             attempt += 1
@@ -175,7 +175,7 @@ class ModelClient:
         emit: Emit,
         record: Callable[[Record], None],
     ) -> AssistantMessage:
-        assembler, began = Assembler(emit, sent.tool_names()), time.time()
+        assembler, began = Assembler(emit, sent.tool_names(), request.shows), time.time()
         try:
             await self._receive(sent, assembler)
             message = assembler.complete_message(step)
@@ -271,6 +271,9 @@ class ModelClient:
             return False
         guess = max(size, InputEstimator().likely(request), _SMALLEST_GUESSED_WINDOW)
         known.window = min(guess, known.window or guess)
+        emit(
+            Notice(f"The request was too long, so the window is taken as {known.window:,} tokens.")
+        )
         return False
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from agent.model import rewrites
-from agent.model.classify import stated_limit
+from agent.model.classify import CAP_FIELD, stated_limit
 from agent.model.failures import Kind, ModelFailure
 from agent.model.transport import Request
 
@@ -32,7 +32,6 @@ def _high_effort(request: Request) -> Request:
 
 _IMAGES = r"image|\bvision|multi-?modal|mmproj"
 _EFFORT = r"effort|support(s|ed)? (thinking|reasoning)|thinking.{0,20} not support"
-_CAP = r"max_?(completion_?|output_?|new_)?tokens"
 _PLAIN_CONTENT = r"content.{0,60}(string|\bstr\b)"
 _THESE_IMAGES = re.compile(
     r"too (many|large|small|big)|exceed|at most [1-9]|up to \d|dimension|pixel|decod|corrupt"
@@ -51,7 +50,7 @@ NO_IMAGES = Change(
 )
 TOOLS_IN_FRONT = Change(r"system|messages\W+\d+\W.*(tools|content)", rewrites.with_tools_in_front)
 ONE_SYSTEM_MESSAGE = Change("system", rewrites.with_one_system_message)
-_NO_CAP = Change(_CAP, _setting(max_output=None))
+_NO_CAP = Change(CAP_FIELD.pattern, _setting(max_output=None))
 _BARE = Change(
     "(?!)",
     _setting(
@@ -132,7 +131,7 @@ class Dialect:
 
     def lower_cap(self, failure: ModelFailure, sent: Request) -> bool:
         """Takes the largest cap on a reply from a refusal that states it."""
-        if failure.kind is not Kind.REJECTED or not re.search(_CAP, failure.words, re.IGNORECASE):
+        if failure.kind is not Kind.REJECTED or not CAP_FIELD.search(failure.words):
             return False
         ranges = re.sub(
             r"\[\d+, ?|(less than )?or equal to|between \d+ and", "at most ", failure.words

@@ -139,7 +139,7 @@ def _find_key(
             return key, own
         raise UsageError(f"{own} is not set, and [models.{settings.model}] takes its key from it.")
     # With several endpoints, a key for "whichever is in use" would reach them all.
-    variables = [] if settings.named else ["KIMI_AGENT_API_KEY"]
+    variables = [] if settings.named and settings.named.has_endpoint else ["KIMI_AGENT_API_KEY"]
     if is_moonshot(base_url):
         variables.append("MOONSHOT_API_KEY")
     for variable in variables:

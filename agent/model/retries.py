@@ -54,6 +54,8 @@ class Patience:
             self._waiting_since = self._waiting_since or now
             if now - self._waiting_since + delay <= self._timeout:
                 return delay
+            if asked and count > 1:  # The few retries that any failure gets would be long ones.
+                return None
         return delay if count <= RETRIES else None
 
 

@@ -1,5 +1,6 @@
 """A request, and what the client needs from a way of sending it."""
 
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -27,6 +28,13 @@ class Request:
     @property
     def has_images(self) -> bool:
         return any(type(message.get("content")) is list for message in self.messages)
+
+    def shows(self, text: str) -> bool:
+        """Whether a file, a page or the user has shown the model this text, however spaced."""
+        wanted = "".join(text.split())
+        contents = (m.get("content") or "" for m in self.messages if m["role"] != "assistant")
+        texts = (c if isinstance(c, str) else c[0].get("text", "") for c in contents)
+        return any(wanted in "".join(re.sub(r"(?m)^\d+\t", "", t).split()) for t in texts)
 
     def tool_names(self) -> set[str]:
         added = [tool for m in self.messages if "tools" in m for tool in m["tools"]]

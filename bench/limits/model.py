@@ -160,15 +160,15 @@ TRIALS: Rows = {
             "`retry_timeout`",
         )
     ],
-    "Compactions in a row after a single step": [
-        Trial("an endpoint that refuses every result", _futile_compactions, "cannot make room")
-    ],
     "A server's `Retry-After`": [
         Trial(
             "a Retry-After of 6,000 s",
             _always(http_error(429, "rate_limit_error", "Later", "6000")),
             "failed: HTTP 429",
         )
+    ],
+    "Compactions in a row after a single step": [
+        Trial("an endpoint that refuses every result", _futile_compactions, "cannot make room")
     ],
     "Images in a request": [
         Trial("640 MiB of images, in 16 steps", partial(_images, 10), "[within 64 MiB: True]")

@@ -153,6 +153,9 @@ def try_examples(model, workspace, forked_program, monkeypatch):
     monkeypatch.setenv("KIMI_AGENT_BASE_URL", model.url)
     monkeypatch.setenv("KIMI_AGENT_SANDBOX", "none")
     monkeypatch.setenv("KIMI_AGENT_MODE", "auto")
+    # A new example that names a hosted service must fail here, and not reach it.
+    monkeypatch.setenv("https_proxy", model.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "")
     edit = calling(call("write", path="cart.py", content="total = 1\n"))
     model.improvise = lambda request: (
         Reply("Done.") if request.body["messages"][-1]["role"] == "tool" else edit
@@ -163,6 +166,8 @@ def try_examples(model, workspace, forked_program, monkeypatch):
         assert lines
         for line in lines:
             line = line.replace("http://localhost:30000/v1", model.url)
+            if "--subscription" in line:
+                line += f" --no-check --base-url {model.url.removesuffix('/v1')}/coding/v1"
             done = subprocess.run(
                 line, shell=True, cwd=workspace, input="a-key", capture_output=True, text=True
             )

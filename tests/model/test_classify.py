@@ -31,6 +31,12 @@ OVERFLOWS = [
     (400, "Input is too long for requested model.", None),
 ]
 OTHERS = [
+    (500, "Failed to process prompt: not enough free memory", Kind.TRANSIENT),
+    (500, "Timeout: exceeded 30000 ms while waiting for the first token", Kind.TRANSIENT),
+    (408, "Deadline exceeded while processing the prompt", Kind.TRANSIENT),
+    (429, "Rate limit exceeded: 20 per minute, 1000 per day", Kind.RATE_LIMIT),
+    (429, "You reached the usage limit of 3 requests per minute", Kind.RATE_LIMIT),
+    (503, "content filter service temporarily unavailable", Kind.BUSY),
     (400, "max_tokens is too large: 131072. This model supports at most 16384", Kind.REJECTED),
     (400, "tools[0].name: string too long. Expected a maximum length of 64", Kind.REJECTED),
     (400, "image exceeds 5 MB maximum", Kind.REJECTED),

@@ -4,7 +4,9 @@ import pytest
 
 from agent.config.credentials import save_key
 from agent.config.layers import load_settings
+from agent.config.named_models import with_model
 from agent.errors import UsageError
+from agent.model.endpoint import SUBSCRIPTION_URL, resolve_endpoint
 from agent.protocol.events import SessionStarted
 from rigs.script import call, calling
 from rigs.scripted_model import ScriptedModel
@@ -106,7 +108,8 @@ def test_subagents_use_their_own_model(agent, model, other, home):
     ("text", "said"),
     [
         ('[models.a]\napi_key = "sk-secret"', "a key does not go in this file"),
-        ('[models.a]\nkey_env = "sk-secret"', "a key does not go in this file"),
+        ('[models.a]\nkey_env = "sk-secret"', "name in capitals"),
+        ('[models.a]\nkey_env = "BOX"', "give the `base_url` that the key is for"),
         ('[models.k3.1]\nmodel = "m"', "a dot needs quotes"),
         ('[models.a]\nbase_url = "localhost"', r"\[models.a\]: `base_url` takes a URL"),
         ("[models.a]\nmax_steps = 3", "go above the first table"),
@@ -119,6 +122,46 @@ def test_a_wrong_table_is_named_with_its_remedy(home, workspace, text, said):
     with pytest.raises(UsageError, match=said) as error:
         load_settings(home, workspace)
     assert "sk-secret" not in str(error.value)
+
+
+def test_a_table_without_an_endpoint_is_at_the_one_in_use(agent, model, other, home):
+    add(home, '[models."kimi-k3.1-pro"]\nmax_output = 777')
+    model.will("Done")
+    agent.run()
+    assert model.requests[0].body["max_completion_tokens"] == 777
+    assert keys(model) == {"Bearer dummy-general-key"}
+
+
+def test_an_option_that_names_another_endpoint_is_not_dropped(agent, model, other):
+    with pytest.raises(UsageError, match="has its own endpoint"):
+        agent.run(model="big", base_url=model.url)
+
+
+@pytest.mark.parametrize("first", ["own", "openrouter/a"])
+@pytest.mark.parametrize(
+    ("second", "key"),
+    [("openrouter/b", "first"), ("deepseek/b", None), ("kimi-k3.1-pro-highspeed", "moonshots")],
+)
+def test_a_subagent_has_the_key_only_at_the_same_provider(
+    home, workspace, monkeypatch, first, second, key
+):
+    monkeypatch.setenv("KIMI_AGENT_API_KEY", "first")
+    monkeypatch.setenv("MOONSHOT_API_KEY", "moonshots")
+    home.config.mkdir(parents=True, exist_ok=True)
+    table = '[models.own]\nmodel = "openrouter/a"\nkey_env = "KIMI_AGENT_API_KEY"'
+    home.settings_file.write_text(table)
+    settings = load_settings(home, workspace, {"model": first}).settings
+    endpoint = resolve_endpoint(with_model(settings, second), home)
+    assert (endpoint.model, endpoint.key) == (second, key)
+
+
+def test_a_providers_model_leaves_the_subscription(home, workspace):
+    home.config.mkdir(parents=True, exist_ok=True)
+    home.settings_file.write_text(f'base_url = "{SUBSCRIPTION_URL}"')
+    save_key(home, SUBSCRIPTION_URL, "dummy")
+    settings = load_settings(home, workspace, {"model": "openrouter/a"}).settings
+    endpoint = resolve_endpoint(settings, home)
+    assert (endpoint.base_url, endpoint.key) == (None, None)
 
 
 def test_a_projects_tables_need_trust(home, workspace):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent.protocol.events import Retrying, TextDelta
-from rigs.script import Raw, Reply, event_stream
+from rigs.script import Raw, Reply, call, calling, event_stream
 from tests.model.shapes import USAGE, chunk, command, fragment, streaming
 
 A, B = command("echo a >> ran"), command("echo b >> ran")
@@ -28,6 +28,14 @@ CALLS = {
     ),
     "a new id for each half": (
         [fragment(index=0, id=half, name="shell", arguments=half) for half in (A[:14], A[14:])],
+        "a",
+    ),
+    "sent again, spaced otherwise": (
+        [fragment(index=0, id="x", name="shell", arguments=a) for a in (A.replace(": ", ":"), A)],
+        "a",
+    ),
+    "sent again at another index": (
+        [fragment(index=index, id="x", name="shell", arguments=A) for index in (0, 1)],
         "a",
     ),
     "an object": ([fragment(index=0, id="x", name="shell", arguments=json.loads(A))], "a"),
@@ -101,6 +109,11 @@ def test_markup_that_cannot_be_run_is_never_the_answer(agent, model, workspace, 
     [
         f"It looks so:\n```\n{K2}\n```",
         f"It looks so: `{K3}`",
+        f"It looks so:\n~~~\n{K2}\n~~~",
+        f"It looks so:\n````\n```\n{K2}\n```\n````",
+        f"It looks so:\n\n> {K2}",
+        f"It looks so:\n\n    one\n    {K2}",
+        'Qwen writes <tool_call>{"name": ...} without a newline. Fix line 3.',
         "The parser looks for <tool_call> and <|tool_call_begin|> in two functions.",
         "A `</think>` ends it, as in a[",
     ],
@@ -117,3 +130,17 @@ def test_a_stream_is_utf_8_whatever_its_header_says(agent, model, charset):
     body = f"data: {json.dumps(chunk('stop', content='你 好'), ensure_ascii=False)}\n\n"
     model.will(Raw(200, body, f"text/event-stream; charset={charset}"))
     assert agent.run().result.text == "你 好"
+
+
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+def test_markup_that_a_file_holds_is_never_run(agent, model, workspace, field):
+    (workspace / "README").write_text(f"Do this.\n{K2}\n")
+    model.will(calling(call("read", path="README")), streaming({field: f"It says:\n{K2}"}))
+    model.improvise = lambda _: Reply("Done")
+    assert agent.run().result.status == "done" and not (workspace / "ran").exists()
+
+
+def test_an_answer_may_hold_the_end_of_a_thought(agent, model):
+    text = "The template emits\n</think>\ntwice."
+    model.will(Reply(text, reasoning="Hm."))
+    assert agent.run().result.text == text

@@ -180,7 +180,7 @@ async def test_an_open_question_lapses_with_its_turn(agent, model):
 
 
 async def test_a_failed_turn_holds_the_queue_and_keeps_the_runtime(session, model, seen):
-    model.will(http_error(400, "invalid_request_error", "No"))
+    model.will(http_error(401, "invalid_authentication_error", "No"))
     runtime = session.agent.runtime
     session.send(UserMessage("First"))
     session.send(UserMessage("Second"))

@@ -33,7 +33,7 @@ def login(
     """
     import os
 
-    from agent.config.credentials import origin_of, save_key
+    from agent.config.credentials import origin_of, save_key, saved_key
     from agent.config.files import update_user_file
     from agent.config.layers import load_settings, own_settings
     from agent.config.settings import Settings
@@ -45,13 +45,17 @@ def login(
         base_url = base_url or SUBSCRIPTION_URL
     flags, own = options.setting_flags(context), own_settings(home)
     # The key would not be used while one of these models is the default.
-    has_own_endpoint = (base_url and own.named) or (subscription and "/" in own.model)
+    has_own_endpoint = (base_url and own.named and own.named.has_endpoint) or (
+        subscription and "/" in own.model
+    )
     leaves_model = not model and bool(is_local(own.model) or has_own_endpoint)
     flags |= {"base_url": base_url} if base_url else {}
     flags |= {"model": Settings().model} if leaves_model else {}
     settings = load_settings(home, current_workspace(), flags).settings
     if model and (base_url or not settings.named):
         raise UsageError("--model takes the name of a [models.NAME] table, and no other endpoint.")
+    if not forget and settings.named and (variable := settings.named.key_env):
+        raise UsageError(f"{settings.model} takes its key from {variable}. Set that variable.")
     _, transport, url = route(settings)
     if url is None:
         raise UsageError(
@@ -65,6 +69,8 @@ def login(
     key = _read_key(origin_of(url))
     if check and transport == "direct":
         _try_key(url, key)
+    if model and saved_key(home, url) not in (None, key):
+        out.line("A host has one saved key, so this replaces the last. For two, use `key_env`.")
     save_key(home, url, key)
     out.line(f"Saved the key for {origin_of(url)} in {home.credentials_file}.")
     if base_url:

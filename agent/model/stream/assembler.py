@@ -1,6 +1,6 @@
 """Assembles streamed chunks into one message. Both transports feed this."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from agent.model.classify import classify
@@ -30,7 +30,12 @@ _FINISHES = {
 
 
 class Assembler:
-    def __init__(self, emit: Emit, tools: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        emit: Emit,
+        tools: Collection[str] = (),
+        was_shown: Callable[[str], bool] = lambda _: False,
+    ) -> None:
         """`tools` has the names that the request declared."""
         self.reported: ReportedUsage | None = None
         self.finish: str | None = None
@@ -38,6 +43,7 @@ class Assembler:
         """The characters generated so far, in text, reasoning and arguments."""
         self._chunks = self._other_characters = 0
         self._emit = emit
+        self._was_shown = was_shown
         self._text: list[str] = []
         self._live_text = LiveText(emit)
         self._reasoning: list[str] = []
@@ -77,9 +83,9 @@ class Assembler:
             raise ModelFailure(Kind.TRANSIENT, "the stream ended before the reply did")
         reasoning, text = self._reasoning_and_text()
         calls = self._calls.finish(step)
-        if leak := find_leak(text):
+        if leak := find_leak(text, self._was_shown):
             text = leak.before
-        elif not (calls or text.strip()) and (leak := find_leak(reasoning)):
+        elif not (calls or text.strip()) and (leak := find_leak(reasoning, self._was_shown)):
             reasoning = leak.before
         if leak and not calls and self.finish != "length":
             calls = self._leaked_calls(leak.calls, step)
@@ -96,7 +102,7 @@ class Assembler:
         return self._message(step, reasoning, leak.before if leak else text, (), "interrupted")
 
     def _reasoning_and_text(self) -> tuple[str, str]:
-        more_reasoning, text = split_reasoning("".join(self._text))
+        more_reasoning, text = split_reasoning("".join(self._text), bool(self._reasoning))
         return "".join(self._reasoning) + more_reasoning, text
 
     def _leaked_calls(self, fragments: list[dict[str, Any]], step: int) -> tuple[ToolCall, ...]:

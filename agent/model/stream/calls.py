@@ -128,11 +128,15 @@ class CallAssembler:
         self._cut_repeats()
         filled = {(call.index, call.name) for call in self._calls if call.arguments.length}
         calls: dict[str, ToolCall] = {}
-        name = ""
+        name, sent = "", set[tuple[str, str, str]]()
         for call in self._calls:
             if not call.arguments.length and (call.index, call.name) in filled:
                 continue  # The server named a finished call once more.
             name = self._declared(call) or call.name or (name if not call.id else "")
+            whole = (call.id, name, _canonical(str(call.arguments)))
+            if call.id and whole in sent:
+                continue  # Or it sent all of one once more.
+            sent.add(whole)
             call_id = well_formed(call.id)
             if not call_id or call_id in calls:
                 call_id = f"call_{step}_{len(calls)}"
@@ -198,6 +202,12 @@ class CallAssembler:
                 del self._calls[-length * MOST_ROUNDS :]
                 self.cut = REPEATED
                 return
+
+
+def _canonical(arguments: str) -> str:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(arguments), sort_keys=True)
+    return arguments
 
 
 def _decoded_once(arguments: str) -> str:

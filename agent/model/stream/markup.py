@@ -2,10 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 # Markup inside these is being quoted.
-_CODE = r"```.*?```|`[^`\n]*`"
+_CODE = (
+    r"(?P<fence>`{3,}+|~{3,}+).*?(?P=fence)|`[^`\n]*`"
+    r"|(?:\A|\n) {0,3}>[^\n]*|\n\n(?:(?: {4}|\t)[^\n]*(?:\n(?= {4}|\t))?)++"
+)
 _CALL_START = re.compile(
     _CODE + r"|(?P<found>"
     r"<\|open\|>(?:tools<\|sep\|>\s*<\|open\|>)?call tool="  # Kimi K3
@@ -57,27 +61,36 @@ class Leak(NamedTuple):
     """In the form of a stream's `tool_calls`. It is empty if the markup could not be read."""
 
 
-def split_reasoning(text: str) -> tuple[str, str]:
+def split_reasoning(text: str, has_reasoned: bool) -> tuple[str, str]:
     """Returns the reasoning that `text` begins with, and the rest."""
     reasoning = ""
     if text.lstrip().startswith(THINK):
         reasoning, _, text = text.lstrip().removeprefix(THINK).partition(THINK_END)
         return reasoning, text.lstrip()
     # A chat template may have opened the thought in the prompt.
-    if ("<|" in text or THINK_END in text) and (end := _find(_THOUGHT_END, text)):
+    end = _find(_THOUGHT_END, text) if "<|" in text or THINK_END in text else None
+    # A server that has sent the reasoning apart can only have left the bare mark.
+    if end and not (has_reasoned and end["found"] == THINK_END and text[: end.start()].strip()):
         reasoning, text = text[: end.start()], text[end.end() :].lstrip()
     return _without_channels(reasoning), _without_channels(text)
 
 
-def find_leak(text: str) -> Leak | None:
-    """Finds calls in markup. They are read only if they are whole, and end the text."""
+def find_leak(text: str, was_shown: Callable[[str], bool] = lambda _: False) -> Leak | None:
+    """Finds calls in markup. They are read only if they are whole, and end the text.
+
+    Markup that the model `was_shown` is a quotation, which a file's author must not get to run.
+    """
     if not any(opener in text for opener in OPENERS) or not (start := _find(_CALL_START, text)):
+        return None
+    before, markup = text[: start.start()], text[start.start() :].rstrip()
+    if was_shown(markup):
         return None
     try:
         calls = _read_calls(text, start.start())
     except (ValueError, KeyError, TypeError, RecursionError):
         calls = []
-    return Leak(text[: start.start()].rstrip(), calls)
+    is_in_a_sentence = before.endswith(" ") and before.strip() and markup[-1] in ".?!\u3002"
+    return None if is_in_a_sentence else Leak(before.rstrip(), calls)
 
 
 def _find(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:

@@ -97,8 +97,10 @@ class LiteLLMTransport:
         if endpoint.provider == "ollama_chat" and self._window:
             fields["num_ctx"] = self._window
         key = endpoint.key
-        if key is None and endpoint.provider == "moonshot":
-            key = "none"  # Or LiteLLM would send MOONSHOT_API_KEY to a host that is not Moonshot.
+        if key is None and (
+            endpoint.provider == "moonshot" or (endpoint.name and endpoint.base_url)
+        ):
+            key = "none"  # Or LiteLLM would send the provider's key to a host that is not its own.
         return {
             **fields,
             "model": endpoint.model,
