@@ -138,14 +138,13 @@ class Compactor:
         # After an overflow, the window is no larger than what was just refused.
         limit = min(self._threshold(), before) if overflowed else self._threshold()
         room = 4 * max(limit - self._fixed_tokens(), 500)  # In bytes.
-        if overflowed or before > (self._threshold() + self._window()) // 2:
-            known_to_fit = self.conversation.last_counted_request()
-            summarised = known_to_fit[0] if known_to_fit else None
-        else:
-            summarised = request
+        counted = self.conversation.last_counted_request()
+        choices = [counted[0]] if counted else []  # That one is known to fit.
+        if not overflowed and before <= (self._threshold() + self._window()) // 2:
+            choices.insert(0, request)
         summary = ""
-        if summarised and self.policy.writes_summaries:
-            summary = await self._summarise(summarised, min(room // 5, _LONGEST_SUMMARY), focus)
+        if choices and self.policy.writes_summaries:
+            summary = await self._summarise(choices, min(room // 5, _LONGEST_SUMMARY), focus)
         if only_with_summary and not summary:
             return False
         facts = self.notes.restate(self.policy)
@@ -164,8 +163,12 @@ class Compactor:
         self.on_compacted()
         return True
 
-    async def _summarise(self, request: Request, limit: int, focus: str) -> str:
-        """Asks for a summary. This extends a request that was sent, so it hits the cache."""
+    async def _summarise(self, choices: list[Request], limit: int, focus: str) -> str:
+        """Asks for a summary of the first choice, or of the last if that is too large.
+
+        This extends a request that was sent, so it hits the cache.
+        """
+        request = choices[0]
 
         def charge(entry: Record) -> None:
             if isinstance(entry, Charge):
@@ -189,6 +192,7 @@ class Compactor:
             except RequestFailed as error:
                 if error.kind in _NOT_THE_SUMMARYS_FAULT:
                     raise
+                request = choices[-1] if error.kind in TOO_LARGE else request
                 continue
             if (
                 reply.finish != "length"

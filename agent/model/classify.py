@@ -96,6 +96,14 @@ def stated_limit(words: str, cap: int | None) -> int | None:
     return -max(ranked)[2] if ranked else None
 
 
+def stated_input(words: str, cap: int | None, window: int) -> int | None:
+    """Finds the input's size in a refusal that counts the `cap` too, if the input alone fits."""
+    numbers = {int(found.replace(",", "")) for found in re.findall(r"\b\d[\d,]{0,10}", words)}
+    if cap is None or cap not in numbers:
+        return None
+    return max((n for n in numbers - {cap} if window - cap < n < window * 0.9), default=None)
+
+
 def _kind(status: int | None, words: str) -> Kind:
     if _BAD_SAMPLE.search(words):
         return Kind.TRANSIENT

@@ -13,7 +13,7 @@ import msgspec
 
 from agent.config.settings import Effort, Settings
 from agent.model import dialect
-from agent.model.classify import stated_limit
+from agent.model.classify import stated_input, stated_limit
 from agent.model.dialect import Change, Dialect
 from agent.model.endpoint import Endpoint
 from agent.model.failures import Kind, ModelFailure, RequestFailed
@@ -262,10 +262,12 @@ class ModelClient:
             return False
         known, size = self.dialect, self.estimator.likely(request)
         if stated := stated_limit(failure.words, sent.max_output):
-            if known.window and stated >= known.window:
-                return False
-            known.window, known.is_window_certain = stated, True
-            emit(Notice(f"The endpoint's window is {stated:,} tokens."))
+            if stated < (known.window or stated + 1):
+                known.window, known.is_window_certain = stated, True
+                emit(Notice(f"The endpoint's window is {stated:,} tokens."))
+            # Digits and some scripts take more tokens than any estimate from bytes allows.
+            if counted := stated_input(failure.words, sent.max_output, stated):
+                self.estimator.observe(request, size := counted)
             return size < stated and (self._output_cap(request) or 0) < (sent.max_output or 0)
         if known.is_window_certain:
             return False

@@ -154,6 +154,7 @@ class Dialect:
             raise ModelFailure(Kind.BAD_IMAGE, str(failure))
         likely = [c for c in _CHANGES if re.search(c.hint, failure.words, re.IGNORECASE)]
         if may_guess and failure.kind is Kind.REJECTED:
+            likely.append(TOOLS_IN_FRONT)  # Kimi's name on a proxy says nothing of what is behind.
             likely += [] if self.has_accepted_images else [IMAGES_FROM_THE_USER, NO_IMAGES]
             likely += [] if self.has_accepted else [_BARE]
         if self.has_accepted_images:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent.model.classify import classify, stated_limit
+from agent.model.classify import classify, stated_input, stated_limit
 from agent.model.failures import Kind
 
 OVERFLOWS = [
@@ -95,3 +95,20 @@ def test_a_validators_quote_of_the_conversation_is_not_read_as_the_error():
 
 def test_a_wait_that_only_the_message_names_is_read():
     assert classify(429, b"Rate limit reached. Please try again in 1.5s.").retry_after == 1.5
+
+
+@pytest.mark.parametrize(
+    ("size", "words", "fits"),
+    [
+        (
+            8600,
+            "12288 tokens. You requested 15200: 8600 from the input and 6600 for the reply",
+            True,
+        ),
+        (8600, "exceed context limit: 8,600 + 6,600 > 12,288", True),
+        (12000, "exceed context limit: 12000 + 6600 > 12288", False),
+        (9000, "request (9000 tokens) exceeds the available context size (12288 tokens)", False),
+    ],
+)
+def test_an_input_that_fits_without_the_cap_is_found(size, words, fits):
+    assert stated_input(words, 6600, 12288) == (size if fits else None)

@@ -25,7 +25,7 @@ _FINISHES = {
     **dict.fromkeys(("max_tokens", "max_output_tokens", "model_length"), "length"),
     **dict.fromkeys(("safety", "sensitive", "recitation", "prohibited_content"), "content_filter"),
     **dict.fromkeys(("abort", "network_error", "insufficient_system_resource"), "error"),
-    **dict.fromkeys(("error", "malformed_function_call"), "error"),
+    **dict.fromkeys(("error", "malformed_function_call", "server_interrupted"), "error"),
 }
 
 
