@@ -20,7 +20,7 @@ Figures = dict[str, float]
 
 _US = "kimi-agent"
 _SHARES_OF_BEST_PEER = {"first_request_ms": 0.8, "step_ms": 0.7, "peak_mib": 0.6}
-_MOST_FIRST_REQUEST_BYTES = 8000
+_MOST_FIRST_REQUEST_BYTES = 9000
 
 
 def measure(subject: Subject, steps: int, workspace: Path, home: Path) -> Figures:

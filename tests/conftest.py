@@ -42,6 +42,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("KIMI_AGENT_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("KIMI_AGENT_RETRY_DELAY", "0.01")
     monkeypatch.setenv("KIMI_AGENT_RETRY_TIMEOUT", "0.01")
+    monkeypatch.setenv("KIMI_AGENT_FINISHING_CHECK", "false")  # Scripts would need a reply more.
     monkeypatch.setenv("KIMI_AGENT_NOTIFICATIONS", "false")
     return Home.locate()
 

@@ -59,6 +59,7 @@ CODE = {
     "A search's glob": "tools.files.search _LONGEST_GLOB _MOST_GLOBS",
     "A page for `fetch`": "sandbox.network.download _MOST_BYTES",
     "A `fetch`": "sandbox.network.download _SECONDS _MOST_REDIRECTS",
+    "A `web_search`": "model.web_search _SECONDS _MOST_RESULTS",
     "A file whose syntax is checked after an edit": "text.syntax.errors _MOST_CHARACTERS",
     "Steps in a plan": "tools.session.plan _MOST_STEPS",
     "Options of a question": "tools.session.ask _MOST_OPTIONS",

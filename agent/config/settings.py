@@ -31,7 +31,7 @@ _Command = Annotated[str, Meta(pattern=r"\A[^\x00\ud800-\udfff]+\Z")]
 _Package = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+:=-]{0,127}\Z")]
 _Pattern = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
 _TOOL = (
-    "shell|job|read|write|edit|search|git|fetch|task|plan|ask|skill|setup|access"
+    "shell|job|read|write|edit|search|git|fetch|web_search|task|plan|ask|skill|setup|access"
     "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
 )
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
@@ -143,6 +143,8 @@ class Settings(msgspec.Struct, frozen=True):
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
     deny: Annotated[tuple[_Rule, ...], _RULES] = ()
     tools: Annotated[tuple[Literal["blender", "godot"], ...], _expects("blender or godot")] = ()
+    search_url: Annotated[_Name | None, _expects("a URL such as http://localhost:8888")] = None
+    finishing_check: Annotated[bool, _expects("true or false")] = True
     hooks: Annotated[
         tuple[Hook, ...],
         _expects(
@@ -178,6 +180,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
+_URLS = ("base_url", "search_url")
 # These add up across sources, rather than replacing each other.
 _WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "publish", "connect", "tools")
 LISTS = (*_WORD_LISTS, "mounts", "add_dir", "secrets", "undo_exempt", "allow", "deny", "hooks")
@@ -220,13 +223,11 @@ def check_value(name: str, value: Any, origin: str) -> Any:
         if name in ("publish", "connect"):
             parse = PublishedPort.parse if name == "publish" else TcpService.parse
             return tuple(str(parse(entry)) for entry in checked)
-        return _check_url(checked) if name == "base_url" else checked
+        return _check_url(checked) if name in _URLS else checked
     except (msgspec.ValidationError, ValueError):
         expected = get_args(_TYPES[name])[-1].description
         # These may have been given a secret by mistake.
-        has_login = name in ("base_url", "allow_hosts", "connect") and "@" in str(given).lstrip(
-            "['@"
-        )
+        has_login = name in (*_URLS, "allow_hosts", "connect") and "@" in str(given).lstrip("['@")
         secret = name in ("env", "setup_env") or has_login
         if name in LISTS and isinstance(given, list | tuple) and given:
             written = ", ".join(map(repr, given))

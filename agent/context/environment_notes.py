@@ -1,10 +1,13 @@
 """Notes that tell the model of its surroundings. They are appended as those change."""
 
+import asyncio
 from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.context.conversation import Conversation
 from agent.context.facts import ADDED_FOLDERS, INSTRUCTIONS, gather_facts
+from agent.context.machine import machine_facts
+from agent.context.overview import FIXED, overview
 from agent.context.small_models.policy import ModelPolicy
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.paths import Home
@@ -23,6 +26,18 @@ class EnvironmentNotes:
         self._workspace = workspace
         self._home = home
         self._instructions = ""
+        self._machine: dict[str, str] = {}
+        self._overview: dict[str, str] = {}
+
+    async def look_around(self, sandbox: Sandbox, setup_facts: dict[str, str]) -> None:
+        """Finds out what takes time to find out. The project is described only once."""
+        self._overview = {name: text for name, text in self._told()[-1].items() if name in FIXED}
+        machine = machine_facts(sandbox, self._home.cache)
+        if self._conversation.records:
+            self._machine = await machine
+            return
+        project = asyncio.to_thread(overview, sandbox.spec, "Tests" in setup_facts)
+        self._machine, self._overview = await asyncio.gather(machine, project)
 
     def read_files(self, secrets: tuple[str, ...], policy: ModelPolicy) -> None:
         """Reads the project's instructions, skills and custom commands again."""
@@ -39,7 +54,8 @@ class EnvironmentNotes:
         """Tells the model what has changed since the last note."""
         known = self._told()[-1]
         facts = gather_facts(sandbox, settings, self._instructions, self.library.skills)
-        facts |= {name: well_formed(text) for name, text in setup_facts.items()}
+        found = self._machine | self._overview | setup_facts
+        facts |= {name: well_formed(text) for name, text in found.items()}
         if ADDED_FOLDERS in known:
             facts.setdefault(ADDED_FOLDERS, "none any more")
         # The known facts were masked when they were recorded.

@@ -19,6 +19,7 @@ from agent.context.small_models.policy import policy_for
 from agent.context.summary import steps_in
 from agent.core.calls import CallRunner, showing_output
 from agent.core.cancellation import uninterrupted
+from agent.core.finishing import FinishingCheck
 from agent.core.hooks import Hooks
 from agent.core.limits import Budget, Limit
 from agent.core.policy import TurnPolicy
@@ -49,7 +50,7 @@ from agent.text.harness_tags import harness_note
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
 from agent.tools.shell.shell import ShellArguments, shell
-from agent.tools.toolsets import ACCESS, SETUP, SKILLS
+from agent.tools.toolsets import ACCESS, SETUP, SKILLS, WEB_SEARCH
 from agent.workspace.keys.masker import Masker
 
 if TYPE_CHECKING:
@@ -137,6 +138,10 @@ class Agent:
         settings = self.settings
         return Budget(settings.max_steps, settings.max_cost, bool(self.model.profile.price))
 
+    async def look_around(self) -> None:
+        if self._policy.gets_environment_notes:
+            await self._notes.look_around(self.runtime.sandbox, self.runtime.setup_facts)
+
     async def run_turn(
         self, message: UserMessage, *, is_last: bool = False, budget: Budget | None = None
     ) -> TurnOutcome:
@@ -203,6 +208,7 @@ class Agent:
         self._calls.runtime, self._calls.context = runtime, self._tool_context(runtime)
         self.fit_to_model()
         await old.close()
+        await self.look_around()
 
     def keep_doors(self, setting: str, items: tuple[str, ...]) -> None:
         """Notes the doors of one kind that are open now."""
@@ -225,6 +231,7 @@ class Agent:
             output_limit=min(30_000, (self.model.window or 2**20) // 3),
             sees_images=self.model.sees_images,
             numbers_lines=self._policy.numbers_lines,
+            web_search=self.model.web_search,
         )
 
     def announce(self) -> None:
@@ -349,7 +356,16 @@ class Agent:
             chosen.append(SETUP.name)
         if self.runtime.gate.asks_a_person and self.runtime.sandbox.backend.isolated:
             chosen.append(ACCESS.name)
+        if self.model.web_search and not self.runtime.gate.refuse_by_rule(WEB_SEARCH.name, ""):
+            chosen.append(WEB_SEARCH.name)
         return chosen
+
+    def _finishing_check(self) -> FinishingCheck | None:
+        settings = self.settings
+        is_checked_anyway = any(hook.event == "turn_end" for hook in settings.hooks)
+        applies = self.runtime.gate.may_run_commands and self._policy.gets_environment_notes
+        wanted = settings.finishing_check and applies and not is_checked_anyway
+        return FinishingCheck() if wanted else None
 
     def _new_turn(self, is_last: bool) -> Turn:
         coach = None
@@ -363,7 +379,13 @@ class Agent:
             calls=self._calls,
             usage=self._usage,
             hooks=self._hooks,
-            policy=TurnPolicy(self._usage.budget, coach, self.steering, self._record_steering),
+            policy=TurnPolicy(
+                self._usage.budget,
+                coach,
+                self.steering,
+                self._record_steering,
+                self._finishing_check(),
+            ),
             coach=coach,
             emit=self._emit,
             is_last=is_last,

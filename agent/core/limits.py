@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
+from math import inf
 
 from msgspec import UNSET, UnsetType
 
@@ -61,6 +62,11 @@ class Budget:
             text = f"Reached the cost limit of ${self._max_cost:g} (--max-cost)."
             return LimitReached(Limit.COST, text)
         return None
+
+    def affords(self, steps: int) -> bool:
+        """Whether that many more steps fit, at the average cost of those so far."""
+        cost = (self.cost_usd or 0) * (1 + steps / max(self._begun, 1))
+        return self._begun + steps <= self._max_steps and cost < (self._max_cost or inf)
 
     def check(self) -> None:
         """Admits one request. It counts at once, since several sessions may share the budget."""

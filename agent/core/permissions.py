@@ -45,6 +45,11 @@ class PermissionGate:
     def has_rules(self) -> bool:
         return bool(self._rules)
 
+    @property
+    def may_run_commands(self) -> bool:
+        is_permitted = self.mode == "auto" or self.can_ask or self._rules.allows_some("shell")
+        return is_permitted and not self._rules.denied_by("shell", "true")
+
     def use_rules(self, rules: Rules) -> None:
         self._rules = rules
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from agent.context.advice import Advice
+from agent.core.finishing import FinishingCheck
 from agent.core.limits import Budget, Limit, LimitReached, RepetitionGuard
 from agent.model.stream.calls import MOST_CALLS, REPEATED, TOO_MANY_CALLS
 from agent.storage.records import COACHED, AssistantMessage, CallResult, UserMessage
@@ -30,12 +31,14 @@ class TurnPolicy:
         coach: "Coach | None",
         steering: list[UserMessage],
         record: Callable[[UserMessage], None],
+        finishing: FinishingCheck | None = None,
     ) -> None:
         """Whatever is put in `steering` joins the turn at its next step."""
         self._steering = steering
         self._record = record
         self._budget = budget
         self._coach = coach
+        self._finishing = finishing
         self._repetition = RepetitionGuard()
         self._cut_replies = 0
 
@@ -45,6 +48,8 @@ class TurnPolicy:
             self._record(self._steering.pop(0))
 
     def after_step(self, message: AssistantMessage, results: Sequence[CallResult]) -> Advice | None:
+        if self._finishing:
+            self._finishing.observe(message, results)
         self._cut_replies = self._cut_replies + 1 if message.finish == "length" else 0
         if self._cut_replies > _MAX_CUT_REPLIES:
             raise LimitReached(
@@ -62,6 +67,9 @@ class TurnPolicy:
         saved = message.finish == COACHED and not any(result.is_error for result in results)
         if (message.calls and not saved) or self._steering:
             return Advice()
-        if not self._cut_replies:
-            return None
-        return Advice(harness_note(_CUT_OFF if message.text.strip() else _ONLY_THOUGHT))
+        if self._cut_replies:
+            return Advice(harness_note(_CUT_OFF if message.text.strip() else _ONLY_THOUGHT))
+        # The check takes two more steps, and must not turn an answer into a reached limit.
+        if self._finishing and self._budget.affords(2) and (text := self._finishing.reminder()):
+            return Advice(harness_note(text))
+        return None

@@ -144,6 +144,9 @@ class Rules:
         is_meant = not rule.pattern or f"{rule.pattern}/".startswith(tops)
         return is_meant and rule.matches(tool, path.removeprefix("/"))
 
+    def allows_some(self, tool: str) -> bool:
+        return any(rule.tool == tool for rule in self._allow)
+
     def allows(self, tool: str, subject: str) -> bool:
         """Says whether a rule allows a call. For shell, each of its commands must be allowed."""
         if _SAME_TOOL.get(tool, tool) in _PATH_TOOLS and os.path.isabs(subject):

@@ -232,7 +232,9 @@ class Fixer:
             )
             cleanup.push_async_callback(runtime.close)
             parts = AgentParts(
-                settings=msgspec.structs.replace(factory.settings, timeout=None),
+                settings=msgspec.structs.replace(
+                    factory.settings, timeout=None, finishing_check=False
+                ),
                 log=log,
                 masker=self.redact,
                 model=shared.model.twin(),

@@ -28,6 +28,7 @@ from agent.storage.usage import Usage
 
 if TYPE_CHECKING:
     from agent.model.subscription import Subscription
+    from agent.model.web_search import WebSearch
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class ModelClient:
         self.notices: list[str] = []
         """What the user should know of this endpoint from the start."""
         self.subscription: Subscription | None = None
+        self.web_search: WebSearch | None = None
         self.for_subagents: ModelClient | None = None
         self.dialect = _first_dialect(endpoint, profile)
         self._transport = transport

@@ -68,6 +68,12 @@ async def _connect(
         from agent.model.subscription import Subscription
 
         client.subscription = Subscription(endpoint, connections)
+    if settings.search_url or endpoint.is_subscription:
+        from agent.model.web_search import WebSearch
+
+        kimis = WebSearch(connections, endpoint.base_url or "", is_kimis=True, key=endpoint.key)
+        own = settings.search_url
+        client.web_search = WebSearch(connections, own) if own else kimis
     return client
 
 

@@ -467,6 +467,7 @@ class SessionController:
                 agreed_to_setup=agreed_to_setup,
             )
             agent = Agent(parts, masking(emit, parts.masker))
+            await agent.look_around()
             self._cleanup = cleanup.pop_all()
         logger.info("Session %s is open in %s", agent.id, self.options.workspace)
         self.agent, self.options = agent, replace(self.options, id=agent.id)

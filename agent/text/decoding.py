@@ -3,7 +3,6 @@
 import codecs
 import re
 from dataclasses import dataclass
-from math import inf
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
 _BYTE_ORDER_MARKS = (
@@ -14,11 +13,16 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _VALID_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
-# Stray bytes that are a letter, a quote, a dash or a common sign in a legacy encoding.
-_LEGACY_BYTE = re.compile("[\udc91-\udc97\udca0-\udcff]")
-# The candidates, each with the encoding that a file is then read and written in. GB2312 stands
-# for GBK because almost any bytes pass as GBK. More candidates would misread short files.
-_LEGACY_ENCODINGS = {"cp1252": "cp1252", "gb2312": "gbk"}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+# The candidates, each with the encoding that a file is then read and written in. More of them
+# would misread short files.
+_LEGACY_ENCODINGS = {
+    **{name: name for name in ("cp1252", "cp1251", "cp932", "cp949")},
+    "gb18030": "gbk",
+    "big5hkscs": "cp950",
+}
+# A sign or two, as in "£5", gives no evidence, and Windows-1252 is by far the commonest.
+_HEAD_START = {"cp1252": 0.015}
 _MOST_SAMPLED_LINES = 1000
 
 
@@ -57,8 +61,8 @@ def _unicode_encoding(data: bytes) -> tuple[bytes, str]:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return mark, encoding
-    # UTF-16 without a mark has a zero in every other byte. charset-normalizer is not asked,
-    # because it reads short binary data as Chinese in UTF-16.
+    # UTF-16 without a mark has a zero in every other byte. A detector is not asked,
+    # because it may read short binary data as Chinese in UTF-16.
     sample = data[:4096]
     even, odd = sample[0::2].count(0), sample[1::2].count(0)
     if max(even, odd) > len(sample) * 0.35 and min(even, odd) <= len(sample) * 0.02:
@@ -69,23 +73,27 @@ def _unicode_encoding(data: bytes) -> tuple[bytes, str]:
 
 
 def _is_mostly_utf_8(text: str) -> bool:
-    """Tells UTF-8 with a few stray bytes, which charset-normalizer never calls UTF-8."""
-    if text.isascii() or not _LEGACY_BYTE.search(text):
+    """Tells UTF-8 with a few stray bytes, which a detector never calls UTF-8."""
+    if text.isascii() or not _STRAY_BYTE.search(text):
         return True
-    return _VALID_BEYOND_ASCII.subn("", text)[1] >= _LEGACY_BYTE.subn("", text)[1]
+    return _VALID_BEYOND_ASCII.subn("", text)[1] >= _STRAY_BYTE.subn("", text)[1]
 
 
 def _decode_legacy(data: bytes) -> Decoded | None:
     """Decodes data that is not UTF-8, if the guessed encoding gives the same bytes back."""
-    from charset_normalizer import from_bytes
+    import chardet
 
-    # It samples its input, and would miss the one comment in a long source file.
+    # The code around the one comment in a long source file would drown it.
     lines = [line for line in data.splitlines() if not line.isascii()][:_MOST_SAMPLED_LINES]
-    # With no threshold it only ranks the candidates. Code and markup look like noise to it.
-    guess = from_bytes(b"\n".join(lines), cp_isolation=[*_LEGACY_ENCODINGS], threshold=inf).best()
-    if guess is None:
+    guesses = chardet.detect_all(
+        b"\n".join(lines),
+        ignore_threshold=True,
+        include_encodings=_LEGACY_ENCODINGS,
+        compat_names=False,
+    )
+    best = max(guesses, key=lambda g: g["confidence"] + _HEAD_START.get(g["encoding"] or "", 0))
+    if not (encoding := _LEGACY_ENCODINGS.get(best["encoding"] or "")):
         return None
-    encoding = _LEGACY_ENCODINGS[guess.encoding]
     try:
         text = data.decode(encoding)
         return Decoded(text, encoding) if text.encode(encoding) == data else None

@@ -72,10 +72,6 @@ def is_notebook(text: str) -> bool:
     return True
 
 
-def is_script(text: str) -> bool:
-    return bool(_HEADING.match(text))
-
-
 def with_cells(text: str, script: str) -> str:
     """Returns the notebook with the script's cells. An empty text stands for a new notebook.
 

@@ -103,6 +103,7 @@ class ToolContext:
     """The ids of the conversation's origin and of its turns. State filed by them follows undo."""
     three_d: State3D = field(default_factory=State3D)
     skills: Callable[[], Mapping[str, Document]] = dict
+    web_search: Callable[[str], Awaitable[str]] | None = None
     main: MainAgent | None = None
 
     def main_agent(self, action: str) -> MainAgent:

@@ -70,14 +70,22 @@ def _fields(tool: AnyTool) -> tuple[inspect.Field, ...]:
 def _may_be_empty(info: inspect.Type) -> bool:
     if isinstance(info, inspect.Metadata):
         return _may_be_empty(info.type)
+    if isinstance(info, inspect.UnionType):
+        return any(map(_may_be_empty, info.types))
     return isinstance(info, inspect.StrType) and info.min_length == 0
 
 
 def _describe(info: inspect.Type) -> dict[str, Any]:
     if isinstance(info, inspect.Metadata):
         return _describe(info.type) | (info.extra_json_schema or {})
-    if isinstance(info, inspect.ListType):
+    if isinstance(info, inspect.ListType | inspect.VarTupleType):
         return {"type": "array", "items": _describe(info.item_type)}
+    if isinstance(info, inspect.StructType):
+        properties = {field.name: _describe(field.type) for field in info.fields}
+        required = [field.name for field in info.fields if field.required]
+        return {"type": "object", "properties": properties, "required": required}
+    if isinstance(info, inspect.UnionType):  # With None, which only stands for "left out".
+        return _describe(info.types[0])
     if isinstance(info, inspect.LiteralType):
         return {"type": "string", "enum": list(info.values)}
     return {"type": _JSON_TYPES[type(info)]}

@@ -38,7 +38,11 @@ SETUP = Toolset(
 ACCESS = Toolset(
     "access", ("access",), functools.partial(_tools_of, "agent.tools.session.access"), "(?!)"
 )
+WEB_SEARCH = Toolset(
+    "web_search", ("web_search",), functools.partial(_tools_of, "agent.tools.web.search"), "(?!)"
+)
 TOOLSETS = (
+    WEB_SEARCH,
     SKILLS,
     SETUP,
     ACCESS,

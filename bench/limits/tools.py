@@ -50,6 +50,12 @@ def _listing(place: Place) -> Ending:
     return place.calls(call("search", pattern=""))
 
 
+def _endless_search(place: Place) -> Ending:
+    with flooding(endless(b" "), 200, "application/json") as url:
+        place.set(search_url=url.split("?")[0])
+        return place.calls(call("web_search", query="x"))
+
+
 def _endless_page(place: Place) -> Ending:
     with flooding(endless(b"word "), 200, "text/plain") as url:
         return place.calls(call("fetch", url=url), options=["--allow-host", url.split("/")[2]])
@@ -152,6 +158,7 @@ TRIALS: Rows = {
         Trial("a page after 10 s, scaled to 1 s", partial(_fetch, "wait/10"), "took too long"),
         Trial("50 redirects", partial(_fetch, "hop/50"), "after 5 redirects"),
     ],
+    "A `web_search`": [Trial("an endless answer", _endless_search, "search service failed")],
     "A file whose syntax is checked after an edit": [
         Trial("breaking a file of 5 MiB", _syntax, "[edited: True, checked: False]")
     ],

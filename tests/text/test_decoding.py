@@ -15,6 +15,11 @@ CODE = "def area(width, height):\n    return width * height\n" * 200
         ("Größe ändern", "cp1252"),
         ("20 °C ± 1", "cp1252"),
         ("“déjà vu” – 5 €", "cp1252"),
+        ("£5 in 10 µs", "cp1252"),
+        ("合計を計算する（ソート済みの表）", "cp932"),
+        ("합계를 계산한다", "cp949"),
+        ("計算總和，成功時傳回結果", "cp950"),
+        ("Вычисляет сумму", "cp1251"),
         ("温度", "gbk"),
         ("计算矩形的面积，单位是平方米。", "gbk"),
         ("café", "utf-16-le"),
@@ -22,7 +27,7 @@ CODE = "def area(width, height):\n    return width * height\n" * 200
         ("café \udce9", "utf-8"),
         ("购物车 \udcff", "utf-8"),
         ("déjà été \udce4\udcb8", "utf-8"),
-        ("no encoding has \udce9 and \udc81", "utf-8"),
+        ("no encoding has \udce9 and \udc81 and \udc98", "utf-8"),
     ],
 )
 def test_a_file_is_read_as_it_was_saved(line, encoding, around):

@@ -1,9 +1,10 @@
 import os
+import shutil
 import time
 
 import pytest
 
-from tests.harness import write_files
+from tests.harness import git, make_repository, write_files
 
 
 @pytest.fixture(params=["ripgrep", "built-in"])
@@ -82,7 +83,7 @@ def test_bad_pattern_says_how_to_recover(search):
 
 
 def test_no_match_says_how_much_was_searched(search):
-    assert search("absent", path="src") == "No match in 3 files."
+    assert search("absent", path="src").startswith("No match in 3 files.")
 
 
 def test_many_matches_are_cut_and_counted(search, workspace):
@@ -105,3 +106,36 @@ def test_a_search_is_stopped_once_it_has_found_too_much(host_tools, workspace, m
     text = host_tools("search", pattern="(a+)+$").text
     assert text.startswith("a:1:aa") and "too large to finish" in text
     assert time.monotonic() - began < 30
+
+
+@pytest.mark.parametrize("others", [0, 700], ids=["few files", "many files"])
+def test_what_git_tracks_is_searched_though_ignored(search, workspace, tmp_path, others):
+    shutil.rmtree(workspace / ".git")
+    make_repository(tmp_path / "library", {"deep/lib.c": "haystack\n"})
+    make_repository(workspace, {f"a-name-that-is-long-enough-{n}": "" for n in range(others)})
+    write_files(workspace, {"build/kept": "haystack\n", "build/dropped": "haystack\n"})
+    (workspace / "build/link").symlink_to(tmp_path / "library/deep/lib.c")
+    git(workspace, "add", "-f", "build/kept", "build/link")
+    adding = ("-c", "protocol.file.allow=always", "submodule", "add", "-f")
+    git(workspace, *adding, str(tmp_path / "library"), "build/lib")
+    assert search("haystack").split("\n") == [
+        "build/kept:1:haystack",
+        "build/lib/deep/lib.c:1:haystack",
+    ]
+
+
+def test_a_word_that_only_an_ignored_file_has_can_be_reached(search, workspace, host_tools):
+    write_files(workspace, {"build/deep/x": "haystack\n"})
+    answer = search("haystack")
+    assert "Ignored files were left out" in answer and "`path`" in answer
+    assert ("build/deep/x" in answer) == ("rg" in host_tools.sandbox.programs)
+    assert "that match" not in search("nowhere")
+    for path in ("build", "build/deep/x"):
+        assert search("haystack", path=path) == "build/deep/x:1:haystack"
+
+
+def test_lines_of_context_come_once_each(search, workspace):
+    write_files(workspace, {"a": "hit\r\nb\r\nhit\r\nd\r\ne\r\nf\r\nhit\r\n", "b": "x\nhit"})
+    assert search("^hit", context=1).split("\n") == [
+        *("a:1:hit", "2-b", "a:3:hit", "4-d", "--", "6-f", "a:7:hit", "--", "1-x", "b:2:hit")
+    ]

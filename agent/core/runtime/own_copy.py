@@ -21,7 +21,7 @@ from agent.workspace import copies
 from agent.workspace.build_artefacts import BuildArtefacts
 from agent.workspace.git.command import GitFailed
 from agent.workspace.git.repository import find_repository
-from agent.workspace.ignore.excludes import Excludes
+from agent.workspace.git.tracked import tracked_in
 from agent.workspace.owner import give_to_owner_of
 from agent.workspace.patch import Edit, Edits, make_patch, read_file
 from agent.workspace.survey import survey
@@ -140,7 +140,7 @@ class OwnCopy:
         return words
 
     def _tracked(self) -> set[str]:
-        return Excludes(self._workspace).tracked()
+        return tracked_in(self._workspace)
 
     def _keep_starting_state(self, paths: Collection[str]) -> None:
         """Copies the files once more, for the merge, but not the folders that git ignores."""

@@ -39,7 +39,8 @@ class FileAccess:
         """Returns the real path. Raises Refused unless it is allowed."""
         if "\0" in path:
             raise Refused("invalid", "A path cannot contain a NUL character.")
-        real = os.path.realpath(os.path.join(self._workspace, path))
+        expanded = os.path.expanduser(path) if f"{path}/".startswith("~/") else path
+        real = os.path.realpath(os.path.join(self._workspace, expanded))
         if self._is_scratch(real) or (not writing and _within(real, self._spill_folder)):
             return real
         top = next((folder for folder in self._writable if _within(real, folder)), None)

@@ -18,23 +18,39 @@ from agent.tools.base import (
     ToolError,
     ToolOutput,
 )
+from agent.tools.files import notebooks
 from agent.tools.files.changes import as_seen, changed_unseen, encode_like, unified_diff, whole_diff
-from agent.tools.files.replace import replace_text
+from agent.tools.files.replace import Replaced, replace_text
 from agent.tools.files.shown import Shown
 from agent.workspace.keys.masker import Masker
 
 DESCRIPTION = (
-    "Replace `old` with `new` in a file. `old` must match once: copy it from the file, without "
+    "Replace `old` with `new` in a file, or make several `edits` in order, all or none. "
+    "`old` must match once: copy it from the file, without "
     "line numbers, and add neighbouring lines if it is not unique. "
     "Line endings and encoding are kept."
 )
 
 
+class Replacement(Arguments):
+    old: str
+    new: str
+    all: bool = False
+
+
 class EditArguments(Arguments):
     path: str
-    old: str
-    new: MayBeEmpty
+    old: str | None = None
+    new: MayBeEmpty | None = None
     all: Annotated[bool, Meta(description="Replace every match")] = False
+    edits: Annotated[tuple[Replacement, ...], Meta(max_length=200)] = ()
+
+    def replacements(self) -> list[Replacement]:
+        if self.edits and not (self.old or self.new or self.all):
+            return list(self.edits)
+        if self.edits or self.old is None or self.new is None:
+            raise ToolError("Not run: give both `old` and `new`, or else only `edits`.")
+        return [Replacement(self.old, self.new, self.all)]
 
 
 async def edit(arguments: EditArguments, context: ToolContext) -> ToolOutput:
@@ -50,22 +66,39 @@ async def edit(arguments: EditArguments, context: ToolContext) -> ToolOutput:
 def edit_bytes(
     before: bytes, arguments: EditArguments, masker: Masker | None = None
 ) -> tuple[bytes, ToolOutput]:
-    path = arguments.path
+    path, replacements = arguments.path, arguments.replacements()
     original = decode(before)
     if original is None:
         raise ToolError(f"{path} is binary, so it cannot be edited as text. Use shell.")
-    # With the masks on, so that `old` cannot match inside a key by chance.
-    masker = masker or Masker()
-    shown = Shown(original.text, masker)
-    old = arguments.old if arguments.old in shown.text else masker(shown.with_tags(arguments.old))
-    edited = replace_text(shown.text, old, shown.with_tags(arguments.new), arguments.all)
-    edited = edited._replace(text=shown.with_keys(edited.text))
-    text = f"Edited {path} at {edited.where}."
+    text = notebooks.editable(path, original.text, replacements[0].old)
+    edited = _replace_each(text, replacements, masker or Masker())
+    stored = notebooks.stored(path, original.text, edited.text)
+    report = f"Edited {path} at {edited.where}."
     if edited.loosely:
-        text += " `old` differed from the file in whitespace or quotes; its indentation was kept."
-    text += new_errors(path, original.text, edited.text)
-    output = ToolOutput(text, display=Display(unified_diff(path, original.text, edited.text)))
-    return encode_like(original, edited.text, path), output
+        report += " `old` differed from the file in whitespace or quotes; its indentation was kept."
+    report += new_errors(path, original.text, stored)
+    output = ToolOutput(report, display=Display(unified_diff(path, text, edited.text)))
+    return encode_like(original, stored, path), output
+
+
+def _replace_each(real: str, replacements: list[Replacement], masker: Masker) -> Replaced:
+    # With the masks on, so that `old` cannot match inside a key by chance.
+    shown = Shown(real, masker)
+    text, places, loosely = shown.text, [], False
+    for number, each in enumerate(replacements, 1):
+        old = each.old if each.old in text else masker(shown.with_tags(each.old))
+        try:
+            text, where, is_loose = replace_text(text, old, shown.with_tags(each.new), each.all)
+        except ToolError as error:
+            if len(replacements) == 1:
+                raise
+            raise ToolError(
+                f"Edit {number} of {len(replacements)} failed, so none was made. Each sees the "
+                f"text as those before it left it.\n{error}"
+            ) from None
+        places.append(where)
+        loosely |= is_loose
+    return Replaced(shown.with_keys(text), "; ".join(places), loosely)
 
 
 async def _preview(arguments: EditArguments, context: ToolContext) -> str:

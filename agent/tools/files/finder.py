@@ -10,11 +10,14 @@ from agent.sandbox.channel import guest_source
 from agent.sandbox.sandbox import CommandOutput, Sandbox
 from agent.tools.base import ToolError
 from agent.tools.files.walk import excludes_in, walk
+from agent.workspace.git.tracked import tracked_besides
 from agent.workspace.ignore.excludes import Excludes
 from agent.workspace.ignore.folders import GIT
 
 MAX_COLUMNS = 300
 _TIMEOUT_SECONDS = 60
+_GLANCE_SECONDS = 1
+_MOST_OPERANDS = 1000
 _CAPTURE_BYTES = 24 * 2**20
 _RIPGREP = [
     *("rg", "--no-config", "--hidden", "--no-require-git", "--no-messages", "--null"),
@@ -43,21 +46,39 @@ class Finder:
     def __init__(self, sandbox: Sandbox) -> None:
         self.complete = True
         self._sandbox = sandbox
+        self._unlisted: set[str] = set()
+        """Tracked files that ripgrep passes over unless they are named."""
         self._has_ripgrep = "rg" in sandbox.programs
 
     async def files(self, folder: str) -> list[str]:
+        """Returns what is not ignored, and what git tracks all the same."""
         try:
-            if not self._has_ripgrep:
-                files, self.complete = await walk(self._sandbox, folder)
-                return sorted(files)
-            files = _paths(await self._run([*_RIPGREP, "--files", "--", _operand(folder)]))
             excludes, top = await excludes_in(self._sandbox, folder)
-            names = [path.removeprefix(top) for path in files]
             below = f"{folder}/".removeprefix(top).removesuffix("/") or "."
-            kept = await asyncio.to_thread(_unless_excluded, names, below, excludes)
-            return [top + name for name in kept]
+            if self._has_ripgrep:
+                found = _paths(await self._run([*_RIPGREP, "--files", "--", _operand(folder)]))
+                names = [path.removeprefix(top) for path in found]
+                names = await asyncio.to_thread(_unless_excluded, names, below, excludes)
+            else:
+                found, self.complete = await walk(self._sandbox, folder)
+                names = [path.removeprefix(top) for path in found]
         except UsageError as error:
             raise ToolError(str(error)) from None
+        spec = self._sandbox.spec
+        root = spec.folder_of(folder)
+        content = spec.on_host(root) if root == spec.workspace else root
+        names += await asyncio.to_thread(tracked_besides, set(names), root, below, content)
+        files = sorted(top + name for name in names)
+        self._unlisted = set(files).difference(found)
+        return files
+
+    async def ignored_matches(self, pattern: str, folder: str) -> list[str]:
+        """Returns some files that match, whatever ignores them. It gives up early."""
+        if not self._has_ripgrep:
+            return []
+        argv = [*_RIPGREP, "--no-ignore", "--files-with-matches", "-e", pattern, _operand(folder)]
+        output = await self._sandbox.run(argv, _GLANCE_SECONDS, 2**16, stop_when_full=True)
+        return sorted(_paths(output.data[: output.omitted_at] if output.omitted else output.data))
 
     async def names(self, pattern: str, files: list[str]) -> list[str]:
         if not self._has_ripgrep:
@@ -70,8 +91,15 @@ class Finder:
         if self._has_ripgrep:
             # Its --glob would override .gitignore, so the caller's list does the filtering.
             few = sum(map(len, files)) < 20_000
-            operands = map(_operand, files if few else [target])
-            data = await self._run([*_RIPGREP, *_RIPGREP_LINES, "-e", pattern, "--", *operands])
+            named = files if few else [target, *filter(self._unlisted.__contains__, files)]
+            data = b""
+            for start in range(0, len(named), _MOST_OPERANDS):
+                operands = map(_operand, named[start : start + _MOST_OPERANDS])
+                argv = [*_RIPGREP, *_RIPGREP_LINES, "-e", pattern, "--", *operands]
+                data += await self._run(argv)
+                if len(data) > _CAPTURE_BYTES:
+                    self.complete = False
+                    break
         else:
             data = await self._scan("content", pattern, files)
         wanted = set(files)
@@ -107,8 +135,8 @@ def _unless_excluded(files: list[str], folder: str, excludes: Excludes) -> list[
     inside = (path for path in files if not os.path.isabs(path))
     ignored = {path for path in inside if excludes.outer.ignores(path) and excludes.ignores(path)}
     if not ignored or (folder != "." and excludes.ignores(f"{folder}/")):
-        return sorted(files)
-    return sorted(set(files) - (ignored - excludes.tracked()))
+        return files
+    return [path for path in files if path not in ignored]
 
 
 def _check(output: CommandOutput) -> None:

@@ -1,5 +1,6 @@
 """Defines the `search` tool."""
 
+import itertools
 import re
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from msgspec import Meta
 
 from agent.sandbox.sandbox import Refused
 from agent.text.decoding import decode
-from agent.text.wording import count
+from agent.text.wording import count, name_paths
 from agent.tools.base import Arguments, Effect, MayBeEmpty, Tool, ToolContext, ToolError, ToolOutput
 from agent.tools.files.finder import MAX_COLUMNS, Finder, Match
 from agent.tools.files.lines import window
@@ -18,6 +19,7 @@ DESCRIPTION = (
     "Search file contents and file names with a regular expression, honouring .gitignore. "
     'Start it with (?i) to ignore case. Pattern "" lists files.'
 )
+_IGNORED = "Ignored files were left out; to search one, give it or its folder as `path`."
 _MAX_LINES = 200
 _MAX_NAMES_BESIDE_CONTENT = 20
 _LONGEST_GLOB = 1000
@@ -28,6 +30,7 @@ class SearchArguments(Arguments):
     pattern: MayBeEmpty
     path: Annotated[str, Meta(description="File or folder; default the workspace")] = "."
     glob: Annotated[str, Meta(description="Only such files, as in *.py or src/**/*.{c,h}")] = ""
+    context: Annotated[int, Meta(ge=0, le=20, description="Lines around each match")] = 0
 
 
 async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput:
@@ -39,19 +42,24 @@ async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput
     glob = arguments.glob.removeprefix(top)
     files = _filter(files, glob, target, top) if glob else files
     if not files:
-        return ToolOutput("No files there. Check path and glob; ignored files are left out.")
+        return ToolOutput(f"No files there. Check path and glob. {_IGNORED}")
     if not arguments.pattern:
         lines = _bounded(files, len(files), "file", context.output_limit)
     else:
         matches = await finder.content(arguments.pattern, target, files)
         names = await finder.names(arguments.pattern, files) if is_folder else []
-        shown = await _show(matches[:_MAX_LINES], context)
+        shown = await _show(matches[:_MAX_LINES], arguments.context, context)
         lines = _bounded(shown, len(matches), "matching line", context.output_limit)
         if names:
             most = _MAX_NAMES_BESIDE_CONTENT if matches else _MAX_LINES
             listed = _bounded(names[:most], len(names), "file", context.output_limit)
             lines += ["File names that match:", *listed]
-    lines = lines or [f"No match in {count(len(files), 'file')}."]
+    if not lines:
+        lines = [f"No match in {count(len(files), 'file')}.{f' {_IGNORED}' if is_folder else ''}"]
+        others = await finder.ignored_matches(arguments.pattern, target) if is_folder else []
+        others = context.sandbox.searchable(_filter(others, glob, target, top) if glob else others)
+        if others:
+            lines.append(f"Ignored files that match: {name_paths(others, 5)}")
     if not finder.complete:
         lines.append("[The search was too large to finish. Narrow it with path or glob.]")
     return ToolOutput("\n".join(lines))
@@ -90,16 +98,25 @@ def _expand_braces(glob: str) -> list[str]:
     return globs
 
 
-async def _show(matches: list[Match], context: ToolContext) -> list[str]:
+async def _show(matches: list[Match], around: int, context: ToolContext) -> list[str]:
+    """Returns an entry for each match, with those lines around it that no other entry has."""
     shown = []
-    loaded: str | None = None
-    lines: list[str] = []
-    for path, number, byte_column, text in matches:
-        if text is None:
-            if loaded != path:
-                loaded, lines = path, await _read_lines(path, context)
-            text = _around(lines[number - 1] if number <= len(lines) else "", byte_column)
-        shown.append(f"{path}:{number}:{text}")
+    for path, group in itertools.groupby(matches, lambda match: match.path):
+        own, last = list(group), 0
+        needs_file = around or any(match.text is None for match in own)
+        lines = await _read_lines(path, context) if needs_file else []
+        following = [*(match.line for match in own[1:]), len(lines) + 1]
+        for (_, number, byte_column, text), stop in zip(own, following, strict=True):
+            if text is None:
+                text = _around(lines[number - 1] if number <= len(lines) else "", byte_column)
+            before = range(max(number - around, last + 1), min(number, len(lines) + 1))
+            after = range(number + 1, min(number + around + 1, stop, len(lines) + 1))
+            entry = [f"{n}-{window(lines[n - 1], 0, MAX_COLUMNS)}" for n in (*before, *after)]
+            entry.insert(len(before), f"{path}:{number}:{text}")
+            if around and shown and (not last or number - around > last + 1):
+                entry.insert(0, "--")
+            shown.append("\n".join(entry))
+            last = number + len(after)
     return shown
 
 
@@ -108,7 +125,9 @@ async def _read_lines(path: str, context: ToolContext) -> list[str]:
         decoded = decode(await context.sandbox.read_file(path))
     except Refused:
         return []
-    return decoded.text.split("\n") if decoded else []
+    if decoded is None:
+        return []
+    return [line.removesuffix("\r") for line in decoded.text.removesuffix("\n").split("\n")]
 
 
 def _around(line: str, byte_column: int) -> str:

@@ -31,6 +31,8 @@ async def walk(sandbox: Sandbox, start: str) -> tuple[list[str], bool]:
     parts = [] if below.startswith("/") else below.split("/")[:-1]
     for depth in range(len(parts)):
         rules = await _extend(rules, sandbox, top, "".join(f"{part}/" for part in parts[:depth]))
+    if below and rules.ignores(below):  # It was asked for by name.
+        rules = IgnoreRules()
     found: list[str] = []
     pending = [(below, rules)]
     while pending and len(found) < _MAX_FILES:

@@ -16,6 +16,7 @@ from agent.tools.base import (
     ToolError,
     ToolOutput,
 )
+from agent.tools.files import notebooks
 from agent.tools.files.changes import (
     as_seen,
     changed_unseen,
@@ -68,8 +69,10 @@ async def _content(arguments: WriteArguments, before: bytes | None, context: Too
             f"Not changed: {arguments.path} has changed since you last read or wrote it, and this "
             "would undo that. Read it again with read, then write it with those changes kept."
         )
-    shown = Shown((decode(before or b"") or Decoded("")).text, context.masker)
-    return shown.with_keys(shown.with_tags(arguments.content))
+    text = (decode(before or b"") or Decoded("")).text
+    shown = Shown(text, context.masker)
+    content = shown.with_keys(shown.with_tags(arguments.content))
+    return notebooks.stored(arguments.path, text, content)
 
 
 async def _current(path: str, context: ToolContext) -> bytes | None:

@@ -1,6 +1,5 @@
 """Gathers git's ignore rules for a workspace: the user's, the repository's and each folder's."""
 
-import logging
 import os
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from agent.workspace.git.formats import parse_config
 from agent.workspace.git.repository import find_repository, inherited_files
 from agent.workspace.git.settings import default_ignore_file
 from agent.workspace.ignore.gitignore import IgnoreRules
-
-logger = logging.getLogger(__name__)
 
 MOST_BYTES = 2**20
 _SECONDS = 10
@@ -32,10 +29,9 @@ class Excludes:
         `first` holds patterns that any other rule can overrule.
         """
         self._workspace, self._content = workspace, content or workspace
-        self._repository = repository = find_repository(workspace)
+        repository = find_repository(workspace)
         self._git = HostGit(repository.git_folder if repository else Path(os.devnull))
         root = repository.root if repository else workspace
-        self._above = _seen_from(root, workspace)
         settings = self._settings()
         users = root / settings.get("core.excludesfile", default_ignore_file())
         files = [(Path(os.path.realpath(users)), root)]
@@ -54,16 +50,6 @@ class Excludes:
     def ignores(self, path: str) -> bool:
         """Whether the rules match a path, tracked or not. A folder's path ends in a slash."""
         return self._rules_in(path[: path.rfind("/", 0, -1) + 1]).ignores(path)
-
-    def tracked(self) -> set[str]:
-        if self._repository:
-            try:
-                listed = self._git.attempt("ls-files", "-z", timeout=_SECONDS)[1]
-                paths = os.fsdecode(listed).split("\0")
-                return {p.removeprefix(self._above) for p in paths if p.startswith(self._above)}
-            except (GitFailed, UsageError) as error:
-                logger.warning("Cannot list the files that git tracks: %s", error)
-        return set()
 
     def _rules_in(self, folder: str) -> IgnoreRules:
         if folder in self._rules:

@@ -1,7 +1,4 @@
-"""Makes a worktree, and tells the user how to merge or drop it. All of it blocks.
-
-Git needs a working tree for this, so the repository's filters are switched off, as its hooks are.
-"""
+"""Makes a worktree, and tells the user how to merge or drop it. All of it blocks."""
 
 import contextlib
 import os
@@ -13,9 +10,10 @@ from agent.errors import UsageError
 from agent.storage.paths import make_folder_for
 from agent.text.wording import name_paths, shorten
 from agent.workspace import copies
-from agent.workspace.git.command import GitFailed, HostGit
+from agent.workspace.git.checkout import Checkout
+from agent.workspace.git.command import GitFailed
 from agent.workspace.git.operation import kind_of, read_operation
-from agent.workspace.git.repository import Repository, find_repository
+from agent.workspace.git.repository import find_repository
 from agent.workspace.ignore.excludes import Excludes
 from agent.workspace.merge import is_beside_a_conflict
 from agent.workspace.owner import give_to_owner_of
@@ -46,7 +44,7 @@ def named_worktree(project: Path, name: str) -> Worktree:
 
 def add_worktree(worktree: Worktree) -> None:
     """Adds the branch and an empty worktree, at the checkout's last commit."""
-    checkout, root, name = _Checkout(worktree.checkout), worktree.root, worktree.name
+    checkout, root, name = Checkout(worktree.checkout), worktree.root, worktree.name
     if not checkout.has("HEAD"):
         raise UsageError("--worktree starts from a commit, and this branch has none. Commit first.")
     if worktree.below.parts and not checkout.has(f"HEAD:{worktree.below}/"):
@@ -79,12 +77,12 @@ def add_worktree(worktree: Worktree) -> None:
 
 def is_filled(worktree: Worktree) -> bool:
     """Whether its files were checked out. A kill can come between the two steps."""
-    return (_Checkout(worktree.root).repository.git_folder / "index").exists()
+    return (Checkout(worktree.root).repository.git_folder / "index").exists()
 
 
 def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
     """Checks the files out, and returns what the user should know about them."""
-    own, main = _Checkout(worktree.root), _Checkout(worktree.checkout)
+    own, main = Checkout(worktree.root), Checkout(worktree.checkout)
     try:
         own.run("read-tree", "-u", "--reset", "--no-recurse-submodules", "HEAD")
         copied = _copy_ignored_files(worktree, secrets)
@@ -113,7 +111,7 @@ def fill_worktree(worktree: Worktree, secrets: tuple[str, ...]) -> list[str]:
 
 def how_to_finish(worktree: Worktree) -> str:
     """Says where the work is, with commands that can be pasted in any folder."""
-    own, name = _Checkout(worktree.root), shlex.quote(worktree.name)
+    own, name = Checkout(worktree.root), shlex.quote(worktree.name)
     try:
         merging = _how_to_merge(worktree, own)
     except GitFailed as error:
@@ -123,7 +121,7 @@ def how_to_finish(worktree: Worktree) -> str:
     return "\n".join([where, *merging, dropping])
 
 
-def _how_to_merge(worktree: Worktree, own: "_Checkout") -> list[str]:
+def _how_to_merge(worktree: Worktree, own: Checkout) -> list[str]:
     git_folder = own.repository.git_folder
     if operation := kind_of(read_operation(git_folder)):
         # Merging now would commit conflict markers, or only the first of the commits.
@@ -158,7 +156,7 @@ def _copy_ignored_files(worktree: Worktree, secrets: tuple[str, ...]) -> list[st
     """Copies single files such as `.env`, if the worktree ignores them too."""
     project, workspace = worktree.project, worktree.workspace
     options = ("--others", "--ignored", "--exclude-standard", "--directory")
-    listed = _Checkout(worktree.checkout).names(f":(literal){worktree.below}", *options)
+    listed = Checkout(worktree.checkout).names(f":(literal){worktree.below}", *options)
     hidden = set(survey(project, secrets).secrets) if secrets else set()
     excludes, wanted = Excludes(workspace), []
     for path in (worktree.checkout / name for name in listed if not name.endswith("/")):
@@ -170,37 +168,3 @@ def _copy_ignored_files(worktree: Worktree, secrets: tuple[str, ...]) -> list[st
     copies.replace_files(project, workspace, wanted)
     give_to_owner_of(worktree.checkout, worktree.root)
     return wanted
-
-
-class _Checkout:
-    """Runs git in one working tree, with no program of the repository's."""
-
-    def __init__(self, root: Path) -> None:
-        repository = find_repository(root)
-        assert repository
-        self.repository: Repository = repository
-        env = {"GIT_WORK_TREE": str(root), "GIT_OPTIONAL_LOCKS": "0"}
-        self._git = HostGit(repository.git_folder, as_owner=True, env=env)
-        listing = self._git.attempt("config", "-z", "--name-only", "--get-regexp", r"^filter\.")[1]
-        filters = set(os.fsdecode(listing).split("\0")) - {""}
-        if odd := [key for key in filters if "=" in key]:
-            raise UsageError(f"Git's setting {odd[0]} cannot be switched off. Rename that filter.")
-        self._options = ["-C", str(root), *(word for key in filters for word in ("-c", f"{key}="))]
-
-    def run(self, *arguments: str) -> str:
-        return os.fsdecode(self._git.run(*self._options, *arguments))
-
-    def has(self, revision: str) -> bool:
-        return self._git.attempt("rev-parse", "--verify", "--quiet", revision)[0] == 0
-
-    def names(self, pathspec: str, *options: str) -> list[str]:
-        return self.run("ls-files", "-z", *options, "--", pathspec).split("\0")[:-1]
-
-    def filtered(self) -> set[str]:
-        return set(self.names(":(exclude,attr:!filter)"))
-
-    def uncommitted(self) -> set[str]:
-        """Returns the changed and the new paths. A filtered file may only seem changed."""
-        # A submodule has filters of its own, so git must not look into one.
-        options = ("--no-renames", "--ignore-submodules=dirty", "--untracked-files=normal")
-        return {row[3:] for row in self.run("status", "-z", *options).split("\0")[:-1]}

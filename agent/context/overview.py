@@ -1,0 +1,88 @@
+"""What the model is told of the project, once, when a session begins."""
+
+import contextlib
+import itertools
+import json
+import logging
+import os
+import re
+from pathlib import Path
+
+from agent.errors import UsageError
+from agent.sandbox.spec import SandboxSpec
+from agent.text.wording import shorten
+from agent.workspace.git.checkout import Checkout
+from agent.workspace.git.command import GitFailed
+from agent.workspace.git.repository import find_repository
+from agent.workspace.ignore.folders import GIT
+from agent.workspace.ignore.patterns import restricts
+
+logger = logging.getLogger(__name__)
+
+TOP = "At the top, when the session began"
+UNCOMMITTED = "Uncommitted then"
+LIKELY_TESTS = "Tests, probably"
+FIXED = (TOP, UNCOMMITTED, LIKELY_TESTS)
+
+_MOST_ENTRIES = 5000
+_STATUS_SECONDS = 0.5
+_ROOM = {TOP: 450, UNCOMMITTED: 200, LIKELY_TESTS: 200}
+
+
+def overview(spec: SandboxSpec, knows_tests: bool) -> dict[str, str]:
+    """It blocks, and leaves out what it cannot find out."""
+    names = _top_names(spec.on_host(spec.workspace))
+    facts = {TOP: _listed(names, spec, _ROOM[TOP]) or "nothing"}
+    if spec.copy:  # Its job names the tests, and its attempts must be told the same.
+        return facts
+    try:
+        if find_repository(spec.workspace):
+            changed = _listed(_uncommitted(spec.workspace), spec, _ROOM[UNCOMMITTED])
+            facts[UNCOMMITTED] = changed or "nothing"
+    except (GitFailed, UsageError) as error:
+        logger.info("The model is not told what is uncommitted: %s", error)
+    if names and not knows_tests and (command := _test_command(spec.workspace)):
+        facts[LIKELY_TESTS] = command
+    return facts
+
+
+def _top_names(folder: Path) -> list[str]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        some = (e for e in itertools.islice(entries, _MOST_ENTRIES) if e.name != GIT)
+        names = [f"{e.name}/" if e.is_dir(follow_symlinks=False) else e.name for e in some]
+        # If not all fit, hidden ones go first, and then files.
+        return sorted(names, key=lambda name: (name[0] == ".", name[-1] != "/", name))
+    return []
+
+
+def _uncommitted(workspace: Path) -> list[str]:
+    checkout = Checkout(workspace, _STATUS_SECONDS)
+    above = "".join(f"{part}/" for part in workspace.relative_to(checkout.repository.root).parts)
+    return sorted(path.removeprefix(above) or "./" for path in checkout.uncommitted())
+
+
+def _test_command(workspace: Path) -> str | None:
+    from agent.workspace.detection.project import detect
+
+    try:
+        command = (project := detect(workspace)) and project.test
+    except UsageError as error:
+        logger.info("The model is not told the test command: %s", error)
+        return None
+    fits = command and command.isprintable() and len(command) <= _ROOM[LIKELY_TESTS]
+    return command if fits else None
+
+
+def _listed(paths: list[str], spec: SandboxSpec, room: int) -> str:
+    shown: list[str] = []
+    for index, path in enumerate(paths):
+        if restricts(spec.secrets, path):
+            continue
+        # In quotes, so that a name cannot pass for words of ours.
+        is_plain = re.fullmatch(r"[\w.@+/-]{1,80}", path)
+        name = path if is_plain else json.dumps(shorten(path, 80), ensure_ascii=False)
+        room -= len(name.encode(errors="replace")) + 1
+        if room < 0:
+            return f"{' '.join(shown)} (and {len(paths) - index:,} more)"
+        shown.append(name)
+    return " ".join(shown)
