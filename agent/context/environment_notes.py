@@ -36,7 +36,8 @@ class EnvironmentNotes:
         if self._conversation.records:
             self._machine = await machine
             return
-        project = asyncio.to_thread(overview, sandbox.spec, "Tests" in setup_facts)
+        knows_tests = "Tests" in setup_facts
+        project = asyncio.to_thread(overview, sandbox.spec, self._home.cache, knows_tests)
         self._machine, self._overview = await asyncio.gather(machine, project)
 
     def read_files(self, secrets: tuple[str, ...], policy: ModelPolicy) -> None:

@@ -6,10 +6,15 @@ import json
 import logging
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from agent.errors import UsageError
+import msgspec
+
+from agent.errors import AgentError, UsageError
 from agent.sandbox.spec import SandboxSpec
+from agent.storage.paths import folder_key, write_private
+from agent.text.escaping import well_formed
 from agent.text.wording import shorten
 from agent.workspace.git.checkout import Checkout
 from agent.workspace.git.command import GitFailed
@@ -24,12 +29,19 @@ UNCOMMITTED = "Uncommitted then"
 LIKELY_TESTS = "Tests, probably"
 FIXED = (TOP, UNCOMMITTED, LIKELY_TESTS)
 
+_FORMAT_VERSION = 1
 _MOST_ENTRIES = 5000
 _STATUS_SECONDS = 0.5
 _ROOM = {TOP: 450, UNCOMMITTED: 200, LIKELY_TESTS: 200}
 
 
-def overview(spec: SandboxSpec, knows_tests: bool) -> dict[str, str]:
+class _Detected(msgspec.Struct):
+    names: list[str]
+    consulted: dict[str, float]
+    command: str | None
+
+
+def overview(spec: SandboxSpec, cache: Path, knows_tests: bool) -> dict[str, str]:
     """It blocks, and leaves out what it cannot find out."""
     names = _top_names(spec.on_host(spec.workspace))
     facts = {TOP: _listed(names, spec, _ROOM[TOP]) or "nothing"}
@@ -41,7 +53,7 @@ def overview(spec: SandboxSpec, knows_tests: bool) -> dict[str, str]:
             facts[UNCOMMITTED] = changed or "nothing"
     except (GitFailed, UsageError) as error:
         logger.info("The model is not told what is uncommitted: %s", error)
-    if names and not knows_tests and (command := _test_command(spec.workspace)):
+    if names and not knows_tests and (command := _test_command(spec.workspace, names, cache)):
         facts[LIKELY_TESTS] = command
     return facts
 
@@ -61,16 +73,32 @@ def _uncommitted(workspace: Path) -> list[str]:
     return sorted(path.removeprefix(above) or "./" for path in checkout.uncommitted())
 
 
-def _test_command(workspace: Path) -> str | None:
+def _test_command(workspace: Path, names: list[str], cache: Path) -> str | None:
+    """Detection would slow every start, so its answer holds until what it read changes."""
+    path = cache / f"test-commands-{_FORMAT_VERSION}" / f"{folder_key(workspace)}.json"
+    names = list(map(well_formed, names))
+    with contextlib.suppress(OSError, ValueError):
+        old = msgspec.json.decode(path.read_bytes(), type=_Detected)
+        if (old.names, old.consulted) == (names, _times(workspace, old.consulted)):
+            return old.command
     from agent.workspace.detection.project import detect
 
     try:
-        command = (project := detect(workspace)) and project.test
+        project = detect(workspace)
     except UsageError as error:
         logger.info("The model is not told the test command: %s", error)
         return None
-    fits = command and command.isprintable() and len(command) <= _ROOM[LIKELY_TESTS]
-    return command if fits else None
+    command = project.test if project else None
+    if command and not (command.isprintable() and len(command) <= _ROOM[LIKELY_TESTS]):
+        command = None
+    with contextlib.suppress(OSError, AgentError, ValueError):
+        found = _Detected(names, _times(workspace, project.consulted if project else ()), command)
+        write_private(path, msgspec.json.encode(found), durable=False)
+    return command
+
+
+def _times(workspace: Path, paths: Iterable[str]) -> dict[str, float]:
+    return {path: os.path.getmtime(workspace / path) for path in paths}
 
 
 def _listed(paths: list[str], spec: SandboxSpec, room: int) -> str:

@@ -52,7 +52,7 @@ class WebSearch:
             is_refused = failure.kind in (Kind.KEY, Kind.PLAN, Kind.REJECTED, Kind.NOT_FOUND)
             remedy = f". {_NEEDS_JSON}" if is_refused and not self.is_kimis else ""
             cause = str(failure).replace(self.key, "[key]") if self.key else str(failure)
-            raise LookupError(f"{shorten(cause, 200)}{remedy}") from None
+            raise LookupError(f"{in_one_line(cause, 200).rstrip('.')}{remedy}") from None
         if answer.search_results is None and answer.results is None:
             raise LookupError("its answer has no list of results")
         hits = answer.search_results or answer.results or []

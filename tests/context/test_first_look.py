@@ -93,3 +93,17 @@ def test_the_prefix_is_shared_and_the_project_is_described_once(agent, model, wo
     first, _, other = (request.body for request in model.requests)
     assert (first["tools"], first["messages"][0]) == (other["tools"], other["messages"][0])
     assert b"later.txt" in model.requests[2].raw
+
+
+def test_the_test_command_follows_its_manifest(agent, model, workspace):
+    model.will("1", "2")
+    for manifest in (
+        '{"scripts": {"test": "jest"}}',
+        '{"packageManager": "pnpm@9.0.0", "scripts": {"test": "jest"}}',
+    ):
+        write_files(workspace, {"package.json": manifest})
+        agent.run()
+    assert ["pnpm" in told(request)["Tests, probably"] for request in model.requests] == [
+        False,
+        True,
+    ]

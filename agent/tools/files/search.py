@@ -100,7 +100,7 @@ def _expand_braces(glob: str) -> list[str]:
 
 async def _show(matches: list[Match], around: int, context: ToolContext) -> list[str]:
     """Returns an entry for each match, with those lines around it that no other entry has."""
-    shown = []
+    shown: list[str] = []
     for path, group in itertools.groupby(matches, lambda match: match.path):
         own, last = list(group), 0
         needs_file = around or any(match.text is None for match in own)

@@ -51,13 +51,15 @@ class HostGit:
     def attempt(
         self, *arguments: str, stdin: bytes = b"", timeout: float | None = None
     ) -> tuple[int, bytes, str]:
-        handle = self.start(*arguments)  # GitPython kills the process once this is collected.
+        # Not through GitPython, whose import would hold up a session's first request by 45 ms.
+        command, folder, options = self._prepare(arguments)
+        env = os.environ | {"PATH": program_path(), "LANGUAGE": "C", "LC_ALL": "C"}
+        options |= {"cwd": folder, "env": env, "input": stdin, "timeout": timeout}
         try:
-            output, errors = handle.proc.communicate(stdin, timeout)
+            done = subprocess.run(command, capture_output=True, check=False, **options)
         except subprocess.TimeoutExpired:
-            handle.proc.kill()
             raise GitFailed(f"git {arguments[0]} took more than {timeout:g} s") from None
-        return handle.proc.returncode, output, errors.decode(errors="replace")
+        return done.returncode, done.stdout, done.stderr.decode(errors="replace")
 
     async def attempt_interruptibly(
         self, *arguments: str, stdin: bytes = b"", timeout: float
@@ -67,6 +69,12 @@ class HostGit:
 
     def start(self, *arguments: str) -> Any:
         """Starts git with pipes for all three streams, and returns GitPython's handle on it."""
+        command, folder, options = self._prepare(arguments)
+        env, runner = {"PATH": program_path()}, _gitpython().Git(folder)
+        return runner.execute(command, env=env, istream=subprocess.PIPE, as_process=True, **options)
+
+    def _prepare(self, arguments: tuple[str, ...]) -> tuple[list[str], Path, dict[str, Any]]:
+        _find_git()
         inherited = [
             f"-u{name}"
             for name in os.environ
@@ -81,30 +89,27 @@ class HostGit:
         }
         command = ["env", *inherited, *(f"{name}={value}" for name, value in env.items()), "git"]
         command += [word for setting in _RUN_NOTHING for word in ("-c", setting)]
-        folder = self.folder if self.folder.is_dir() else tempfile.gettempdir()
-        runner: Any = _gitpython().Git(folder)
-        owner = other_owner(Path(folder)) if self.as_owner else None
+        folder = self.folder if self.folder.is_dir() else Path(tempfile.gettempdir())
+        owner = other_owner(folder) if self.as_owner else None
         user = {"user": owner.uid, "group": owner.gid, "extra_groups": []} if owner else {}
         # A session of its own, so that Ctrl-C cannot cut a write short.
-        return runner.execute(
-            [*command, *arguments],
-            env={"PATH": program_path()},
-            istream=subprocess.PIPE,
-            as_process=True,
-            start_new_session=True,
-            **user,
-        )
+        return [*command, *arguments], folder, {"start_new_session": True, **user}
 
 
 @functools.cache
-def _gitpython() -> Any:
+def _find_git() -> str:
     if not (program := find_on_host("git")):
         raise UsageError(
             "git is not installed on this machine. Install it: `fix` and commits need it, "
             "and so does any turn unless `checkpoints` is set to false."
         )
+    return program
+
+
+@functools.cache
+def _gitpython() -> Any:
     # Importing it runs git, which it would look for on all of PATH.
-    os.environ[_GITPYTHONS_GIT] = program
+    os.environ[_GITPYTHONS_GIT] = _find_git()
     try:
         import git
     finally:
