@@ -23,6 +23,8 @@ _TEST_PROGRAMS = {
     "gpg": "gnupg",
     "ssh-keygen": "openssh-client",
     "rg": "ripgrep",
+    "pgrep": "procps",
+    "vim": "vim",
     "lowntfs-3g": "ntfs-3g",
     "mkfs.xfs": "xfsprogs",
     "notify-send": "libnotify-bin",

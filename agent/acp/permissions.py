@@ -81,7 +81,7 @@ def _details(card: CallCard, request: ApprovalRequest) -> list[Content]:
         content = [verbatim(request.arguments, "json")]
     else:
         content = [verbatim(f"git {request.subject}" if request.tool == "git" else request.subject)]
-    if card.given.get("background"):
+    if card.given.get("background") or card.given.get("terminal"):
         content.append(verbatim("It will go on in the background."))
     if request.reason:
         content.append(verbatim(f"This needs approval because {request.reason}."))

@@ -24,6 +24,7 @@ from agent.text.wording import shorten
 from agent.tools.base import AnyTool, Effect, ToolContext, ToolError, ToolOutput
 from agent.tools.schema import parse_arguments
 from agent.tools.session.task import TASK
+from agent.tools.shell.job import JOB, why_approve
 from agent.tools.shell.output import readable
 
 logger = logging.getLogger(__name__)
@@ -186,12 +187,15 @@ class CallRunner:
         if not parsed.effect.changes_nothing:  # It may move or remove a file that it prints.
             self.context.masker.look(_words_of(parsed))
         context = replace(
-            showing_output(self.context, index, self.emit), seen=self.conversation.seen_files
+            showing_output(self.context, index, self.emit),
+            seen=self.conversation.seen_files,
+            has_job_tool=JOB.name in self.tools,
         )
         subject = summary or ""
         if hasattr(parsed.arguments, "path") and self.runtime.gate.has_rules:
             subject = await self.context.sandbox.resolve(parsed.arguments.path)
-        request = ApprovalRequest("call", subject, call.name, call.arguments)
+        reason = why_approve(parsed.arguments, context) if parsed.tool is JOB else ""
+        request = ApprovalRequest("call", subject, call.name, call.arguments, reason)
 
         async def preview() -> str | None:
             make = parsed.tool.preview

@@ -15,8 +15,10 @@ from agent.config.settings import Hook
 from agent.core.runtime.runtime import Runtime
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.text.escaping import well_formed
+from agent.text.keystrokes import typed_lines
 from agent.text.wording import shorten
 from agent.tools.shell.output import printed_text, readable
+from agent.tools.shell.shell import ShellArguments
 from agent.workspace.copies import lend_history
 from agent.workspace.git.repository import find_repository
 
@@ -37,12 +39,11 @@ class Hooks:
         """Runs the event's hooks, and returns what those that failed, or could not run, printed."""
         said = []
         for hook in self._hooks:
-            patterns = hook.tools if "tool" in facts else ("*",)
-            is_for_tool = any(fnmatch.fnmatchcase(facts.get("tool", ""), p) for p in patterns)
-            if not (hook.event == event and is_for_tool and _may_run(hook, runtime)):
+            told = _facts_for(hook, facts)
+            if told is None or hook.event != event or not _may_run(hook, runtime):
                 continue
             await runtime.before_change()  # It may be a formatter, and undo must cover that.
-            given = msgspec.json.encode({"event": event, "session": self._session, **facts})
+            given = msgspec.json.encode({"event": event, "session": self._session, **told})
             run = _run_on_host if hook.host else _run_in_sandbox
             code, text = await run(hook, given, runtime.sandbox)
             if code != 0:
@@ -51,6 +52,20 @@ class Hooks:
                 )
                 said.append(f"The hook `{shorten(hook.command, 80)}` {fate}.\n{text}".strip())
         return well_formed("\n".join(said))
+
+
+def _facts_for(hook: Hook, facts: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns None if the hook is for other tools. One for `shell` gets typing as a command."""
+
+    def covers(tool: str) -> bool:
+        return any(fnmatch.fnmatchcase(tool, pattern) for pattern in hook.tools)
+
+    if "tool" not in facts:
+        return facts
+    if facts["tool"] == "job" and facts["arguments"].input and covers("shell"):
+        command = "\n".join(typed_lines(facts["arguments"].input))
+        return facts | {"tool": "shell", "arguments": ShellArguments(command, terminal=True)}
+    return facts if covers(facts["tool"]) else None
 
 
 def _may_run(hook: Hook, runtime: Runtime) -> bool:

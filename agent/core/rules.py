@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from agent.config.settings import Settings
 from agent.sandbox.guest.files import SCRATCH
+from agent.text.keystrokes import typed_lines
 from agent.text.shell_syntax import split_commands, unwrapped
 from agent.tools.git.commands import consenting_pattern, forcing_words, split_folder
+from agent.tools.shell.job import TYPING
 from agent.workspace.ignore.patterns import anchored, carried_to, named_outright, restricts
 
 _SAME_TOOL = {"write": "edit"}
@@ -109,6 +111,9 @@ class Rules:
         elif tool == "git":
             plain = shlex.join(split_folder(shlex.split(subject))[1])  # It has no -C.
             views += [(tool, plain), ("shell", f"git {subject}"), ("shell", f"git {plain}")]
+        elif tool == "job":  # The program on the terminal may be a shell.
+            lines = typed_lines(str(fields.get("input") or ""))
+            views += [view for line in lines for view in self._views("shell", line, {})]
         elif tool == "fetch":
             views += [(tool, url) for url in _url_views(subject)]
         elif tool in ("godot", "blender_file"):
@@ -151,6 +156,8 @@ class Rules:
         """Says whether a rule allows a call. For shell, each of its commands must be allowed."""
         if _SAME_TOOL.get(tool, tool) in _PATH_TOOLS and os.path.isabs(subject):
             return any(self._allows_outside(rule, tool, subject) for rule in self._allow)
+        if tool == "job" and subject.startswith(TYPING):
+            return any(_allows_typing(rule, subject) for rule in self._allow)
         if tool != "shell":
             return any(rule.matches(tool, subject) for rule in self._allow)
         if any(rule.tool == tool and rule.pattern in (None, "*", subject) for rule in self._allow):
@@ -169,6 +176,13 @@ class Rules:
             if named and rule.matches("git", command):
                 return True
         return False
+
+
+def _allows_typing(rule: Rule, subject: str) -> bool:
+    """What is typed may be any command, so a rule for reading jobs or for one command is none."""
+    if rule.tool == "shell":
+        return rule.pattern in (None, "*")
+    return (rule.pattern or "").startswith(TYPING) and rule.matches("job", subject)
 
 
 def _carried(deny: Iterable[str], workspace: Path, folder: Path) -> Iterator[Rule]:

@@ -76,6 +76,16 @@ class Shell(Struct):
     command: _Text
 
 
+class Terminals(Struct):
+    job: int | None = None
+
+
+class TerminalInput(Struct):
+    job: int
+    text: str
+    secret: bool = True
+
+
 class Compact(Struct):
     focus: str = ""
 

@@ -26,8 +26,8 @@ _GUEST_FOLDER = Path(__file__).parent / "guest"
 _MARSHAL_VERSION = 4  # The newest that Python 3.8 reads.
 # In import order.
 _GUEST_MODULES = (
-    *("frames", "linux", "capture", "descendants", "job", "line", "guards", "files", "tunnel"),
-    *("sockets", "origins", "server"),
+    *("frames", "linux", "redraws", "capture", "descendants", "waiting", "terminal", "job"),
+    *("line", "guards", "files", "tunnel", "sockets", "origins", "server"),
 )
 # Reads unbuffered, so that the first request stays in the pipe for the server. It leaves without
 # Python's own clean-up, which the host would wait for.

@@ -27,6 +27,8 @@ _UNATTENDED = {
     # Python trusts a .pyc whose source has the same size and second, as after a quick edit.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+# Somebody can answer there. Pagers stay off, since a screen at a time is a slow way to read.
+_ON_A_TERMINAL = {"EDITOR": "vi", "VISUAL": "vi", "GIT_EDITOR": "vi", "GIT_TERMINAL_PROMPT": "1"}
 _ISOLATED = {
     "LANG": "C.UTF-8",
     "SHELL": "/bin/bash",
@@ -107,6 +109,12 @@ def command_environment(
         own = [name for name in ("localhost", "127.0.0.1", "::1") if Host(name).name not in listed]
         env |= dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(own))
     return {**env, **spec.settings_env, **spec.env}
+
+
+def terminal_environment(spec: SandboxSpec) -> dict[str, str]:
+    """Returns the variables that differ on a terminal. The user's own choices stay."""
+    chosen = {*spec.settings_env, *spec.env}
+    return {name: value for name, value in _ON_A_TERMINAL.items() if name not in chosen}
 
 
 def program_folders(spec: SandboxSpec, isolated: bool) -> list[str]:

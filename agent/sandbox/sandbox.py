@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -28,6 +28,9 @@ from agent.sandbox.network.upstream import has_host_proxy
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.host_path import run_nothing_from
 from agent.workspace.ignore.patterns import restricts
+
+if TYPE_CHECKING:
+    from agent.sandbox.terminal.program import TerminalProgram
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +60,8 @@ class CommandOutput(msgspec.Struct):
     data: bytes = b""
     answered: int = 0
     """How many bytes at the end of `data` are a service's answer."""
+    redrawn: int = 0
+    """How many frames were dropped, since a later one was drawn over them."""
 
 
 class FolderListing(NamedTuple):
@@ -96,6 +101,8 @@ class Sandbox:
         self._connecting: asyncio.Task[Channel] | None = None
         self._job_numbers = itertools.count(1)
         self._background: list[int] = []
+        self.terminals: dict[int, TerminalProgram] = {}
+        """The background jobs that have a terminal, by their ids."""
         self._guards = MountGuards(backend)
         self._problems: list[str] = []
         if backend.isolated:
@@ -208,7 +215,7 @@ class Sandbox:
     async def running_jobs(self) -> int:
         if not self._background:
             return 0
-        header, _ = await self._request("count", jobs=self._background)
+        header, _ = await self.request("count", jobs=self._background)
         return int(header.get("running", 0))
 
     def forget_answers(self) -> None:
@@ -229,18 +236,19 @@ class Sandbox:
         watch: Callable[[bytes], None] | None = None,
         *,
         stop_when_full: bool = False,
+        last_frames: bool = False,
     ) -> CommandOutput:
         """Runs a command to its end.
 
         Past `timeout`, or on cancellation, every descendant is killed. With `stop_when_full`, that
-        also happens once the output passes `limit`.
+        also happens once the output passes `limit`. With `last_frames`, a line that is redrawn
+        keeps only its last frame.
         """
         job = self.new_job()
         watching = asyncio.create_task(self._watch(job, watch)) if watch else None
+        options = {"limit": limit, "stop_when_full": stop_when_full, "last_frames": last_frames}
         try:
-            return await self.wait_for_job(
-                "run", stdin, job, timeout, argv=argv, limit=limit, stop_when_full=stop_when_full
-            )
+            return await self.wait_for_job("run", stdin, job, timeout, argv=argv, **options)
         finally:
             if watching:
                 watching.cancel()
@@ -275,14 +283,17 @@ class Sandbox:
         task = self._connecting
         return task.result() if task and task.done() and not task.exception() else None
 
+    def new_background_job(self) -> tuple[int, int]:
+        """Returns the id by which the model knows it, and the guest's number for it."""
+        self._background.append(self.new_job())
+        return len(self._background), self._background[-1]
+
     async def start_job(
         self, argv: list[str], wait: float, limit: int
     ) -> tuple[int, CommandOutput]:
-        job = self.new_job()
-        self._background.append(job)
-        job_id = len(self._background)
+        job_id, job = self.new_background_job()
         return job_id, await self._output(
-            "start", job=job, argv=argv, limit=limit, wait=wait, stop=False
+            "start", job=job, argv=argv, limit=limit, wait=wait, stop=False, last_frames=True
         )
 
     async def poll_job(self, job_id: int, wait: float = 0, stop: bool = False) -> CommandOutput:
@@ -292,26 +303,26 @@ class Sandbox:
         return await self._output("poll", job=self._background[job_id - 1], wait=wait, stop=stop)
 
     async def read_file(self, path: str) -> bytes:
-        return (await self._request("read", path=path, max_bytes=MAX_FILE_BYTES))[1]
+        return (await self.request("read", path=path, max_bytes=MAX_FILE_BYTES))[1]
 
     async def write_file(self, path: str, data: bytes, replacing: bytes | None = None) -> None:
         """Writes a file. With `replacing`, it refuses if the file no longer holds those bytes."""
         if len(data) > MAX_FILE_BYTES:
             raise Refused("too_large", f"{path} would pass {MAX_FILE_BYTES:,} bytes. Use shell.")
         expected = None if replacing is None else zlib.crc32(replacing)
-        await self._request("write", data, path=path, expected_crc=expected)
+        await self.request("write", data, path=path, expected_crc=expected)
 
     async def list_folder(self, path: str) -> FolderListing:
-        header, _ = await self._request("list", path=path)
+        header, _ = await self.request("list", path=path)
         return FolderListing(header["folders"], header["files"], header["links"])
 
     async def resolve(self, path: str) -> str:
         """Returns the path as commands should name it, with links followed. It need not exist."""
-        return str((await self._request("resolve", path=path))[0]["path"])
+        return str((await self.request("resolve", path=path))[0]["path"])
 
     async def describe(self, path: str) -> tuple[str, bool]:
         """Returns the path as commands should name it, and whether it is a folder."""
-        header, _ = await self._request("describe", path=path)
+        header, _ = await self.request("describe", path=path)
         return header["path"], header["is_folder"]
 
     async def _watch(self, job: int, show: Callable[[bytes], None]) -> None:
@@ -320,17 +331,18 @@ class Sandbox:
         with contextlib.suppress(Refused, SandboxError):
             while True:
                 await asyncio.sleep(pause)
-                if (tail := (await self._request("peek", job=job))[1]) != shown:
+                if (tail := (await self.request("peek", job=job))[1]) != shown:
                     shown, pause = tail, min(pause * 1.02, 2)
                     show(tail)
 
     async def _output(self, op: str, stdin: bytes = b"", **fields: Any) -> CommandOutput:
-        header, data = await self._request(op, stdin, **fields)
+        header, data = await self.request(op, stdin, **fields)
         output = msgspec.convert(header, CommandOutput)
         output.data = data
         return output
 
-    async def _request(self, op: str, body: bytes = b"", **fields: Any) -> Reply:
+    async def request(self, op: str, body: bytes = b"", **fields: Any) -> Reply:
+        """Asks the guest. It is for this package; tools use the methods above."""
         channel = await asyncio.shield(self.start())
         try:
             async with asyncio.timeout(fields.get("wait", 0) + PATIENCE_SECONDS):

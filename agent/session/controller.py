@@ -36,6 +36,7 @@ from agent.tools.base import ToolOutput
 
 if TYPE_CHECKING:
     from agent.core.doors import Door, DoorKind
+    from agent.session.terminals import TerminalView
     from agent.session.undo import UndoHistory, UndoRequest
     from agent.session.undo_turns import UndoOutcome
 
@@ -246,6 +247,20 @@ class SessionController:
         if path := self.stored_log():
             return path
         raise UsageError("This session is still empty. Send a message first.")
+
+    # Terminals. These do not wait for the running turn, which may be waiting for them.
+
+    async def terminals(self, job: int | None = None) -> list["TerminalView"]:
+        """Returns that job's terminal, or else all whose programs are running."""
+        from agent.session.terminals import view_terminals
+
+        return await view_terminals(self.agent, job)
+
+    async def type_into_terminal(self, job: int, text: str, *, is_secret: bool) -> None:
+        """Types for the user, and records nothing. A secret is entered, and masked from now on."""
+        from agent.session.terminals import type_for_user
+
+        await type_for_user(self.agent, job, text, is_secret)
 
     # Settings and set-up
 

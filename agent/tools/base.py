@@ -91,6 +91,7 @@ class ToolContext:
     """Roughly the most characters that one result may hold."""
     sees_images: bool = True
     numbers_lines: bool = True
+    has_job_tool: bool = True
     masker: Masker = field(default_factory=Masker)
     """Results are masked afterwards. A tool needs this only to cut text or change a file."""
     seen: Callable[[], Mapping[str, str]] = dict

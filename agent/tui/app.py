@@ -57,6 +57,7 @@ class AgentApp(App[str]):
         Binding("ctrl+d", "leave_if_empty", priority=True),
         Binding("shift+tab", "toggle_plan", priority=True),
         Binding("ctrl+o", "toggle_details", priority=True),
+        Binding("ctrl+t", "command('terminal')", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
@@ -117,8 +118,12 @@ class AgentApp(App[str]):
 
     async def on_event(self, event: events.Event) -> None:
         """Shows each key to the open question first, since focus must move before the next key."""
-        if not (isinstance(event, events.Key | events.Paste) and self.questions.uses_up(event)):
-            await super().on_event(event)
+        if isinstance(event, events.Key | events.Paste):
+            # A dialog keeps its keys. They may be a password, which must not reach the composer.
+            has_dialog = len(self.screen_stack) > 1
+            if not has_dialog and self.questions.uses_up(event):
+                return
+        await super().on_event(event)
 
     def on_unmount(self) -> None:
         self.link.close()

@@ -15,6 +15,7 @@ from agent.tui import doors
 from agent.tui.help import ARGUMENTS, help_text
 from agent.tui.link import DaemonLink
 from agent.tui.state import SessionState, compact
+from agent.tui.terminals import open_terminal
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.content import coloured_diff, plain
 from agent.tui.widgets.dialogs import Page, Picker
@@ -144,6 +145,9 @@ class Commands:
 
     async def _do_connect(self, argument: str) -> None:
         await self._open_port("service", argument)
+
+    async def _do_terminal(self, argument: str) -> None:
+        await open_terminal(self._ui, argument)
 
     async def _do_add_dir(self, argument: str) -> None:
         if not argument:

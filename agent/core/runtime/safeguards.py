@@ -103,7 +103,9 @@ class Safeguards:
     async def after_change(self, tool: str, arguments: Any, result: str) -> str:
         """Returns what the model should be told besides the call's result."""
         if tool == "shell" and (
-            arguments.background or _LEAVES_A_PROCESS.search(arguments.command)
+            arguments.background
+            or arguments.terminal
+            or _LEAVES_A_PROCESS.search(arguments.command)
         ):
             self._has_background_work = True
             for recorder in self._recorders:

@@ -61,6 +61,7 @@ class Requests:
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
                 *("compact", "setup", "trust", "jobs", "ports", "open_door", "close_door"),
+                *("terminals", "terminal_input"),
             )
         }
 
@@ -145,6 +146,13 @@ class Requests:
     async def _jobs(self, params: methods.Nothing) -> Json:
         agent = self._controller.agent
         return {"jobs": await agent.runtime.sandbox.running_jobs() if agent else 0}
+
+    async def _terminals(self, params: methods.Terminals) -> Json:
+        return {"terminals": await self._controller.terminals(params.job)}
+
+    async def _terminal_input(self, params: methods.TerminalInput) -> None:
+        text = well_formed(params.text)
+        await self._controller.type_into_terminal(params.job, text, is_secret=params.secret)
 
     async def _ports(self, params: methods.Nothing) -> Json:
         agent = self._controller.agent or await self._controller.open()

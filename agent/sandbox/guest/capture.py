@@ -6,6 +6,8 @@ import contextlib
 import os
 from typing import Any, BinaryIO
 
+from .redraws import LastFrames
+
 SPILL_BYTES = 8 * 2**20
 _SPILLS_KEPT = 20
 
@@ -31,8 +33,10 @@ class SpillFolder:
 class OutputCapture:
     """Collects one command's output."""
 
-    def __init__(self, limit: int, spills: SpillFolder) -> None:
-        self._head_size = limit // 3
+    def __init__(self, limit: int, spills: SpillFolder | None, last_frames: bool = False) -> None:
+        """Without `spills`, only the tail is kept. With `last_frames`, redrawn text is dropped."""
+        self._head_size = limit // 3 if spills else 0
+        self._drops_frames = last_frames
         self._limit = limit
         self._spills = spills
         self._reset()
@@ -42,15 +46,19 @@ class OutputCapture:
         self._total = 0
         self._spill: BinaryIO | None = None
         self._spilled = 0
+        self._frames = LastFrames()
 
     def add(self, data: bytes) -> None:
+        self._keep(self._frames.feed(data) if self._drops_frames else data)
+
+    def _keep(self, data: bytes) -> None:
         overflowed_before = self._total > self._limit
         self._total += len(data)
         self._kept += data
         if self._total > self._limit:
             # A full disk costs the spill file, not the result.
             with contextlib.suppress(OSError):
-                if not overflowed_before:
+                if self._spills and not overflowed_before:
                     self._spill = self._spills.create()
                     data = bytes(self._kept)
                 if self._spill and self._spilled < SPILL_BYTES:
@@ -66,10 +74,11 @@ class OutputCapture:
         del self._kept[self._head_size : self._head_size + max(0, len(self._kept) - self._limit)]
 
     def tail(self) -> bytes:
-        return bytes(self._kept[-1500:])
+        return (bytes(self._kept[-1500:]) + self._frames.unfinished)[-1500:]
 
     def take(self) -> tuple[dict[str, Any], bytes]:
         """Hands over what has come since the last call."""
+        self._keep(self._frames.unfinished)
         self._trim()
         kept = bytes(self._kept)
         facts = {
@@ -77,6 +86,7 @@ class OutputCapture:
             "omitted_at": self._head_size,
             "spill": self._spill.name if self._spill else None,
             "spilled": self._spilled,
+            "redrawn": self._frames.dropped,
         }
         if self._spill:
             self._spill.close()

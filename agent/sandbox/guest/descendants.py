@@ -6,9 +6,15 @@ import contextlib
 import os
 import signal
 import time
-from typing import Callable, Iterable
+from typing import Callable, Iterable, NamedTuple
 
 JOB_VARIABLE = "KIMI_AGENT_JOB"
+
+
+class _Process(NamedTuple):
+    parent: int
+    group: int
+    session: int
 
 
 def of_guest() -> list[int]:
@@ -26,9 +32,17 @@ def of_job(leader: int, number: int) -> list[int]:
     members = [
         pid
         for pid in _below([os.getpid()], table)
-        if table[pid][1] == leader or mark in read_proc(f"/proc/{pid}/environ").split(b"\0")
+        if table[pid].session == leader or mark in read_proc(f"/proc/{pid}/environ").split(b"\0")
     ]
     return list({*members, *_below(members, table)})
+
+
+def in_foreground(group: int) -> list[int]:
+    """Returns a process group, and what it runs on a terminal of its own, as `script` does."""
+    table = _read_table()
+    members = [pid for pid, process in table.items() if process.group == group]
+    sessions = {table[pid].session for pid in members}
+    return members + [pid for pid in _below(members, table) if table[pid].session not in sessions]
 
 
 def send(pids: Iterable[int], number: int) -> None:
@@ -49,22 +63,22 @@ def kill_all(find: Callable[[], list[int]]) -> None:
         time.sleep(0.005)
 
 
-def _read_table() -> dict[int, tuple[int, int]]:
-    """Returns the parent and session of each live process. Without /proc, it finds none."""
+def _read_table() -> dict[int, _Process]:
+    """Returns each live process. Without /proc, it finds none."""
     if not os.path.isdir("/proc"):
         return {}
     table = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         fields = read_proc(f"/proc/{name}/stat").rpartition(b")")[2].split()
         if fields and fields[0] != b"Z":
-            table[int(name)] = (int(fields[1]), int(fields[3]))
+            table[int(name)] = _Process(*map(int, fields[1:4]))
     return table
 
 
-def _below(roots: list[int], table: dict[int, tuple[int, int]]) -> list[int]:
+def _below(roots: list[int], table: dict[int, _Process]) -> list[int]:
     children: dict[int, list[int]] = {}
-    for pid, (parent, _) in table.items():
-        children.setdefault(parent, []).append(pid)
+    for pid, process in table.items():
+        children.setdefault(process.parent, []).append(pid)
     found: list[int] = []
     pending = list(roots)
     while pending:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -14,9 +15,14 @@ from typing import Any
 from . import descendants
 from .capture import OutputCapture
 from .frames import Refused
+from .terminal import PseudoTerminal
 
 _STAGES_FD = 87
 _STARTUP_FD = 88
+_SCRIPT_FD = 89
+# Such a command would find its own text among its shell's arguments, so bash reads it as a script.
+# Others are not run that way, since bash then begins its messages with the script's name.
+_LOOKS_AT_PROCESSES = re.compile(r"\b(pgrep|pkill|pidwait|ps|pstree|cmdline)\b")
 # Reports the exit code of each stage of the last pipeline. `pipefail` would do it too, but
 # changes what commands mean: `git log | head -1 && make` would stop at the SIGPIPE.
 _BASH_STARTUP = (
@@ -33,13 +39,18 @@ class Job:
         number: int,
         argv: list[str],
         env: dict[str, str],
-        stdin: bytes | int,
+        stdin: bytes | int | PseudoTerminal,
         capture: OutputCapture,
         stdout: int | None = None,
     ) -> None:
-        """Starts the command. `stdin` is content or a descriptor. Descriptors are closed here."""
+        """Starts the command. `stdin` is content, a descriptor, or a terminal for the output too.
+
+        Descriptors are closed here.
+        """
         self.number = number
-        self.command = argv[3] if argv[:3] == ["bash", "-c", "--"] else " ".join(argv)
+        is_script = argv[:3] == ["bash", "-c", "--"]
+        self.command = argv[3] if is_script else " ".join(argv)
+        self.terminal = stdin if isinstance(stdin, PseudoTerminal) else None
         self.in_background = False
         self.exit_code: int | None = None
         self.stopped = False
@@ -48,7 +59,11 @@ class Job:
         self._stages: list[int] = []
         self._started = time.monotonic()
         self._wanted = True
-        self.output_fd, output = os.pipe()
+        if isinstance(stdin, PseudoTerminal):
+            # bash opens it again as it starts, which makes it the session's controlling terminal.
+            self.output_fd, output, stdin = stdin.ours, os.dup(stdin.theirs), os.dup(stdin.theirs)
+        else:
+            self.output_fd, output = os.pipe()
         self._stages_fd, stages = os.pipe()
         descriptors = [(stdout or output, 1), (output, 2), (stages, _STAGES_FD)]
         env = {**env, descendants.JOB_VARIABLE: str(number)}
@@ -57,6 +72,9 @@ class Job:
             if argv[0] == "bash":
                 descriptors.append((_open_input(_BASH_STARTUP), _STARTUP_FD))
                 env["BASH_ENV"] = f"/dev/fd/{_STARTUP_FD}"
+            if is_script and _LOOKS_AT_PROCESSES.search(self.command) and "\0" not in self.command:
+                descriptors.append((_open_input(os.fsencode(self.command)), _SCRIPT_FD))
+                argv = ["bash", f"/dev/fd/{_SCRIPT_FD}"]
             self.pid = _spawn_session(
                 argv,
                 env,
@@ -66,6 +84,7 @@ class Job:
         except (OSError, ValueError) as error:
             os.close(self.output_fd)
             os.close(self._stages_fd)
+            self._release_terminal()
             raise _explain(error, argv[0]) from None
         finally:
             for descriptor in {ours for ours, _ in descriptors}:
@@ -79,6 +98,10 @@ class Job:
             data = os.read(self.output_fd, 2**16)
         except BlockingIOError:
             return False
+        except OSError:  # That is how a terminal says that its other end has closed.
+            data = b""
+        if self.terminal:
+            self.terminal.note_read(len(data))
         self.output_open = bool(data)
         if self._wanted:
             self.capture.add(data)
@@ -99,6 +122,11 @@ class Job:
         with contextlib.suppress(BlockingIOError, ValueError):
             self._stages = [int(code) for code in os.read(self._stages_fd, 4096).split()]
         os.close(self._stages_fd)
+        self._release_terminal()
+
+    def _release_terminal(self) -> None:
+        if self.terminal:
+            os.close(self.terminal.theirs)
 
     def terminate(self) -> None:
         self.stopped = True

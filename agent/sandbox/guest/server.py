@@ -24,6 +24,7 @@ from .frames import Refused
 from .job import Job
 from .line import LineChannel
 from .origins import Origins
+from .terminal import PseudoTerminal
 from .tunnel import Tunnel
 
 _GRACE_SECONDS = 1.0
@@ -69,6 +70,8 @@ class GuestServer:
         self._lines: dict[int, LineChannel] = {}
         self._waits: list[_Wait] = []
         self._awaiting_quiet: list[int] = []
+        self._resting: dict[Job, float] = {}
+        """The jobs that flood their terminals, and when each is read again."""
 
     def serve(self) -> None:
         wake_reader, wake_writer = os.pipe()
@@ -79,11 +82,14 @@ class GuestServer:
         self._watch(0, self._read_requests)
         while True:
             deadlines = [*(wait.deadline for wait in self._waits), self._origins.next_look]
-            deadline = min(filter(None, deadlines), default=None)
+            deadline = min(filter(None, [*deadlines, *self._resting.values()]), default=None)
             timeout = None if deadline is None else deadline - time.monotonic()
             for key, _ in self._selector.select(timeout):
                 key.data()
             self._reap()
+            for job in [job for job, end in self._resting.items() if end <= time.monotonic()]:
+                del self._resting[job]
+                self._read_output(job)
             self._waits = [wait for wait in self._waits if not self._settle(wait)]
             while self._awaiting_quiet and not any(job.stopped for job in self._running.values()):
                 _reply(self._awaiting_quiet.pop(), {})
@@ -174,8 +180,15 @@ class GuestServer:
 
     def _op_run(self, request: dict[str, Any], stdin: bytes | int) -> None:
         os.chdir(self._workspace)
-        capture = OutputCapture(request["limit"], self._spills)
-        job = Job(request["job"], request["argv"], self._env, stdin, capture)
+        if "terminal" in request:
+            terminal, env = PseudoTerminal(*request["terminal"]), {**self._env, **request["env"]}
+            capture = OutputCapture(request["limit"], None)
+            job = Job(request["job"], request["argv"], env, terminal, capture)
+        else:
+            capture = OutputCapture(
+                request["limit"], self._spills, request.get("last_frames", False)
+            )
+            job = Job(request["job"], request["argv"], self._env, stdin, capture)
         job.in_background = request["op"] == "start"
         self._track(job)
         self._waits.append(_Wait(request, job))
@@ -208,6 +221,9 @@ class GuestServer:
 
     def _track(self, job: Job) -> None:
         self._jobs[job.number] = self._running[job.pid] = job
+        self._read_output(job)
+
+    def _read_output(self, job: Job) -> None:
         self._watch(job.output_fd, lambda: self._pump(job))
 
     def _op_ask(self, request: dict[str, Any], question: bytes) -> None:
@@ -222,10 +238,29 @@ class GuestServer:
         self._waits[-1].line = self._lines[number]
         self._lines[number].ask(question)
 
-    def _op_poll(self, request: dict[str, Any], _: bytes) -> None:
-        job = self._jobs.get(request["job"])
-        if job is None:
+    def _find(self, request: dict[str, Any]) -> Job:
+        if request["job"] not in self._jobs:
             raise Refused("no_job", "That job no longer exists. Start it again.")
+        return self._jobs[request["job"]]
+
+    def _op_type(self, request: dict[str, Any], keys: bytes) -> None:
+        job = self._find(request)
+        if job.terminal is None or job.exit_code is not None:
+            raise Refused("ended", "The program has ended, so it takes no more input.")
+        job.terminal.type(keys)
+        _reply(request["id"], {})
+
+    def _op_look(self, request: dict[str, Any], _: bytes) -> None:
+        """Answers with a terminal's state, and all that was printed before it was in that state."""
+        job = self._find(request)
+        state = job.terminal.state() if job.terminal and job.exit_code is None else {}
+        if job not in self._resting:
+            job.drain()
+        facts, output = job.report()
+        _reply(request["id"], {**facts, **state}, output)
+
+    def _op_poll(self, request: dict[str, Any], _: bytes) -> None:
+        job = self._find(request)
         if request["stop"] and job.exit_code is not None:
             job.kill()
         self._waits.append(_Wait(request, job))
@@ -247,6 +282,9 @@ class GuestServer:
         if not job.output_open:
             self._selector.unregister(job.output_fd)
             os.close(job.output_fd)
+        elif job.terminal and (end := job.terminal.rests_until):
+            self._selector.unregister(job.output_fd)
+            self._resting[job] = end
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

@@ -59,6 +59,12 @@ def describe_output(
     return ToolOutput("\n".join(lines) or "(no output)", is_error=bool(failed))
 
 
+def describe_job(output: CommandOutput) -> str:
+    if output.exit_code is None:
+        return f"has been running for {output.seconds:.0f} seconds"
+    return "was stopped" if output.stopped else f"has ended with exit code {failure_code(output)}"
+
+
 def failure_code(output: CommandOutput) -> int:
     """Returns the exit code, or that of a pipeline's stage that failed.
 
@@ -92,6 +98,8 @@ def readable(data: bytes) -> str:
 def _hints(text: str, output: CommandOutput, context: ToolContext) -> list[str]:
     backend, failed = context.sandbox.backend, failure_code(output)
     hints = []
+    if output.redrawn:
+        hints.append("Of each line that was redrawn after \\r, only the last frame is shown.")
     if failed and (missing := _NOT_FOUND.search(text)):
         hints.append(f"{backend.missing_program(missing[1])} Use another way, or tell the user.")
     hints += [problem for problem in context.sandbox.take_problems() if problem not in text]

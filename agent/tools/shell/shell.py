@@ -1,30 +1,23 @@
 """The `shell` tool."""
 
-import json
-import re
 from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta
 
 from agent.text.harness_tags import rearmed
-from agent.text.wording import shorten
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
-from agent.tools.git.commands import first_writing_command
-from agent.tools.shell.output import READ_ONLY_HINT, describe_output, failure_code
+from agent.tools.shell.git_advice import with_git_advice
+from agent.tools.shell.output import describe_output, failure_code
+from agent.tools.shell.prompts import with_terminal_advice
 
 DESCRIPTION = (
-    "Run a bash command. Each call starts afresh in the workspace, with no stdin or terminal. "
+    "Run a bash command. Each call starts afresh in the workspace, with no stdin. "
     "Long output is cut in the middle and saved to a file, so there is no need to pipe it to "
     "head or tail."
 )
 # Long enough to catch a command that fails at once.
 _BACKGROUND_GLANCE_SECONDS = 0.2
-_GIT_ERROR = re.compile(r"(?m)^(fatal|error): ")
-_GIT_IN_A_COPY = (
-    "Git can only read this repository, and your changed files are collected at the end. "
-    "`git show HEAD:FILE` prints a committed version."
-)
 
 
 class ShellArguments(Arguments):
@@ -33,60 +26,55 @@ class ShellArguments(Arguments):
     background: Annotated[
         bool, Meta(description="Return a job id at once; for servers and long runs")
     ] = False
+    terminal: Annotated[
+        bool, Meta(description="Run it as a job on a terminal, for prompts, REPLs and debuggers")
+    ] = False
 
 
 async def shell(arguments: ShellArguments, context: ToolContext) -> ToolOutput:
     if not arguments.command.strip():
         raise ToolError("The command is empty. Give the command to run.")
-    if masks := context.masker.masks_in(arguments.command):
-        raise ToolError(
-            f"Not run: {masks[0]} is a mask, and the command would get it in place of the key. "
-            "Have the command load the key from its file or variable; change that file with edit."
-        )
-    if rearmed(arguments.command, "") != arguments.command:
-        raise ToolError(
-            "Not run: \u2039 only stands for < in what you are shown, and the command would get it "
-            "as it is. Write < in its place."
-        )
+    refuse_stand_ins(arguments.command, context)
+    if arguments.terminal:
+        from agent.tools.shell.terminal import start_terminal
+
+        return await start_terminal(arguments.command, arguments.timeout, context)
     argv = ["bash", "-c", "--", arguments.command]
     if arguments.background:
         job, output = await context.sandbox.start_job(
             argv, _BACKGROUND_GLANCE_SECONDS, context.output_limit
         )
+        status = f"job {job} has ended with exit code {failure_code(output)}"
         if output.exit_code is None:
-            return describe_output(output, context, f"job {job} started; use the job tool on it")
-        code = failure_code(output)
-        return describe_output(output, context, f"job {job} has ended with exit code {code}")
+            status = f"job {job} started; use the job tool on it"
+        result = describe_output(output, context, status)
+        return with_terminal_advice(result, output, context, arguments.command)
     output = await context.sandbox.run(
-        argv, arguments.timeout, context.output_limit, watch=context.show_output
+        argv, arguments.timeout, context.output_limit, watch=context.show_output, last_frames=True
     )
     if output.stopped:
         status = (
             f"timed out after {arguments.timeout:g} s and was killed; "
             "raise `timeout`, or use `background`"
         )
-        return replace(describe_output(output, context, status), is_error=True)
-    return _with_git_advice(describe_output(output, context), arguments.command, context)
+        result = replace(describe_output(output, context, status), is_error=True)
+    else:
+        result = with_git_advice(describe_output(output, context), arguments.command, context)
+    return with_terminal_advice(result, output, context, arguments.command)
 
 
-def _with_git_advice(result: ToolOutput, command: str, context: ToolContext) -> ToolOutput:
-    """Names the call of the git tool that would do what git has failed to do in the sandbox."""
-    sandbox = context.sandbox
-    if not sandbox.backend.isolated or sandbox.spec.read_only:
-        return result
-    has_failed = "git" in command and (result.is_error or _GIT_ERROR.search(result.text))
-    if not (has_failed and (words := first_writing_command(command))):
-        return result
-    if sandbox.spec.copy:
-        return replace(result, text=f"{result.text}\n[{_GIT_IN_A_COPY}]")
-    if not context.git:
-        return result
-    advice = (
-        "In shell, git cannot change the workspace's repositories, and has none of the user's "
-        f"settings or credentials. Use the git tool for that: {shorten(json.dumps(words), 200)}"
-    )
-    text = result.text.replace(f"\n[{READ_ONLY_HINT}]", "")
-    return replace(result, text=f"{text}\n[{advice}]")
+def refuse_stand_ins(text: str, context: ToolContext) -> None:
+    """Refuses text for a program if it holds what only the model is shown."""
+    if masks := context.masker.masks_in(text):
+        raise ToolError(
+            f"Not run: {masks[0]} is a mask, and the command would get it in place of the key. "
+            "Have the command load the key from its file or variable; change that file with edit."
+        )
+    if rearmed(text, "") != text:
+        raise ToolError(
+            "Not run: \u2039 only stands for < in what you are shown, and the command would get it "
+            "as it is. Write < in its place."
+        )
 
 
 SHELL = Tool(

@@ -151,6 +151,8 @@ def _question(asked: ApprovalAsked) -> str:
         return "Let the agent change this, with no undo?"
     if asked.diff is not None:
         return "Make this change?"
+    if asked.tool == "job" and asked.reason:
+        return "Type this into the terminal?"
     return "Run this command?" if asked.tool in ("shell", "git") else f"Allow {asked.tool}?"
 
 
@@ -170,6 +172,7 @@ def _detail(asked: ApprovalAsked) -> Content:
         parts.append(plain(f"This needs approval because {asked.reason.rstrip('.')}."))
     if asked.diff:
         parts.append(coloured_diff(asked.diff.split("\n", 2)[-1]))
-    if asked.tool == "shell" and json.loads(asked.arguments).get("background"):
+    given = json.loads(asked.arguments) if asked.tool == "shell" else {}
+    if given.get("background") or given.get("terminal"):
         parts.append(plain("It will go on in the background."))
     return Content("\n").join(parts)

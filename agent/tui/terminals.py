@@ -1,0 +1,29 @@
+"""The /terminal command."""
+
+from typing import TYPE_CHECKING
+
+from agent.errors import UsageError
+from agent.tui.widgets.choices import Choice
+from agent.tui.widgets.content import one_line
+from agent.tui.widgets.dialogs import Picker
+
+if TYPE_CHECKING:
+    from agent.tui.commands import Surface
+
+
+async def open_terminal(ui: "Surface", job: str) -> None:
+    """Opens that job's terminal, or the only one that runs, or the one that the user picks."""
+    from agent.tui.widgets.terminal import TerminalDialog
+
+    if job and not (job.isascii() and job.isdigit() and len(job) < 10):
+        # It is not repeated, since it may be a password that was typed in the wrong place.
+        raise UsageError("/terminal takes only a job's number. Type a password once it is open.")
+    views = (await ui.link.call("session.terminals", job=int(job) if job else None))["terminals"]
+    if not views:
+        raise UsageError("That job has no terminal." if job else "Nothing runs on a terminal.")
+    choices = [
+        Choice(str(index), f"Job {view['job']}", one_line(view["command"]))
+        for index, view in enumerate(views)
+    ]
+    if chosen := await ui.ask(Picker("Terminals", choices)) if views[1:] else "0":
+        await ui.ask(TerminalDialog(ui.link, views[int(chosen)]))
