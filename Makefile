@@ -46,6 +46,7 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.lost_work
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.large_trees
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ports
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.terminal
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.limits
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context

@@ -1,4 +1,4 @@
-"""The 3D tools on a real sandbox, without a model: for tests and benchmarks."""
+"""The tools on a real sandbox, without a model: for tests and benchmarks."""
 
 import asyncio
 import json

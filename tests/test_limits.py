@@ -53,6 +53,14 @@ CODE = {
     "A command's time": ShellArguments("true").timeout,
     "A command's output as the model gets it": ToolContext.output_limit,
     "A command's output that is kept": "sandbox.guest.capture SPILL_BYTES",
+    "The wait for a program on a": "sandbox.terminal.program WAIT_SECONDS",
+    "What is typed at a time": "sandbox.terminal.program MOST_TYPED_BYTES",
+    "What scrolls off a terminal between two calls": (
+        "sandbox.terminal screen.MOST_SCROLLED_ROWS program.KEPT_BYTES"
+    ),
+    "What a program prints on its terminal": (
+        "sandbox terminal.program.FLOOD_BYTES guest.terminal.BYTES_PER_SECOND"
+    ),
     "A search": "tools.files.finder _TIMEOUT_SECONDS _CAPTURE_BYTES",
     "Matching lines shown": "tools.files.search _MAX_LINES",
     "Files listed in a sandbox without ripgrep": "tools.files.walk _MAX_FILES",

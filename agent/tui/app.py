@@ -118,12 +118,8 @@ class AgentApp(App[str]):
 
     async def on_event(self, event: events.Event) -> None:
         """Shows each key to the open question first, since focus must move before the next key."""
-        if isinstance(event, events.Key | events.Paste):
-            # A dialog keeps its keys. They may be a password, which must not reach the composer.
-            has_dialog = len(self.screen_stack) > 1
-            if not has_dialog and self.questions.uses_up(event):
-                return
-        await super().on_event(event)
+        if not (isinstance(event, events.Key | events.Paste) and self.questions.uses_up(event)):
+            await super().on_event(event)
 
     def on_unmount(self) -> None:
         self.link.close()

@@ -75,6 +75,15 @@ def _syntax(place: Place) -> Ending:
     return ending.noting(f"edited: {is_made}, checked: {'syntax' in place.results()[0].lower()}")
 
 
+def _on_terminal(command: str) -> Call:
+    return call("shell", command=command, terminal=True)
+
+
+def _busy_terminal(place: Place) -> Ending:
+    place.scale("agent.sandbox.terminal.program", "WAIT_SECONDS", 1)
+    return place.calls(_on_terminal("while :; do :; done"))
+
+
 def _hook(on_host: bool, place: Place) -> Ending:
     hook = f'event = "before_tool"\ncommand = "seq 20000; false"\nhost = {json.dumps(on_host)}'
     place.write("../home/config.toml", [b"[[hooks]]\n", hook.encode()])
@@ -126,6 +135,28 @@ TRIALS: Rows = {
             calling_once(call("shell", command="seq 10500000")),
             "the first 8,388,608 bytes are in",
         )
+    ],
+    "The wait for a program on a": [
+        Trial("a busy program, scaled to 1 s", _busy_terminal, "has been running for 1 second")
+    ],
+    "What is typed at a time": [
+        Trial(
+            "40,000 bytes of input",
+            calling_once(_on_terminal("cat"), call("job", id=1, input="x" * 40_000)),
+            "Nothing was typed",
+        )
+    ],
+    "What scrolls off a terminal between two calls": [
+        Trial("640 KiB of lines", calling_once(_on_terminal("seq 95000")), "output is left out")
+    ],
+    "What a program prints on its terminal": [
+        Trial("endless lines", calling_once(_on_terminal("yes")), "floods its terminal"),
+        Trial("endless bytes", calling_once(_on_terminal("cat /dev/urandom")), "floods its"),
+        Trial(
+            "endless sequences that are slow to draw",
+            calling_once(_on_terminal(r"yes $'x\e[99b\e[99L' | tr -d '\n'")),
+            "floods its terminal",
+        ),
     ],
     "A search": [
         Trial("an endless search, scaled to 1 s", _slow_search, _UNFINISHED),

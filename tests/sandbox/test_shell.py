@@ -190,3 +190,56 @@ def test_commands_start_on_a_python_that_cannot_spawn_a_session(monkeypatch):
     leads_a_session = "import os; exit(os.getsid(0) != os.getpid())"
     pid = _spawn_session([sys.executable, "-c", leads_a_session], dict(os.environ))
     assert os.waitpid(pid, 0)[1] == 0
+
+
+def test_a_command_does_not_find_its_own_text_among_the_processes(tools):
+    name = f"worker-{os.urandom(4).hex()}"
+    loop = f"while pgrep -f {name} >/dev/null; do sleep 1; done"
+    assert tools.shell(loop, timeout=20).text == "(no output)"
+    assert tools.shell(f"pkill -f {name}; echo alive").text == "alive"
+    assert "stages gave 1 | 0" in tools.shell(f"pgrep -f {name} | cat").text
+    assert tools.shell(f"# {'ps ' * 2000}\ncat; echo $((6 * 7))").text == "42"
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_redrawn_line_keeps_its_last_frame_and_hides_no_warning(tools, workspace, background):
+    script = """
+import sys
+for n in range(1, 4001):
+    print(f"\\rcopying {n}/4000", end="", flush=True)
+    if n == 2000:
+        print("\\nwarning: disk is slow", file=sys.stderr)
+"""
+    (workspace / "copy.py").write_text(script)
+    text = tools.shell("python3 copy.py", background=background).text
+    if background:
+        text += "\n" + tools("job", id=1, wait=30).text
+        assert "warning: disk is slow" in text and text.count("copying") <= 3
+    else:
+        *lines, note = text.splitlines()
+        assert lines == ["copying 2000/4000", "warning: disk is slow", "copying 4000/4000"]
+        assert "only the last frame" in note
+
+
+def test_line_endings_are_not_taken_for_frames(host_tools):
+    assert host_tools.shell(r"printf 'a\r\nb\r'; sleep 0.1; printf '\nc\r'").text == "a\nb\nc"
+
+
+@pytest.mark.parametrize(
+    ("command", "is_told"),
+    [
+        ("python3 -c 'input(\"Name: \")'", True),
+        ("python3 -c 'breakpoint(); print(1)'", True),
+        ("echo pass > a.py; python3 -m pdb a.py", True),
+        ("read -rp 'Sure? ' answer", True),
+        ("printf 'Go on? [y/N] '; read answer; echo", True),
+        ("printf 'Choose one: '; until read answer; do sleep 0.1; done", True),
+        ("stty -echo", True),
+        ("echo 'EOFError: EOF when reading a line'", False),
+        ("echo 'Usage:'; false", False),
+        ("sleep 5", False),
+    ],
+)
+def test_a_command_that_wanted_input_is_told_of_the_terminal(host_tools, command, is_told):
+    result = host_tools.shell(command, timeout=0.5 if "sleep" in command else 60)
+    assert ("run it with `terminal`" in result.text) == is_told, result.text

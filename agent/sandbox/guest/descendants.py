@@ -27,7 +27,10 @@ def of_job(leader: int, number: int) -> list[int]:
     They are the members of its session, those that left the session but carry the job's mark, and
     the children of both.
     """
-    table = _read_table()
+    return _of_job(leader, number, _read_table())
+
+
+def _of_job(leader: int, number: int, table: dict[int, _Process]) -> list[int]:
     mark = f"{JOB_VARIABLE}={number}".encode()
     members = [
         pid
@@ -37,12 +40,14 @@ def of_job(leader: int, number: int) -> list[int]:
     return list({*members, *_below(members, table)})
 
 
-def in_foreground(group: int) -> list[int]:
-    """Returns a process group, and what it runs on a terminal of its own, as `script` does."""
+def in_foreground(leader: int, number: int, group: int) -> list[int]:
+    """Returns a job's processes, without those that a shell in it has put in the background.
+
+    Those in other sessions count, since tmux and `script` run programs there.
+    """
     table = _read_table()
-    members = [pid for pid, process in table.items() if process.group == group]
-    sessions = {table[pid].session for pid in members}
-    return members + [pid for pid in _below(members, table) if table[pid].session not in sessions]
+    members = _of_job(leader, number, table)
+    return [pid for pid in members if table[pid].group == group or table[pid].session != leader]
 
 
 def send(pids: Iterable[int], number: int) -> None:

@@ -92,6 +92,10 @@ class Job:
         os.set_blocking(self.output_fd, False)
         os.set_blocking(self._stages_fd, False)
 
+    @property
+    def open_terminal(self) -> PseudoTerminal | None:
+        return self.terminal if self.exit_code is None and self.output_open else None
+
     def pump(self) -> bool:
         """Reads one block of output, and returns whether there was any."""
         try:

@@ -244,16 +244,17 @@ class GuestServer:
         return self._jobs[request["job"]]
 
     def _op_type(self, request: dict[str, Any], keys: bytes) -> None:
-        job = self._find(request)
-        if job.terminal is None or job.exit_code is not None:
+        terminal = self._find(request).open_terminal
+        if terminal is None:
             raise Refused("ended", "The program has ended, so it takes no more input.")
-        job.terminal.type(keys)
+        terminal.type(keys)
         _reply(request["id"], {})
 
     def _op_look(self, request: dict[str, Any], _: bytes) -> None:
         """Answers with a terminal's state, and all that was printed before it was in that state."""
         job = self._find(request)
-        state = job.terminal.state() if job.terminal and job.exit_code is None else {}
+        terminal = job.open_terminal
+        state = terminal.state(job.pid, job.number) if terminal else {}
         if job not in self._resting:
             job.drain()
         facts, output = job.report()

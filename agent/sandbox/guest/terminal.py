@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-import select
+import selectors
 import struct
 import termios
 import time
 from typing import Any
 
-from . import waiting
+from . import descendants, waiting
 from .frames import Refused
 
 BYTES_PER_SECOND = 2 * 2**20
@@ -53,13 +53,18 @@ class PseudoTerminal:
                 "bytes. Wait for it, or stop it.",
             )
 
-    def state(self) -> dict[str, Any]:
+    def state(self, leader: int, number: int) -> dict[str, Any]:
+        """Says how the terminal stands, for the job with that first process and number."""
         # Polling also makes the kernel deliver what was just typed, and wake whoever reads it.
-        poller = select.poll()
-        poller.register(self.theirs, select.POLLIN)
-        has_unread = any(events == select.POLLIN for _, events in poller.poll(0))
-        busy, reads = waiting.look(os.tcgetpgrp(self.ours), os.fstat(self.theirs).st_rdev)
-        modes = termios.tcgetattr(self.ours)[_LOCAL_MODES]
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.theirs, selectors.EVENT_READ)
+            has_unread = bool(selector.select(0))
+        pids = descendants.in_foreground(leader, number, os.tcgetpgrp(self.ours))
+        busy, reads = waiting.look(pids, os.fstat(self.theirs).st_rdev)
+        try:
+            modes = termios.tcgetattr(self.ours)[_LOCAL_MODES]
+        except termios.error as error:
+            raise OSError(*error.args) from None
         return {
             "busy": busy or bool(self.rests_until) or (has_unread and reads in waiting.READING),
             "reads": reads,

@@ -8,7 +8,7 @@ import stat
 import struct
 from typing import NamedTuple
 
-from .descendants import in_foreground, read_proc
+from .descendants import read_proc
 
 READING = ("only", "also", "briefly")
 _DEV_TTY = os.makedev(5, 0)
@@ -17,8 +17,15 @@ _MOST_DESCRIPTORS = 1024
 # The system calls in which a thread waits for input, by their numbers on each processor.
 _CALLS = {
     "x86_64": {
-        0: "read", 19: "read", 23: "select", 270: "select", 7: "poll", 271: "ppoll",
-        232: "epoll", 281: "epoll", 441: "epoll",
+        0: "read",
+        19: "read",
+        23: "select",
+        270: "select",
+        7: "poll",
+        271: "ppoll",
+        232: "epoll",
+        281: "epoll",
+        441: "epoll",
     },
     "aarch64": {63: "read", 65: "read", 72: "select", 73: "ppoll", 22: "epoll", 441: "epoll"},
 }.get(os.uname().machine, {})
@@ -33,10 +40,10 @@ class Foreground(NamedTuple):
     `unknown` where /proc does not tell, as on macOS."""
 
 
-def look(group: int, device: int) -> Foreground:
-    """Looks at a process group, which is in front on the terminal with that device number."""
+def look(pids: list[int], device: int) -> Foreground:
+    """Looks at the processes that are in front on the terminal with that device number."""
     busy, found = False, set()
-    for pid in in_foreground(group):
+    for pid in pids:
         try:
             threads = os.listdir(f"/proc/{pid}/task")
         except OSError:  # It has just ended, and its parent is about to go on.

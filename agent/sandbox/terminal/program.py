@@ -21,6 +21,8 @@ MOST_TYPED_BYTES = 4000
 KEPT_BYTES = 64 * 2**10
 FLOOD_BYTES = 2**20
 PASSWORD = "typed-password"
+_SHORTEST_MASKED = 4
+"""The mask of a shorter one would stand all over the screen, and so give it away."""
 # How long a program must have been calm to count as settled.
 _READING_SECONDS = 0.003
 _LISTENING_SECONDS = 0.03
@@ -77,8 +79,13 @@ class TerminalProgram:
 
     async def start(self, argv: list[str]) -> None:
         env = terminal_environment(self._sandbox.spec)
-        options = {"terminal": (ROWS, COLUMNS), "limit": KEPT_BYTES, "wait": 0, "stop": False}
-        await self._exchange("start", argv=argv, env=env, **options)
+        options: dict[str, Any] = {
+            "terminal": (ROWS, COLUMNS),
+            "limit": KEPT_BYTES,
+            "wait": 0,
+            "stop": False,
+        }
+        await self._request("start", argv=argv, env=env, **options)
         self._sandbox.terminals[self.id] = self
 
     def abandon(self) -> None:
@@ -113,8 +120,11 @@ class TerminalProgram:
     async def type_password(self, password: str) -> None:
         """Types it as it is, and then Enter. From now on it is masked on this screen."""
         _check_size(password)
-        if password.strip():
+        await self.look()
+        if len(password.strip()) >= _SHORTEST_MASKED:
             self.passwords.add([Key(PASSWORD, password.strip())])
+        elif password.strip() and not self.state.wants_password:
+            raise Refused("invalid", "That is too short to be hidden here. Send it as plain text.")
         await self._exchange("type", f"{password}\r".encode())
 
     async def settle(
@@ -166,20 +176,19 @@ class TerminalProgram:
 
     async def _exchange(self, op: str, body: bytes = b"", **fields: Any) -> None:
         """Shielded, since output that the guest has handed over must reach the screen."""
+        await asyncio.shield(self._request(op, body, **fields))
 
-        async def exchange() -> None:
-            async with self._one_at_a_time:
-                header, data = await self._sandbox.request(op, body, job=self._job, **fields)
-                if op == "type":
-                    return
-                self.output = msgspec.convert(header, CommandOutput)
-                self.state = msgspec.convert(header, TerminalState)
-                self.printed += len(data) + self.output.omitted
-                began = time.thread_time()
-                await self.screen.draw(data[-KEPT_BYTES:], after_a_gap=bool(self.output.omitted))
-                self._drawing_seconds += time.thread_time() - began
-
-        await asyncio.shield(exchange())
+    async def _request(self, op: str, body: bytes = b"", **fields: Any) -> None:
+        async with self._one_at_a_time:
+            header, data = await self._sandbox.request(op, body, job=self._job, **fields)
+            if op == "type":
+                return
+            self.output = msgspec.convert(header, CommandOutput)
+            self.state = msgspec.convert(header, TerminalState)
+            self.printed += len(data) + self.output.omitted
+            began = time.thread_time()
+            await self.screen.draw(data[-KEPT_BYTES:], after_a_gap=bool(self.output.omitted))
+            self._drawing_seconds += time.thread_time() - began
 
 
 def _check_size(typed: str) -> None:
