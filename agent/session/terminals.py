@@ -47,6 +47,7 @@ async def type_for_user(agent: Agent | None, job: int, text: str, is_secret: boo
     if not (agent and program):
         raise UsageError(f"There is no job {job} with a terminal. /terminal lists them.")
     try:
+        await program.look()
         if is_secret:
             # The program may save it, or pass it on, where another tool would come across it.
             agent.conversation.masker.add(in_variable(PASSWORD, text))

@@ -118,7 +118,7 @@ def test_the_users_own_editor_stays(open_tools):
         "open('/dev/tty').readline()",
         "select.select([0], [], [])",
         "p = select.poll(); p.register(0, select.POLLIN); p.poll()",
-        "p = select.epoll(); p.register(0, select.EPOLLIN); p.register(r, select.EPOLLIN); p.poll()",
+        "p = select.epoll(); [p.register(fd, select.EPOLLIN) for fd in (0, r)]; p.poll()",
     ],
 )
 def test_only_a_wait_for_the_terminal_counts_as_one(tools, workspace, wait):

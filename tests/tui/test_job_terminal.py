@@ -83,7 +83,7 @@ async def test_a_question_that_opens_meanwhile_gets_none_of_the_keys(ui, model, 
         await user.enter("Go")
         await user.sees("/terminal")
         await user.press("ctrl+t")
-        await user.sees("asks for a password")
+        await user.sees("Job 1 asks for a password")
         await user.press("enter")
         await until(lambda: user.app.questions.current)
         await user.press(*"1a2b3", "enter")

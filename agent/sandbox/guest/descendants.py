@@ -45,7 +45,7 @@ def in_foreground(leader: int, number: int, group: int) -> list[int]:
 
     Those in other sessions count, since tmux and `script` run programs there.
     """
-    table = _read_table()
+    table = _read_table(_listed_below(str(os.getpid())))
     members = _of_job(leader, number, table)
     return [pid for pid in members if table[pid].group == group or table[pid].session != leader]
 
@@ -68,12 +68,27 @@ def kill_all(find: Callable[[], list[int]]) -> None:
         time.sleep(0.005)
 
 
-def _read_table() -> dict[int, _Process]:
-    """Returns each live process. Without /proc, it finds none."""
+def _listed_below(pid: str) -> list[str] | None:
+    """Follows the kernel's lists of children, or returns None if it keeps none.
+
+    That is far quicker than reading every process of a machine, but may miss one that is moving.
+    """
+    if not os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        return None
+    found = [pid]
+    for parent in found:  # It grows meanwhile.
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{parent}/task"):
+                found += read_proc(f"/proc/{parent}/task/{thread}/children").decode().split()
+    return found
+
+
+def _read_table(pids: list[str] | None = None) -> dict[int, _Process]:
+    """Returns these live processes, or all. Without /proc, it finds none."""
     if not os.path.isdir("/proc"):
         return {}
     table = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
+    for name in pids or filter(str.isdigit, os.listdir("/proc")):
         fields = read_proc(f"/proc/{name}/stat").rpartition(b")")[2].split()
         if fields and fields[0] != b"Z":
             table[int(name)] = _Process(*map(int, fields[1:4]))

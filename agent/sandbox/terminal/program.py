@@ -105,8 +105,7 @@ class TerminalProgram:
             self.state = TerminalState(busy=True)
 
     async def type(self, text: str) -> None:
-        """Types text in which keys are named."""
-        await self.look()
+        """Types text in which keys are named. Some depend on a mode, so `look` first."""
         self._idles_briefly = self.state.reads == "briefly"
         parts = keystrokes(text, self.screen.emulator.has_application_keys)
         _check_size("".join(parts))
@@ -120,7 +119,6 @@ class TerminalProgram:
     async def type_password(self, password: str) -> None:
         """Types it as it is, and then Enter. From now on it is masked on this screen."""
         _check_size(password)
-        await self.look()
         if len(password.strip()) >= _SHORTEST_MASKED:
             self.passwords.add([Key(PASSWORD, password.strip())])
         elif password.strip() and not self.state.wants_password:
