@@ -19,7 +19,7 @@ _NAMED = {
     **{f"f{number}": f"\x1bO{letter}" for number, letter in enumerate("PQRS", 1)},
     **{f"f{n}": f"\x1b[{code}~" for n, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)},
 }
-_KEY = re.compile(
+_KEY = (
     rf"(?ia)<(?:({'|'.join([*_NAMED, *_ARROWS])})|(?:c|ctrl)[-+]([@-_a-z])|(?:m|alt)[-+]([!-~]))>"
 )
 
@@ -42,7 +42,7 @@ def keystrokes(text: str, application_keys: bool = False) -> list[str]:
         return _NAMED[name.lower()]
 
     parts = re.split(r"(?i)(?<=<esc>)|(?<=<escape>)", re.sub(r"\r?\n", "\r", text))
-    return [_KEY.sub(sent, part) for part in parts if part]
+    return [re.sub(_KEY, sent, part) for part in parts if part]
 
 
 def typed_lines(text: str) -> list[str]:

@@ -114,11 +114,13 @@ def test_the_way_to_stage_hunks_that_a_sandbox_names_works(agent, model, workspa
     model.will(
         calling(
             call("shell", command="git add -p", terminal=True),
+            call("shell", command="git add -p"),
             call("shell", command="git diff > /tmp/hunks"),
             call("git", args=["apply", "--cached", "/tmp/hunks"]),
         ),
         "Done.",
     )
     agent.run(sandbox="bwrap")
-    assert 'git tool: ["apply", "--cached"' in tool_replies(model.requests[-1])[0]
+    for reply in tool_replies(model.requests[-1])[:2]:
+        assert 'git tool: ["apply", "--cached"' in reply
     assert "+2" in git(workspace, "diff", "--cached")

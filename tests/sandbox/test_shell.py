@@ -235,6 +235,7 @@ def test_line_endings_are_not_taken_for_frames(host_tools):
         ("printf 'Go on? [y/N] '; read answer; echo", True),
         ("printf 'Choose one: '; until read answer; do sleep 0.1; done", True),
         ("stty -echo", True),
+        ("touch a; rm -i a", True),
         ("echo 'EOFError: EOF when reading a line'", False),
         ("echo 'Usage:'; false", False),
         ("sleep 5", False),

@@ -41,7 +41,7 @@ class TerminalDialog(Dialog):
         self._view = view
         self._heading = Static(classes="title")
         self._text = Static()
-        self._window = ScrollableContainer(self._text, can_focus=False)
+        self._window = ScrollableContainer(self._text, classes="window", can_focus=False)
         self._field = Input(password=True, compact=True)
         self._hint = Static(classes="hint")
 
