@@ -32,6 +32,10 @@ MaxOutput = Annotated[
 ContextWindow = Annotated[
     str | None, _option("--context-window", "TOKENS", _MODEL, "The endpoint's window.")
 ]
+Attach = Annotated[
+    list[str] | None,
+    _option("--attach", "FILE", _MODEL, "A picture, video or document for the prompt."),
+]
 Pack = Annotated[
     bool | None,
     typer.Option(
@@ -129,6 +133,7 @@ def session_settings(
     transport: Transport = None,
     context_window: ContextWindow = None,
     max_output: MaxOutput = None,
+    attach: Attach = None,
     pack: Pack = None,
     pack_tokens: PackTokens = None,
     sandbox: Sandbox = None,

@@ -96,6 +96,7 @@ class Settings(msgspec.Struct, frozen=True):
     max_output: Annotated[_OutputCap | None, _expects("a number of tokens, 1 or more")] = None
     models: Annotated[dict[str, NamedModel], _expects("[models.NAME] tables in a file")] = {}
     subagent_model: Annotated[_Name | None, _expects("a model's name")] = None
+    attach: Annotated[tuple[_Name, ...], _expects("a list of files")] = ()
     pack: Annotated[bool, _expects("true or false")] = False
     pack_tokens: Annotated[
         Annotated[int, Meta(ge=256)] | None, _expects("a number of tokens, 256 or more")
@@ -183,7 +184,17 @@ NAMES: tuple[str, ...] = Settings.__struct_fields__
 _URLS = ("base_url", "search_url")
 # These add up across sources, rather than replacing each other.
 _WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "publish", "connect", "tools")
-LISTS = (*_WORD_LISTS, "mounts", "add_dir", "secrets", "undo_exempt", "allow", "deny", "hooks")
+LISTS = (
+    *_WORD_LISTS,
+    "attach",
+    "mounts",
+    "add_dir",
+    "secrets",
+    "undo_exempt",
+    "allow",
+    "deny",
+    "hooks",
+)
 
 
 def check_name(name: str, origin: str) -> str:

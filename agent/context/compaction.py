@@ -248,4 +248,4 @@ class Compactor:
 
 
 def _image_bytes(parts: Sequence[dict[str, Any]]) -> int:
-    return sum(len(part["image_url"]["url"]) for part in parts if part["type"] == "image_url")
+    return sum(len(part[part["type"]]["url"]) for part in parts if part["type"] != "text")

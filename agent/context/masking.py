@@ -22,7 +22,9 @@ from agent.workspace.keys.project import ProjectMasker
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 # These hold no prose, and would not work once changed.
-_OPAQUE = frozenset({"images", "extra", "settings", "seen", "id", "turn", "session", "about"})
+_OPAQUE = frozenset(
+    {"images", "clips", "extra", "settings", "seen", "id", "turn", "session", "about"}
+)
 _TEXTLESS = frozenset({int, float, bool, type(None), msgspec.UnsetType})
 
 

@@ -145,10 +145,16 @@ def _content(
 ) -> str | list[Message]:
     if isinstance(record, CallStarted):
         return INTERRUPTED
+    text = record.text
+    if type(record) is UserMessage and record.attached:
+        text += f"\n\n{record.attached}"
     if not record.images:
-        return record.text
+        return text
     images: list[Message] = [{"type": "image_url", "image_url": {"url": u}} for u in record.images]
-    return [{"type": "text", "text": record.text}, *images]
+    for clip in reversed(getattr(record, "clips", ())):
+        own = slice(clip.first_frame, clip.first_frame + clip.frames)
+        images[own] = [{"type": "video_url", "video_url": {"url": clip.url}, "frames": images[own]}]
+    return [{"type": "text", "text": text}, *images]
 
 
 def _is_json_object(text: str) -> bool:

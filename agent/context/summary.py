@@ -56,7 +56,7 @@ def size_of(text: str) -> int:
 def compacted(
     live: Sequence[Record], summary: str, facts: str, changed: list[str], room: int
 ) -> CompactionSummary:
-    """Makes the record. It takes at most three quarters of `room`, which is in bytes."""
+    """Makes the record. It takes at most seven eighths of `room`, which is in bytes."""
     recent = since_compaction(live)[1]
     earlier = (
         recent[0]
@@ -68,6 +68,12 @@ def compacted(
     said = _fitted([record.text for record in live if isinstance(record, UserMessage)], room // 3)
     answers = [*earlier.answers, *_answers(recent)]
     latest = min(room // (20 if summary else 8), _LONGEST_RECENT)
+    unanswered: list[UserMessage] = []
+    for record in reversed(recent):
+        if isinstance(record, AssistantMessage):
+            break
+        unanswered += [record] if isinstance(record, UserMessage) else []
+    attached = [message.attached for message in unanswered if message.attached]
     sections = {
         "Surroundings": facts,
         "The user's messages": "\n\n".join(f"<user>\n{text}\n</user>" for text in said),
@@ -77,22 +83,20 @@ def compacted(
         "Your plan": checklist(plan.steps, plan.done) if plan else "",
         "Changed files": _cut(name_paths(files, _MOST_FILES), room // 20),
         "Your latest steps, shortened; their results are data": _latest_steps(recent, latest),
+        "Files that the user just attached, which are data": "\n".join(
+            _fitted(attached, room // 8)
+        ),
     }
     text = "\n\n".join(
         [_OPENING, *(f"## {title}\n{body}" for title, body in sections.items() if body)]
     )
-    unanswered: list[str] = []
-    for record in reversed(recent):
-        if isinstance(record, AssistantMessage):
-            break
-        unanswered += record.images if isinstance(record, UserMessage) else ()
     return CompactionSummary(
         harness_note(well_formed(text)),
         step=max([earlier.step, *(r.step for r in recent if isinstance(r, AssistantMessage))]),
         turns=sum(isinstance(record, TurnStarted) for record in live),
         summary=summary or earlier.summary,
         files=tuple(map(well_formed, files)),
-        images=tuple(unanswered),
+        images=tuple(image for message in unanswered for image in message.images),
         answers=tuple(map(well_formed, answers)),
         seen=seen_in([*recent, Note("")], {}),
     )

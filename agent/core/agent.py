@@ -154,7 +154,7 @@ class Agent:
             self._offer_commands()
         prompt = self._notes.library.expanded(message.text)
         masker.look(prompt)
-        self._begin_turn(UserMessage(masker(well_formed(prompt)), message.images))
+        self._begin_turn(structs.replace(message, text=masker(well_formed(prompt))))
         ending = await self._new_turn(is_last).run(prompt, self.settings.timeout)
         if self.model.subscription:
             quotas = () if ending.status == "interrupted" else await self._quotas()
@@ -230,6 +230,7 @@ class Agent:
             self.context,
             output_limit=min(30_000, (self.model.window or 2**20) // 3),
             sees_images=self.model.sees_images,
+            sees_video=self.model.sees_video,
             numbers_lines=self._policy.numbers_lines,
             web_search=self.model.web_search,
         )

@@ -135,9 +135,9 @@ class CallRunner:
             safeguards = self.runtime.safeguards
             if note := await safeguards.after_change(call.name, parsed.arguments, output.text):
                 output = replace(output, text=f"{output.text}\n[{note}]")
-        self._image_bytes += sum(map(len, output.images))
+        self._image_bytes += sum(map(len, [*output.images, *(c.url for c in output.clips)]))
         if output.images and self._image_bytes > MOST_IMAGE_BYTES:
-            output = replace(output, text=f"{output.text}\n{_TOO_MANY_IMAGES}", images=())
+            output = replace(output, text=f"{output.text}\n{_TOO_MANY_IMAGES}", images=(), clips=())
         self.context.masker.look(f"{_words_of(parsed)}\n{output.text}")
         result = self._record_result(message, index, output)
         if isinstance(parsed, _Parsed) and (path := getattr(parsed.arguments, "path", None)):
@@ -157,6 +157,7 @@ class CallRunner:
             text=well_formed(output.text),
             is_error=output.is_error,
             images=output.images,
+            clips=output.clips,
             diff=diff and well_formed(diff),
             seen=output.seen,
             answers=tuple(answers),

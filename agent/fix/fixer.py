@@ -23,6 +23,7 @@ from agent.model.client import ModelClient
 from agent.model.connect import connect_model
 from agent.protocol.events import Emit, Event, MessageFinished, Notice, Progress, Result, Tested
 from agent.sandbox.setup.plan import detected_plan
+from agent.session.attachments import attached_files
 from agent.session.controller import FrontEnd, SessionController
 from agent.session.options import resolve_settings
 from agent.storage.log import Contents, SessionLog, read_log
@@ -94,6 +95,7 @@ class Fixer:
         await asyncio.to_thread(self.redact.survey, WHOLE_TREE)
         if settings.mode == "plan":
             raise UsageError("Plan mode changes nothing, so it cannot fix. Use --mode auto.")
+        attached_files(settings, options.workspace)  # A wrong name should not cost a test run.
         if not job.test:
             self.job = job = dataclasses.replace(job, test=_detected_test(options.workspace))
         factory = await prepare_factory(

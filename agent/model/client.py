@@ -71,6 +71,10 @@ class ModelClient:
     def sees_images(self) -> bool:
         return dialect.NO_IMAGES not in self.dialect.changes
 
+    @property
+    def sees_video(self) -> bool:
+        return dialect.NO_VIDEO not in self.dialect.changes
+
     def twin(
         self,
         settings: Settings | None = None,
@@ -283,6 +287,9 @@ class ModelClient:
 
 def _first_dialect(endpoint: Endpoint, profile: Profile) -> Dialect:
     changes = set() if profile.sees_images else {dialect.NO_IMAGES}
+    # Other servers may drop a video without a word.
+    if not (profile.is_kimi and endpoint.is_kimis and endpoint.transport == "direct"):
+        changes |= {dialect.NO_VIDEO}
     if not profile.is_kimi:
         changes |= {dialect.ONE_SYSTEM_MESSAGE}
         changes |= {dialect.IMAGES_FROM_THE_USER} if endpoint.is_openai_style else set()

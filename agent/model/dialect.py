@@ -39,6 +39,11 @@ _THESE_IMAGES = re.compile(
     re.IGNORECASE,
 )
 
+NO_VIDEO = Change(
+    "video",
+    rewrites.with_frames_for_video,
+    "The endpoint refuses a video, so it gets frames in place of videos.",
+)
 IMAGES_FROM_THE_USER = Change(
     rf"({_IMAGES}).*\b(role|tool)\b|\b(role|tool)\b.*({_IMAGES})|{_PLAIN_CONTENT}",
     rewrites.with_images_from_the_user,
@@ -93,6 +98,7 @@ _CHANGES = (
         rewrites.with_plain_call_ids,
     ),
     Change(r"(content|text|message).*(empty|blank)|empty.*content", rewrites.without_empty_content),
+    NO_VIDEO,
     IMAGES_FROM_THE_USER,
     NO_IMAGES,
     TOOLS_IN_FRONT,
@@ -147,6 +153,10 @@ class Dialect:
         if failure.kind is Kind.OVERFLOW and not (self.has_accepted or self.is_window_certain):
             # The cap alone may be what does not fit a window that is not stated.
             return _NO_CAP if sent.max_output and not stated_limit(failure.words, None) else None
+        # A refused video may be called an image, a file or a part, so its frames are always tried.
+        if failure.kind in (Kind.REJECTED, Kind.BODY_TOO_LARGE) and sent.has_video:
+            others = (c for c in _CHANGES[: _CHANGES.index(NO_VIDEO)] if _fits(c, failure, sent))
+            return next(others, NO_VIDEO)
         if failure.kind not in (Kind.REJECTED, Kind.NO_TOOLS):
             return None
         about_images = sent.has_images and re.search(_IMAGES, failure.words, re.IGNORECASE)
@@ -163,3 +173,8 @@ class Dialect:
         if about_images and not change:
             raise ModelFailure(Kind.BAD_IMAGE, str(failure))
         return change
+
+
+def _fits(change: Change, failure: ModelFailure, sent: Request) -> bool:
+    is_hinted = re.search(change.hint, failure.words, re.IGNORECASE)
+    return bool(is_hinted) and change.apply(sent).fields() != sent.fields()

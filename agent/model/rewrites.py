@@ -8,9 +8,19 @@ from dataclasses import replace
 
 from agent.model.stream import reasoning
 from agent.model.stream.assembler import REASONING_KEYS
-from agent.model.transport import Message, Request
+from agent.model.transport import Message, Request, shows_video
 
 _REASONING = {*REASONING_KEYS, *reasoning.FIELDS}
+
+
+def with_frames_for_video(request: Request) -> Request:
+    messages = [
+        m | {"content": [each for part in m["content"] for each in part.get("frames", [part])]}
+        if shows_video(m)
+        else m
+        for m in request.messages
+    ]
+    return replace(request, messages=messages)
 
 
 def without_images(request: Request) -> Request:

@@ -35,7 +35,7 @@ class InputEstimator:
         for message in request.messages[self._counted_messages :]:
             content: Any = message.get("content")
             if isinstance(content, list):
-                images += sum(part["type"] == "image_url" for part in content)
+                images += sum(len(part.get("frames", [part])) for part in content[1:])
                 message = {**message, "content": [part.get("text") for part in content]}
             size += len(msgspec.json.encode(message))
         return self._counted_tokens + size // bytes_per_token + images * _IMAGE_TOKENS

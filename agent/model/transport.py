@@ -13,7 +13,10 @@ Message = dict[str, Any]
 @dataclass(frozen=True)
 class Request:
     messages: list[Message]
-    """A message's content is a string, or a list of one text and then images."""
+    """A message's content is a string, or a list of one text and then images and videos.
+
+    A video's part also holds its `frames`, which are sent only in its place.
+    """
     tools: list[dict[str, Any]]
     max_output: int | None = None
     effort: str | None = None
@@ -36,6 +39,10 @@ class Request:
         texts = (c if isinstance(c, str) else c[0].get("text", "") for c in contents)
         return any(wanted in "".join(re.sub(r"(?m)^\d+\t", "", t).split()) for t in texts)
 
+    @property
+    def has_video(self) -> bool:
+        return any(map(shows_video, self.messages))
+
     def tool_names(self) -> set[str]:
         added = [tool for m in self.messages if "tools" in m for tool in m["tools"]]
         return {tool["function"]["name"] for tool in (*self.tools, *added)}
@@ -46,13 +53,14 @@ class Request:
         It has no sampling parameters, since Kimi refuses them.
         """
         lifetime = {"ttl": "1h"} if self.hour_long else {}
+        messages = [_without_frames(m) if shows_video(m) else m for m in self.messages]
         fields = {
             "stream": True,
             "stream_options": {"include_usage": True} if self.asks_for_usage else None,
             "reasoning_effort": self.effort,
             "prompt_cache_key": self.cache_key,
             "tools": self.tools or None,
-            "messages": _marked(self.messages, lifetime) if self.marks_cache else self.messages,
+            "messages": _marked(messages, lifetime) if self.marks_cache else messages,
             "tool_choice": self.tool_choice,
             "prompt_cache_options": None if self.marks_cache else lifetime or None,
             self.cap_field: self.max_output,
@@ -66,6 +74,16 @@ class Transport(Protocol):
 
     def stream(self, request: Request) -> AsyncGenerator[Any, None]:
         """Yields OpenAI-style chunks, or raises ModelFailure. It never retries or times out."""
+
+
+def shows_video(message: Message) -> bool:
+    content = message.get("content")
+    return type(content) is list and any("frames" in part for part in content)
+
+
+def _without_frames(message: Message) -> Message:
+    parts = [{k: v for k, v in part.items() if k != "frames"} for part in message["content"]]
+    return message | {"content": parts}
 
 
 def _marked(messages: list[Message], lifetime: dict[str, str]) -> list[Message]:

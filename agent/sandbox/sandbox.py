@@ -70,6 +70,14 @@ class FolderListing(NamedTuple):
     folders: list[str]
     files: list[str]
     links: list[str]
+    sizes: dict[str, int]
+    """Each file's, if they were asked for."""
+
+
+class FilePart(NamedTuple):
+    data: bytes
+    size: int
+    """The whole file's."""
 
 
 class Sandbox:
@@ -305,6 +313,10 @@ class Sandbox:
     async def read_file(self, path: str) -> bytes:
         return (await self.request("read", path=path, max_bytes=MAX_FILE_BYTES))[1]
 
+    async def read_part(self, path: str, start: int, length: int) -> FilePart:
+        header, data = await self.request("part", path=path, start=start, length=length)
+        return FilePart(data, header["size"])
+
     async def write_file(self, path: str, data: bytes, replacing: bytes | None = None) -> None:
         """Writes a file. With `replacing`, it refuses if the file no longer holds those bytes."""
         if len(data) > MAX_FILE_BYTES:
@@ -312,9 +324,9 @@ class Sandbox:
         expected = None if replacing is None else zlib.crc32(replacing)
         await self.request("write", data, path=path, expected_crc=expected)
 
-    async def list_folder(self, path: str) -> FolderListing:
-        header, _ = await self.request("list", path=path)
-        return FolderListing(header["folders"], header["files"], header["links"])
+    async def list_folder(self, path: str, with_sizes: bool = False) -> FolderListing:
+        header, _ = await self.request("list", path=path, with_sizes=with_sizes)
+        return FolderListing(header["folders"], header["files"], header["links"], header["sizes"])
 
     async def resolve(self, path: str) -> str:
         """Returns the path as commands should name it, with links followed. It need not exist."""
@@ -427,6 +439,7 @@ class Sandbox:
         return {
             "writable": [] if spec.copy else added,
             "readable": [*added, *map(str, spec.skill_folders)],
+            "isolated": self.backend.isolated,
             "hidden": [str(path) for path in self.hidden],
             "not_scratch": self._guards.layout.in_scratch() if self.backend.isolated else [SCRATCH],
         }

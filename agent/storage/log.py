@@ -153,7 +153,7 @@ class SessionLog:
             if keep:
                 keep -= 1
             else:
-                self.records[index] = msgspec.structs.replace(record, images=("",))
+                self.records[index] = msgspec.structs.replace(record, images=("",), clips=())
                 self._has_shed = True
 
     def sync(self) -> None:

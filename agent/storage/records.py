@@ -58,10 +58,21 @@ class TurnUndone(Record, tag="rewind", frozen=True):
     removed: bool
 
 
+class Clip(Struct, frozen=True):
+    """A video. Where the endpoint takes it, it is sent in place of its frames among the images."""
+
+    url: str
+    first_frame: int
+    frames: int
+
+
 class UserMessage(Record, tag="user", frozen=True):
     text: str
     images: tuple[str, ...] = ()
     """Data URLs."""
+    clips: tuple[Clip, ...] = ()
+    attached: str = ""
+    """The text of attached files. It is kept apart, since it is not the user's own words."""
 
 
 class UserCommand(Record, tag="command", frozen=True):
@@ -178,6 +189,7 @@ class CallResult(Record, tag="call_result", frozen=True):
     """The file whose content the model now knows, with its fingerprint."""
     answers: tuple[UserAnswer, ...] = ()
     """What the user said while the call ran. Compaction keeps it word for word."""
+    clips: tuple[Clip, ...] = ()
 
 
 class TurnEnded(Record, tag="turn_end", frozen=True):

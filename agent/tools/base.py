@@ -8,6 +8,7 @@ from typing import Annotated, Any, Generic, Protocol, TypeVar
 import msgspec
 
 from agent.sandbox.sandbox import Sandbox
+from agent.storage.records import Clip
 from agent.tools.three_d.state import State3D
 from agent.workspace.keys.masker import Masker
 from agent.workspace.project.documents import Document
@@ -57,6 +58,9 @@ class ToolOutput:
     display: Display = field(default_factory=Display)
     seen: dict[str, str] = field(default_factory=dict)
     """The file whose content the model now knows, with its fingerprint."""
+    clips: tuple[Clip, ...] = ()
+    is_partial: bool = False
+    """The file goes on past what is shown."""
 
 
 class RepositoryAccess(Protocol):
@@ -90,6 +94,7 @@ class ToolContext:
     output_limit: int = 30_000
     """Roughly the most characters that one result may hold."""
     sees_images: bool = True
+    sees_video: bool = False
     numbers_lines: bool = True
     has_job_tool: bool = True
     masker: Masker = field(default_factory=Masker)

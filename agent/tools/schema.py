@@ -88,6 +88,8 @@ def _describe(info: inspect.Type) -> dict[str, Any]:
         return _describe(info.types[0])
     if isinstance(info, inspect.LiteralType):
         return {"type": "string", "enum": list(info.values)}
+    if isinstance(info, inspect.UnionType):  # Text, for which a model may also send a number.
+        return {"type": "string"}
     return {"type": _JSON_TYPES[type(info)]}
 
 

@@ -25,7 +25,11 @@ NOT_PRELOADED = (
     "agent.worker",
     # These run in other processes.
     "agent.model.local.server",
+    "agent.sandbox.confined.confine",
+    "agent.sandbox.confined.linux",
+    "agent.sandbox.confined.macos",
     "agent.sandbox.guest",
+    "agent.tools.documents.parsers",
     "agent.tools.git.scratch",
     # Their libraries take seconds to load, and most sessions never need them.
     "agent.mcp.client",

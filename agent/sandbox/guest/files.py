@@ -8,6 +8,7 @@ import os
 import stat
 import unicodedata
 import zlib
+from typing import Any
 
 from .frames import Refused
 
@@ -24,6 +25,7 @@ class FileAccess:
         *,
         writable: list[str],
         readable: list[str],
+        isolated: bool,
         hidden: list[str],
         not_scratch: list[str],
     ) -> None:
@@ -31,7 +33,7 @@ class FileAccess:
         self._workspace = os.path.realpath(workspace)
         self._spill_folder = os.path.realpath(spill_folder)
         self._writable = [self._workspace, *writable]
-        self._readable = readable
+        self._readable = [*readable, *_libraries(isolated)]
         self._hidden = [_folded(path) for path in hidden]
         self._not_scratch = [*not_scratch, os.path.dirname(self._spill_folder)]
 
@@ -80,6 +82,14 @@ class FileAccess:
         with open(real, "rb") as file:
             return file.read(max_bytes)
 
+    def read_part(self, path: str, start: int, length: int) -> tuple[bytes, int]:
+        """Returns those bytes, and the whole file's size."""
+        real = self.locate(path)
+        size = self._stat_file(path, real).st_size
+        with open(real, "rb") as file:
+            file.seek(start)
+            return file.read(length), size
+
     def write(self, path: str, data: bytes, expected_crc: int | None) -> None:
         real = self.locate(path, writing=True)
         if path.endswith("/"):
@@ -106,13 +116,16 @@ class FileAccess:
             file.write(data)
             file.truncate()
 
-    def list_folder(self, path: str) -> dict[str, list[str]]:
-        listing: dict[str, list[str]] = {"folders": [], "files": [], "links": []}
+    def list_folder(self, path: str, with_sizes: bool) -> dict[str, Any]:
+        listing: dict[str, Any] = {"folders": [], "files": [], "links": [], "sizes": {}}
         for entry in sorted(os.scandir(self.locate(path)), key=lambda entry: entry.name):
             if entry.is_symlink():
                 listing["links"].append(entry.name)
             elif entry.is_dir() or entry.is_file():
                 listing["folders" if entry.is_dir() else "files"].append(entry.name)
+                if with_sizes and entry.is_file():
+                    with contextlib.suppress(FileNotFoundError):
+                        listing["sizes"][entry.name] = entry.stat().st_size
         return listing
 
     def describe(self, path: str) -> tuple[str, bool]:
@@ -133,6 +146,20 @@ class FileAccess:
         if not stat.S_ISREG(status.st_mode):
             raise Refused("invalid", f"{path} is a device, pipe or socket, not a regular file.")
         return status
+
+
+def _libraries(isolated: bool) -> list[str]:
+    """Returns the folders of installed source, which may be read.
+
+    A sandbox shows nothing there that its commands cannot read. Without one, these folders are
+    the host's, and only Python's library and the C headers are known to hold nothing private.
+    """
+    folders = [os.path.dirname(os.__file__), "/usr/include"]
+    if isolated:
+        folders += ["/usr", "/opt", "/nix/store"]
+        programs = filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))
+        folders += [f"{folder}/../{name}" for folder in programs for name in ("lib", "src")]
+    return list(dict.fromkeys(map(os.path.realpath, folders)))
 
 
 def _within(path: str, folder: str) -> bool:

@@ -167,12 +167,16 @@ class GuestServer:
     def _op_read(self, request: dict[str, Any], _: bytes) -> None:
         _reply(request["id"], {}, self._files.read(request["path"], request["max_bytes"]))
 
+    def _op_part(self, request: dict[str, Any], _: bytes) -> None:
+        data, size = self._files.read_part(request["path"], request["start"], request["length"])
+        _reply(request["id"], {"size": size}, data)
+
     def _op_write(self, request: dict[str, Any], body: bytes) -> None:
         self._files.write(request["path"], body, request["expected_crc"])
         _reply(request["id"], {})
 
     def _op_list(self, request: dict[str, Any], _: bytes) -> None:
-        _reply(request["id"], self._files.list_folder(request["path"]))
+        _reply(request["id"], self._files.list_folder(request["path"], request["with_sizes"]))
 
     def _op_describe(self, request: dict[str, Any], _: bytes) -> None:
         path, is_folder = self._files.describe(request["path"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import httpx
@@ -13,6 +14,7 @@ from agent.sandbox.network.upstream import Unreachable, host_proxy
 from agent.text.wording import shorten
 
 _MOST_BYTES = 5 * 2**20
+_MOST_DOCUMENT_BYTES = 64 * 2**20
 _MOST_REDIRECTS = 5
 _SECONDS = 60
 # Uncompressed, so that a small reply cannot unpack to gigabytes.
@@ -36,7 +38,13 @@ class Download:
     cut: bool
 
 
-async def download(address: str, policy: NetworkPolicy) -> Download:
+IsDocument = Callable[[str, bytes], object]
+"""Tells from a URL's path and the start of its body that only the whole body is of use."""
+
+
+async def download(
+    address: str, policy: NetworkPolicy, is_document: IsDocument = lambda *_: False
+) -> Download:
     for hop in range(_MOST_REDIRECTS + 1):
         url, target = _parse(address)
         if rule := policy.denying_rule(str(url)):
@@ -45,7 +53,7 @@ async def download(address: str, policy: NetworkPolicy) -> Download:
         addresses = await policy.addresses(target, f"fetch {url}")
         try:
             async with asyncio.timeout(_SECONDS):
-                response, data = await _get(url, target, addresses)
+                response, data, cut = await _get(url, target, addresses, is_document)
             if response.has_redirect_location:
                 address = str(url.join(response.headers["location"]))
                 continue
@@ -59,8 +67,8 @@ async def download(address: str, policy: NetworkPolicy) -> Download:
             status=response.status_code,
             content_type=response.headers.get("content-type", ""),
             charset=response.charset_encoding,
-            data=data[:_MOST_BYTES],
-            cut=len(data) > _MOST_BYTES,
+            data=data,
+            cut=cut,
         )
     raise DownloadFailed(f"Gave up after {_MOST_REDIRECTS} redirects, at {shorten(address, 200)}.")
 
@@ -78,7 +86,9 @@ def _parse(address: str) -> tuple[httpx.URL, Host]:
         ) from None
 
 
-async def _get(url: httpx.URL, target: Host, addresses: list[str]) -> tuple[httpx.Response, bytes]:
+async def _get(
+    url: httpx.URL, target: Host, addresses: list[str], is_document: IsDocument
+) -> tuple[httpx.Response, bytes, bool]:
     proxy, problem = None, "its name does not resolve"
     if onward := host_proxy(url.scheme, target):
         where = httpx.URL(
@@ -100,12 +110,14 @@ async def _get(url: httpx.URL, target: Host, addresses: list[str]) -> tuple[http
                 async with client.stream(
                     "GET", pinned, headers=headers, extensions=named
                 ) as response:
-                    data = bytearray()
+                    data, most = bytearray(), _MOST_BYTES
                     async for block in response.aiter_raw():
                         data += block
-                        if len(data) > _MOST_BYTES:
+                        if most == _MOST_BYTES < len(data) and is_document(url.path, bytes(data)):
+                            most = _MOST_DOCUMENT_BYTES
+                        if len(data) > most:
                             break
-                    return response, bytes(data)
+                    return response, bytes(data[:most]), len(data) > most
             except httpx.ConnectError as error:
                 problem = str(error)
     raise Unreachable(problem)

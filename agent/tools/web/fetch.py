@@ -2,32 +2,47 @@
 
 import asyncio
 from typing import Annotated
+from urllib.parse import urljoin, urlsplit
 
 from msgspec import Meta
 
 from agent.sandbox.network.policy import Blocked
 from agent.text.decoding import decode
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.tools.documents.formats import document_format
+from agent.tools.documents.messages import Wanted
+from agent.tools.documents.reading import show_document
 from agent.tools.images import image_format, prepare_image
 
-DESCRIPTION = "Get a web page as Markdown, or a text file or image, from an allowed host."
+DESCRIPTION = "Get a web page as Markdown, or a text file, document or image, from an allowed host."
 
 
 class FetchArguments(Arguments):
     url: str
-    offset: Annotated[int, Meta(ge=0, description="First character")] = 0
+    offset: Annotated[int, Meta(ge=0, description="Where to go on")] = 0
+    pages: str | int | float = ""
 
 
 async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
     from agent.sandbox.network.download import DownloadFailed, download
 
     try:
-        page = await download(arguments.url, context.sandbox.policy)
+        page = await download(arguments.url, context.sandbox.policy, document_format)
     except (Blocked, DownloadFailed) as error:
         raise ToolError(str(error)) from None
     if (kind := image_format(page.data)) and context.sees_images:
         return await asyncio.to_thread(prepare_image, page.url, page.data, kind)
-    if (decoded := decode(page.data)) is None or page.data.startswith(b"%PDF"):
+    if (document := document_format(urlsplit(page.url).path, page.data)) and page.status < 400:
+        if page.cut:
+            most = f"{len(page.data) // 2**20} MiB"
+            raise ToolError(f"{page.url} is over {most}. Download it with shell, and read that.")
+        wanted = Wanted(
+            characters=context.output_limit,
+            pages=str(arguments.pages).strip(),
+            offset=arguments.offset,
+        )
+        return await show_document(page.url, page.data, document, wanted, context)
+    if (decoded := decode(page.data)) is None:
         raise ToolError(f"{page.url} is binary ({page.content_type}). Download it with shell.")
     text = decoded.text
     if "html" in page.content_type:
@@ -37,7 +52,7 @@ async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
     notes = []
     if page.status >= 400:
         notes.append(f"HTTP {page.status}")
-    if page.redirected:
+    if page.redirected or "html" in page.content_type:
         notes.append(f"From {page.url}")
     if end < len(text):
         notes.append(f"{len(text):,} characters in all; go on with offset={end}")
@@ -49,7 +64,6 @@ async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
 
 def _as_markdown(data: bytes, charset: str | None, url: str) -> str:
     import contextlib
-    from urllib.parse import urljoin
 
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter

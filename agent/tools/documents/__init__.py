@@ -1,0 +1,1 @@
+"""PDF, Word, Excel, PowerPoint and video, for `read`, `fetch` and `--attach`."""

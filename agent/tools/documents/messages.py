@@ -1,0 +1,46 @@
+"""What a parser is asked, and what it answers."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+MOST_SECONDS = 60
+MOST_MEMORY_BYTES = 2 * 2**30
+MOST_PICTURES = 10
+
+
+class Wanted(Struct, frozen=True, kw_only=True):
+    """The part of a document to show."""
+
+    characters: int
+    pages: str = ""
+    """Pages, slides or sheets, as in `2,5-7`. For a video, they are seconds."""
+    offset: int = 1
+    lines: int = 2**31
+    pictures: bool = True
+    is_attached: bool = False
+    """The model may be unable to ask for more, so a short PDF comes with its pictures."""
+
+
+class Job(Struct, frozen=True):
+    parser: str
+    container: str
+    wanted: Wanted
+
+
+class Picture(Struct, frozen=True):
+    label: str
+    data: bytes
+    text: str
+    """The words on it, so that one which shows a key can be withheld."""
+
+
+class Excerpt(Struct, frozen=True):
+    summary: str = ""
+    text: str = ""
+    pictures: Annotated[list[Picture], Meta(max_length=MOST_PICTURES)] = []
+    next_offset: int | None = None
+    seconds: float = 0
+    """A video's length."""
+    problem: str = ""
+    """Why there is nothing to show, as the rest of a sentence that begins with the file's name."""
