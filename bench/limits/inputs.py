@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from bench.limits.documents import ATTACHING
 from bench.limits.place import Ending, Place, Rows, Trial, mebibytes
 from rigs.flood import Body
 
@@ -84,6 +85,7 @@ TRIALS: Rows = {
     "An image attached in the UI": [
         Trial("a pasted image of 200 MiB", _pasted_image, "left as a path")
     ],
+    **ATTACHING,
     "An ignore file": [
         Trial(
             "an ignore file of 10 MiB",

@@ -1,12 +1,24 @@
 """The trials of each row of docs/limits.md. A test checks that no row is without one."""
 
-from bench.limits import fixing, front_ends, git, inputs, mcp, model, sandbox, tools, workspace
+from bench.limits import (
+    documents,
+    fixing,
+    front_ends,
+    git,
+    inputs,
+    mcp,
+    model,
+    sandbox,
+    tools,
+    workspace,
+)
 from bench.limits.place import Rows
 
 TRIALS: Rows = {
     **model.TRIALS,
     **inputs.TRIALS,
     **tools.TRIALS,
+    **documents.TRIALS,
     **git.TRIALS,
     **sandbox.TRIALS,
     **workspace.TRIALS,

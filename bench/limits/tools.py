@@ -24,6 +24,10 @@ def _image(blocks: Body) -> Callable[[Place], Ending]:
     return _on_file("image", blocks, call("read", path="image"))
 
 
+def _large_png() -> list[bytes]:
+    return [*blank_png(1, 1), *mebibytes(320)]
+
+
 def _six_images(side: int, place: Place) -> Ending:
     png = blank_png(side, side)
     return place.calls(*(call("read", path=str(place.write(f"{n}.png", png))) for n in range(6)))
@@ -94,8 +98,8 @@ def _hook(on_host: bool, place: Place) -> Ending:
 _LARGE, _LINES = partial(mebibytes, 320), b"x" * 127 + b"\n"
 _SEARCH, _UNFINISHED = call("search", pattern="x"), "too large to finish"
 TRIALS: Rows = {
-    "A file for `read`, `write` or `edit`": [
-        Trial("reading 320 MiB", _on_file("a", _LARGE, call("read", path="a")), "Use shell"),
+    "A file for `write` or `edit`, an image or a notebook": [
+        Trial("reading an image of 320 MiB", _image(_large_png), "Use shell"),
         Trial(
             "editing 320 MiB",
             _on_file("a", _LARGE, call("edit", path="a", old="x", new="y")),

@@ -44,10 +44,10 @@ def test_folders_empty_binary_and_huge_files_are_described(host_tools, workspace
     write_files(workspace, {"empty": "", "sub/blob": b"\0\1\2\xff" * 9})
     with open(workspace / "huge", "wb") as huge:
         huge.truncate(2**30)
-    assert host_tools("read", path=".").text == "sub/\nempty\nhuge"
+    assert host_tools("read", path=".").text == "sub/\nempty (0 bytes)\nhuge (1,073,741,824 bytes)"
     assert host_tools("read", path="empty").text == "(empty file)"
     assert "binary (36 bytes)" in host_tools("read", path="sub/blob").text
-    assert "Use shell" in host_tools("read", path="huge").text
+    assert "binary (1,073,741,824 bytes)" in host_tools("read", path="huge").text
 
 
 @pytest.mark.parametrize(
@@ -91,3 +91,38 @@ def test_a_forgotten_content_empties_no_file(tools, workspace, content):
     (workspace / "a").write_text("kept")
     assert "missing required field `content`" in tools("write", path="a", **content).text
     assert (workspace / "a").read_text() == "kept"
+
+
+def test_five_lines_of_a_200_mb_csv_are_read(tools, workspace):
+    with open(workspace / "a.csv", "wb") as file:
+        file.write(b"".join(b"%d,walnuts\n" % number for number in range(1, 9999)))
+        file.truncate(200 * 10**6)
+    assert tools("read", path="a.csv", limit=5).text.split("\n") == [
+        *(f"{number}\t{number},walnuts" for number in range(1, 6)),
+        "[Lines 1 to 5 of a file of 200,000,000 bytes. Go on with offset=6.]",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_large_file_is_read_from_any_line(host_tools, workspace, encoding):
+    last = 35_000
+    lines = (f"{number} {'é' * 500}\r\n" for number in range(1, last + 1))
+    (workspace / "a").write_bytes("".join(lines).encode(encoding))
+    for offset in (1, 4150, last - 49):  # The second spans two blocks.
+        shown = host_tools("read", path="a", offset=offset, limit=50).text.split("\n")
+        assert shown[:50] == [f"{n}\t{n} {'é' * 500}" for n in range(offset, offset + 50)]
+    assert len(shown) == 50
+    assert "Lower the offset" in host_tools("read", path="a", offset=last + 1).text
+
+
+def test_the_standard_library_can_be_read_but_not_changed(tools):
+    tools.shell("true")
+    python = tools.sandbox.python
+    path = tools.shell(f"{python} -c 'import json; print(json.__file__)'").text.strip()
+    assert "def dumps(" in tools("read", path=path).text
+    assert "read-only" in tools("edit", path=path, old="def dumps(", new="def dump5(").text
+    assert "outside the workspace" in tools("read", path="/etc/passwd").text
+
+
+def test_without_a_sandbox_the_rest_of_the_system_stays_shut(host_tools):
+    assert "outside the workspace" in host_tools("read", path="/usr/lib").text

@@ -20,6 +20,7 @@ import importlib, sys
 module, ours, libraries = sys.argv[1:]
 sys.path.insert(0, ours)
 import agent
+importlib.import_module(module.partition(".")[0])
 del sys.path[0]
 sys.path.append(libraries)
 importlib.import_module(module).main()

@@ -4,8 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-MOST_SECONDS = 60
-MOST_MEMORY_BYTES = 2 * 2**30
 MOST_PICTURES = 10
 
 
@@ -22,13 +20,15 @@ class Wanted(Struct, frozen=True, kw_only=True):
     """The model may be unable to ask for more, so a short PDF comes with its pictures."""
 
 
-class Job(Struct, frozen=True):
+class ParserJob(Struct, frozen=True):
     parser: str
     container: str
     wanted: Wanted
+    seconds: int
+    memory_bytes: int
 
 
-class Picture(Struct, frozen=True):
+class PagePicture(Struct, frozen=True):
     label: str
     data: bytes
     text: str
@@ -38,7 +38,7 @@ class Picture(Struct, frozen=True):
 class Excerpt(Struct, frozen=True):
     summary: str = ""
     text: str = ""
-    pictures: Annotated[list[Picture], Meta(max_length=MOST_PICTURES)] = []
+    pictures: Annotated[list[PagePicture], Meta(max_length=MOST_PICTURES)] = []
     next_offset: int | None = None
     seconds: float = 0
     """A video's length."""

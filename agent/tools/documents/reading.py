@@ -12,12 +12,14 @@ from agent.text.escaping import printable
 from agent.text.wording import shorten
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.documents.formats import ENCRYPTED_OFFICE, Format
-from agent.tools.documents.messages import MOST_MEMORY_BYTES, MOST_SECONDS, Excerpt, Job, Wanted
+from agent.tools.documents.messages import Excerpt, ParserJob, Wanted
 from agent.tools.images import image_format, prepare_image
 
 logger = logging.getLogger(__name__)
 
 MOST_DOCUMENT_BYTES = 256 * 2**20
+_MOST_SECONDS = 60
+_MOST_MEMORY_BYTES = 2 * 2**30
 _MOST_ANSWER_BYTES = 64 * 2**20
 _LARGEST_CLIP_BYTES = 20 * 2**20
 _LONGEST_CLIP_SECONDS = 300
@@ -43,7 +45,8 @@ async def show_document(
     if kind.container and not context.sees_images:
         raise ToolError(f"{name} is a video, and this model cannot see images.")
     wanted = msgspec.structs.replace(wanted, pictures=context.sees_images)
-    excerpt = await _parsed(name, data, Job(kind.parser, kind.container, wanted))
+    job = ParserJob(kind.parser, kind.container, wanted, _MOST_SECONDS, _MOST_MEMORY_BYTES)
+    excerpt = await _parsed(name, data, job)
     lines = [", ".join(filter(None, [f"{name}: {kind.label}", excerpt.summary]))]
     lines.append(excerpt.text or "(no text)")
     images, labels = [], []
@@ -70,20 +73,20 @@ async def show_document(
     )
 
 
-async def _parsed(name: str, data: bytes, job: Job) -> Excerpt:
+async def _parsed(name: str, data: bytes, job: ParserJob) -> Excerpt:
     given = (msgspec.json.encode(job) + b"\n", data)
     try:
-        answer = await run_child(_CHILD, given, MOST_SECONDS, _MOST_ANSWER_BYTES)
+        answer = await run_child(_CHILD, given, job.seconds, _MOST_ANSWER_BYTES)
         excerpt = msgspec.json.decode(answer, type=Excerpt)
     except TimeoutError:
         raise ToolError(
-            f"{name} takes more than {MOST_SECONDS} s to read. Split it, or ask for fewer pages."
+            f"{name} takes more than {job.seconds} s to read. Split it, or ask for fewer pages."
         ) from None
     except (ChildFailed, msgspec.DecodeError, OSError) as error:
         logger.warning("The parser of %s failed: %s", name, error)
         raise ToolError(
             f"{name} stopped its parser. It is damaged, or needs more than "
-            f"{MOST_MEMORY_BYTES // 2**30} GiB of memory. Get a sound or a smaller copy."
+            f"{job.memory_bytes // 2**20:,} MiB of memory. Get a sound or a smaller copy."
         ) from None
     if excerpt.problem:
         raise ToolError(f"{name} {printable(shorten(excerpt.problem, 400))}.")

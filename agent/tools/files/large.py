@@ -1,6 +1,7 @@
 """Files that are too large for one request to the sandbox, read a block at a time."""
 
 import codecs
+import io
 
 from agent.sandbox.sandbox import Sandbox
 from agent.text.decoding import decode
@@ -12,8 +13,10 @@ _SAMPLE_BYTES = 2**16
 
 
 async def read_whole(sandbox: Sandbox, path: str, size: int) -> bytes:
-    starts = range(0, size, BLOCK_BYTES)
-    return b"".join([(await sandbox.read_part(path, at, BLOCK_BYTES)).data for at in starts])
+    whole = io.BytesIO()  # It gives its bytes without a copy.
+    for start in range(0, size, BLOCK_BYTES):
+        whole.write((await sandbox.read_part(path, start, BLOCK_BYTES)).data)
+    return whole.getvalue()
 
 
 def encoding_of(start: bytes) -> str | None:
@@ -33,7 +36,7 @@ async def lines_from(
     while has_more and len(text) < BLOCK_BYTES // 2:
         if position >= _FURTHEST_BYTES and not text:
             raise ToolError(
-                f"Line {first:,} is not in the first {_FURTHEST_BYTES // 2**30} GiB of {path}. "
+                f"Line {first:,} is not in the first {_FURTHEST_BYTES // 2**20:,} MiB of {path}. "
                 "Use shell with tail, sed or grep."
             )
         part = await sandbox.read_part(path, position, BLOCK_BYTES)

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent.sandbox.sandbox import Refused
+from agent.text import notebook
 from agent.text.wording import count
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolOutput
 from agent.tools.documents.formats import document_format
@@ -14,6 +15,7 @@ from agent.tools.documents.reading import check_size, show_document
 from agent.tools.files import large
 from agent.tools.files.changes import as_seen
 from agent.tools.files.contents import BinaryFile, page_from, page_of, show_contents
+from agent.tools.images import image_format
 
 DESCRIPTION = (
     "Read a text file with line numbers, a PDF, docx, xlsx, pptx, notebook, image or video, "
@@ -43,8 +45,9 @@ async def read(arguments: ReadArguments, context: ToolContext) -> ToolOutput:
     except Refused as refusal:
         if refusal.code == "folder":
             return await _list(path, wanted, context)
-        if refusal.code == "too_large":
-            return await _read_large(path, wanted, context, arguments.column)
+        is_large = refusal.code == "too_large"
+        if is_large and (output := await _read_large(path, wanted, context, arguments.column)):
+            return output
         raise
     output = await show_contents(path, data, wanted, context, arguments.column)
     return replace(output, seen=await as_seen(path, data, context))
@@ -58,9 +61,14 @@ async def _list(path: str, wanted: Wanted, context: ToolContext) -> ToolOutput:
     return page_of(path, names or ["(empty folder)"], wanted, numbered=False)
 
 
-async def _read_large(path: str, wanted: Wanted, context: ToolContext, column: int) -> ToolOutput:
+async def _read_large(
+    path: str, wanted: Wanted, context: ToolContext, column: int
+) -> ToolOutput | None:
+    """Reads a document, or some lines of a text. Images and notebooks stay too large."""
     sandbox = context.sandbox
     start, size = await sandbox.read_part(path, 0, large.BLOCK_BYTES)
+    if image_format(start) or path.lower().endswith(notebook.SUFFIX):
+        return None
     if kind := document_format(path, start):
         check_size(path, size)
         data = await large.read_whole(sandbox, path, size)

@@ -8,12 +8,12 @@ import openpyxl
 from openpyxl.worksheet.formula import ArrayFormula
 
 from agent.text.wording import count, shorten
-from agent.tools.documents.messages import Job
+from agent.tools.documents.messages import ParserJob
 from agent.tools.documents.parsers.archive import opened
 from agent.tools.documents.parsers.sections import Parsed, Section, chosen
 
 
-def parse(data: bytes, job: Job) -> Parsed:
+def parse(data: bytes, job: ParserJob) -> Parsed:
     # openpyxl gives either the formulas or their values, so the file is read twice, in step.
     formulas, values = (
         openpyxl.load_workbook(opened(data), read_only=True, data_only=only, keep_links=False)

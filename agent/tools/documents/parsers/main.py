@@ -9,24 +9,25 @@ import msgspec
 
 from agent.sandbox.confined.confine import confine
 from agent.text.wording import in_one_line
-from agent.tools.documents.messages import MOST_MEMORY_BYTES, MOST_SECONDS, Excerpt, Job
+from agent.tools.documents.messages import Excerpt, ParserJob
 from agent.tools.documents.parsers.sections import Unreadable, excerpt
 
-# The standard library and Pillow load these on first use, which would be too late.
+# The standard library loads these on first use, which would be too late.
 _LATE_IMPORTS = (
     *("encodings.cp437", "encodings.ascii", "encodings.latin_1", "encodings.cp1252"),
     *("encodings.utf_16", "encodings.utf_16_le", "encodings.utf_16_be", "encodings.utf_8_sig"),
 )
+_LIBXML_NO_MEMORY = 2
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=ParserJob)
     sys.stdout.buffer.write(msgspec.json.encode(_answer(job)))
     sys.stdout.buffer.flush()
     os._exit(0)
 
 
-def _answer(job: Job) -> Excerpt:
+def _answer(job: ParserJob) -> Excerpt:
     warnings.simplefilter("ignore")
     sys.modules["numpy"] = None  # type: ignore[assignment]  # It is optional, and starts threads.
     try:
@@ -36,7 +37,7 @@ def _answer(job: Job) -> Excerpt:
     except ImportError as error:
         return Excerpt(problem=f"needs a library that does not load ({error}). Reinstall the agent")
     try:
-        confine(MOST_SECONDS + 1, MOST_MEMORY_BYTES, getattr(parser, "FOLDERS", ()))
+        confine(job.seconds + 1, job.memory_bytes, getattr(parser, "FOLDERS", ()))
     except OSError as error:
         cause = f"this system cannot confine its parser ({error})"
         return Excerpt(problem=f"is not read, since {cause}. Convert it to text first")
@@ -44,9 +45,9 @@ def _answer(job: Job) -> Excerpt:
         return excerpt(parser.parse(sys.stdin.buffer.read(), job), job.wanted)
     except Unreadable as error:
         return Excerpt(problem=str(error))
-    except MemoryError:
-        most = f"{MOST_MEMORY_BYTES // 2**30} GiB"
-        return Excerpt(problem=f"needs more than {most} of memory to read. Split it")
     except Exception as error:  # A parser can fail in any way on a damaged file.
+        if isinstance(error, MemoryError) or getattr(error, "code", None) == _LIBXML_NO_MEMORY:
+            most = f"{job.memory_bytes // 2**20:,} MiB"
+            return Excerpt(problem=f"needs more than {most} of memory to read. Split it")
         cause = in_one_line(str(error).strip(".") or type(error).__name__, 150)
         return Excerpt(problem=f"is damaged or incomplete ({cause}). Get a sound copy")

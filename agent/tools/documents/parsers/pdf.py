@@ -8,7 +8,7 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 
 from agent.text.wording import count, in_one_line
-from agent.tools.documents.messages import MOST_PICTURES, Job, Wanted
+from agent.tools.documents.messages import MOST_PICTURES, ParserJob, Wanted
 from agent.tools.documents.parsers.pictures import encoded
 from agent.tools.documents.parsers.sections import Parsed, Section, Unreadable, chosen
 
@@ -21,7 +21,7 @@ _LOCKED = (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY)
 _HYPHENS = str.maketrans("\x02\ufffe", "--")
 
 
-def parse(data: bytes, job: Job) -> Parsed:
+def parse(data: bytes, job: ParserJob) -> Parsed:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:

@@ -6,12 +6,12 @@ from typing import Any
 import pptx
 
 from agent.text.wording import count
-from agent.tools.documents.messages import Job
+from agent.tools.documents.messages import ParserJob
 from agent.tools.documents.parsers.archive import opened
 from agent.tools.documents.parsers.sections import Parsed, Section, chosen, table_row
 
 
-def parse(data: bytes, job: Job) -> Parsed:
+def parse(data: bytes, job: ParserJob) -> Parsed:
     slides = list(pptx.Presentation(opened(data)).slides)
     sections = (
         Section(f"Slide {number}", _slide(slides[number - 1]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agent.text.escaping import well_formed
 from agent.text.wording import count, shorten
-from agent.tools.documents.messages import MOST_PICTURES, Excerpt, Picture, Wanted
+from agent.tools.documents.messages import MOST_PICTURES, Excerpt, PagePicture, Wanted
 
 _WIDTH = 2000
 _LINE_END = re.compile("\r\n|[\r\n\v\f]")
@@ -55,7 +55,7 @@ def table_row(cells: Iterable[str]) -> str:
 
 def excerpt(parsed: Parsed, wanted: Wanted) -> Excerpt:
     shown: list[str] = []
-    pictures: list[Picture] = []
+    pictures: list[PagePicture] = []
     number, room, first = 0, wanted.characters, max(wanted.offset, 1)
 
     def done(next_offset: int | None) -> Excerpt:
@@ -77,7 +77,7 @@ def excerpt(parsed: Parsed, wanted: Wanted) -> Excerpt:
             shown.append(line)
             if has_picture and section.picture:
                 words = well_formed(section.words)
-                pictures.append(Picture(section.heading, section.picture(), words))
+                pictures.append(PagePicture(section.heading, section.picture(), words))
     if first > max(number, 1):
         raise Unreadable(f"has {count(number, 'line')}. Lower the offset")
     return done(None)

@@ -12,7 +12,7 @@ import av.subtitles.stream
 from PIL import Image, ImageDraw, ImageFont
 
 from agent.text.wording import shorten
-from agent.tools.documents.messages import MOST_PICTURES, Job
+from agent.tools.documents.messages import MOST_PICTURES, ParserJob
 from agent.tools.documents.parsers.pictures import encoded
 from agent.tools.documents.parsers.sections import Parsed, Section, Unreadable
 
@@ -22,7 +22,7 @@ _FONT = ImageFont.load_default(20)
 _TIME = r"\s*((?:\d{1,6}:){0,2}\d{1,9}(?:\.\d+)?)\s*s?\s*"
 
 
-def parse(data: bytes, job: Job) -> Parsed:
+def parse(data: bytes, job: ParserJob) -> Parsed:
     container = av.open(io.BytesIO(data), "r", format=job.container, metadata_errors="replace")
     if not container.streams.video:
         raise Unreadable("has no video, and the model cannot hear sound")

@@ -11,7 +11,7 @@ from typing import Any
 from docx.opc.package import OpcPackage
 from docx.oxml.parser import parse_xml
 
-from agent.tools.documents.messages import Job
+from agent.tools.documents.messages import ParserJob
 from agent.tools.documents.parsers.archive import opened
 from agent.tools.documents.parsers.numbering import Numbering, value_at
 from agent.tools.documents.parsers.sections import Parsed, Section, Unreadable, table_row
@@ -36,7 +36,7 @@ _SKIPPED = ("pPr", "rPr", "sdtPr", "Fallback")
 _RELATION = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
 
 
-def parse(data: bytes, job: Job) -> Parsed:
+def parse(data: bytes, job: ParserJob) -> Parsed:
     if job.wanted.pages:
         raise Unreadable("has no fixed pages. Use `offset`, or convert it to PDF to see them")
     return Parsed("", _Reader(OpcPackage.open(opened(data)).main_document_part).sections())
