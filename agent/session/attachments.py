@@ -115,8 +115,8 @@ async def _shown(name: str, path: Path, wanted: Wanted, agent: Agent) -> ToolOut
 def with_attachments(message: UserMessage, attachments: UserMessage, agent: Agent) -> UserMessage:
     """Adds them, unless the conversation has had these very ones."""
     stored = screened(attachments, agent.conversation.masker)
-    for record in agent.conversation.live_records():
-        is_same = type(record) is UserMessage and record.attached == stored.attached
+    for record in (r for r in agent.conversation.live_records() if type(r) is UserMessage):
+        is_same = record.attached == stored.attached
         if is_same and record.images[: len(stored.images)] == stored.images:
             return message
     return replace(

@@ -89,9 +89,22 @@ def test_a_scanned_page_is_shown_and_a_blind_model_is_told_of_it(read):
 
 def test_a_long_document_comes_in_parts_that_join_up_and_name_their_page(read):
     first = read("a.pdf", pdf("one", "two", "three"), limit=3).text
-    assert first.endswith("one\n[Page 2]\n[There is more. Go on with offset=4.]")
+    assert first.split("\n")[2:4] == ["one", "[Page 2]"] and "Go on with offset=4," in first
     assert read("a.pdf", offset=4).text.endswith("\n[Page 2, continued]\ntwo\n[Page 3]\nthree")
     assert "has 6 lines. Lower the offset" in read("a.pdf", offset=7).text
+
+
+def test_find_gives_the_page_and_the_offset_of_each_line_that_holds_a_text(read):
+    found = read("a.pdf", pdf("Net  Total 1", SCAN, "other", "the net total"), find="NET total")
+    assert found.text.split("\n")[1:] == [
+        "[Page 1]",
+        "2\tNet Total 1",
+        "[Page 4]",
+        "8\tthe net total",
+    ]
+    assert read("a.pdf", offset=8).text.endswith("continued]\nthe net total") and not found.images
+    assert "no line holds" in read("a.pdf", find="walnuts").text
+    assert "Use search" in read("a.txt", b"walnuts", find="walnuts").text
 
 
 def test_cells_show_formulas_with_their_saved_values(read):
@@ -268,5 +281,6 @@ def test_fetch_reads_a_large_pdf_and_names_where_it_ended_up(open_tools, tmp_pat
         tools = open_tools("none", policy=NetworkPolicy([site.host]))
         whole = tools("fetch", url=f"{site.url}/paper")
         second = tools("fetch", url=f"{site.url}/paper", pages=2)
+        assert tools("fetch", url=f"{site.url}/paper", find="tw").text.endswith("[Page 2]\n4\ttwo")
     assert whole.text == f"{site.url}/paper/: PDF, 2 pages\n[Page 1]\none\n[Page 2]\ntwo"
     assert "[Page 1]" not in second.text and len(second.images) == 1

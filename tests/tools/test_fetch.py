@@ -33,6 +33,9 @@ def test_pages_come_as_markdown_a_part_at_a_time(open_tools, site):
     )
     assert tools("fetch", url=f"{site.url}/long.txt").text.endswith("offset=30000]")
     assert tools("fetch", url=f"{site.url}/long.txt", offset=30_000).text == "END"
+    assert (
+        tools("fetch", url=f"{site.url}/docs/", find="F(1").text == f"f(1)\n[From {site.url}/docs/]"
+    )
     for url, cause in [("/x.bin", "binary"), ("/none", "HTTP 404")]:
         failed = tools("fetch", url=site.url + url)
         assert failed.is_error and cause in failed.text

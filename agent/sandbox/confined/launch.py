@@ -64,7 +64,7 @@ async def run_child(module: str, given: Iterable[bytes], seconds: float, most_by
 
 async def _feed(pipe: asyncio.StreamWriter, given: Iterable[bytes]) -> None:
     with contextlib.suppress(ConnectionError):  # A child that stops early says why in its answer.
-        for data in map(memoryview, given):
+        for data in given:
             for start in range(0, len(data), _BLOCK):
                 pipe.write(data[start : start + _BLOCK])
                 await pipe.drain()

@@ -13,6 +13,8 @@ class Wanted(Struct, frozen=True, kw_only=True):
     characters: int
     pages: str = ""
     """Pages, slides or sheets, as in `2,5-7`. For a video, they are seconds."""
+    find: str = ""
+    """Only the lines that hold this text, in any case."""
     offset: int = 1
     lines: int = 2**31
     pictures: bool = True
@@ -20,9 +22,10 @@ class Wanted(Struct, frozen=True, kw_only=True):
     """The model may be unable to ask for more, so a short PDF comes with its pictures."""
 
 
-class ParserJob(Struct, frozen=True):
+class ParserJob(Struct, frozen=True, kw_only=True):
     parser: str
     container: str
+    size: int
     wanted: Wanted
     seconds: int
     memory_bytes: int

@@ -45,11 +45,18 @@ async def show_document(
     if kind.container and not context.sees_images:
         raise ToolError(f"{name} is a video, and this model cannot see images.")
     wanted = msgspec.structs.replace(wanted, pictures=context.sees_images)
-    job = ParserJob(kind.parser, kind.container, wanted, _MOST_SECONDS, _MOST_MEMORY_BYTES)
+    job = ParserJob(
+        parser=kind.parser,
+        container=kind.container,
+        size=len(data),
+        wanted=wanted,
+        seconds=_MOST_SECONDS,
+        memory_bytes=_MOST_MEMORY_BYTES,
+    )
     excerpt = await _parsed(name, data, job)
     lines = [", ".join(filter(None, [f"{name}: {kind.label}", excerpt.summary]))]
-    lines.append(excerpt.text or "(no text)")
-    images, labels = [], []
+    lines.append(excerpt.text or ("(no line holds that text)" if wanted.find else "(no text)"))
+    images, labels = list[str](), list[str]()
     for picture in excerpt.pictures:
         if context.masker(picture.text) != picture.text:
             lines.append(f"[{picture.label} holds a key, so its picture is not shown.]")
@@ -60,10 +67,11 @@ async def show_document(
     if labels and not kind.container:
         lines.append(f"[Shown as pictures, in order: {'; '.join(labels)}.]")
     if excerpt.next_offset:
-        same = " and the same pages" if wanted.pages else ""
-        lines.append(f"[There is more. Go on with offset={excerpt.next_offset}{same}.]")
+        is_narrowed = wanted.pages or wanted.find
+        rest = " and the same arguments" if is_narrowed else ", or look for a word with `find`"
+        lines.append(f"[There is more. Go on with offset={excerpt.next_offset}{rest}.]")
     clips: tuple[Clip, ...] = ()
-    is_whole = not (wanted.pages or excerpt.next_offset) and wanted.offset <= 1
+    is_whole = not (wanted.pages or wanted.find or excerpt.next_offset) and wanted.offset <= 1
     if context.sees_video and is_whole and (url := _video_url(data, kind, excerpt.seconds)):
         clips = (Clip(url, first_frame=0, frames=len(images)),)
     # The child may have been taken over by the document, so its answer is bounded here too.

@@ -67,6 +67,8 @@ def page_from(
     has_more: bool = False,
 ) -> ToolOutput:
     """Shows as many as fit of the lines that begin at the offset. `whole` is the file's length."""
+    if wanted.find:
+        raise ToolError("`find` is only for PDF and Office files. Use search.")
     first = max(wanted.offset, 1)
     shown: list[str] = []
     room, clipped = wanted.characters, False

@@ -18,10 +18,9 @@ from agent.tools.files.contents import BinaryFile, page_from, page_of, show_cont
 from agent.tools.images import image_format
 
 DESCRIPTION = (
-    "Read a text file with line numbers, a PDF, docx, xlsx, pptx, notebook, image or video, "
-    "or list a folder."
+    "Read a text file with line numbers, a PDF, Office file, notebook, image or video, or a folder."
 )
-_PAGES = "As 2,5-7: PDF pages (seen too), slides, sheets or seconds"
+_PAGES = "As 2,5-7: PDF pages to see, slides, sheets, seconds"
 
 
 class ReadArguments(Arguments):
@@ -30,6 +29,7 @@ class ReadArguments(Arguments):
     limit: Annotated[int, Meta(ge=1, description="Lines; default 2000")] = 2000
     column: Annotated[int, Meta(ge=0, description="Where to look in very long lines")] = 1
     pages: Annotated[str | int | float, Meta(description=_PAGES)] = ""
+    find: str = ""
 
 
 async def read(arguments: ReadArguments, context: ToolContext) -> ToolOutput:
@@ -37,6 +37,7 @@ async def read(arguments: ReadArguments, context: ToolContext) -> ToolOutput:
     wanted = Wanted(
         characters=context.output_limit * 2,
         pages=str(arguments.pages).strip(),
+        find=arguments.find.strip(),
         offset=arguments.offset,
         lines=arguments.limit,
     )

@@ -14,13 +14,14 @@ from agent.tools.documents.messages import Wanted
 from agent.tools.documents.reading import show_document
 from agent.tools.images import image_format, prepare_image
 
-DESCRIPTION = "Get a web page as Markdown, or a text file, document or image, from an allowed host."
+DESCRIPTION = "Get a web page as Markdown, or a document or image, from an allowed host."
 
 
 class FetchArguments(Arguments):
     url: str
     offset: Annotated[int, Meta(ge=0, description="Where to go on")] = 0
     pages: str | int | float = ""
+    find: str = ""
 
 
 async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
@@ -39,6 +40,7 @@ async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
         wanted = Wanted(
             characters=context.output_limit,
             pages=str(arguments.pages).strip(),
+            find=arguments.find.strip(),
             offset=arguments.offset,
         )
         return await show_document(page.url, page.data, document, wanted, context)
@@ -48,6 +50,8 @@ async def fetch(arguments: FetchArguments, context: ToolContext) -> ToolOutput:
     if "html" in page.content_type:
         text = await asyncio.to_thread(_as_markdown, page.data, page.charset, page.url)
     text = context.masker(text)  # Before it is cut into pages.
+    if sought := arguments.find.strip().casefold():
+        text = "\n".join(line for line in text.split("\n") if sought in line.casefold())
     end = arguments.offset + context.output_limit
     notes = []
     if page.status >= 400:

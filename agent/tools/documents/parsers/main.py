@@ -42,7 +42,7 @@ def _answer(job: ParserJob) -> Excerpt:
         cause = f"this system cannot confine its parser ({error})"
         return Excerpt(problem=f"is not read, since {cause}. Convert it to text first")
     try:
-        return excerpt(parser.parse(sys.stdin.buffer.read(), job), job.wanted)
+        return excerpt(parser.parse(sys.stdin.buffer.read(job.size), job), job.wanted)
     except Unreadable as error:
         return Excerpt(problem=str(error))
     except Exception as error:  # A parser can fail in any way on a damaged file.

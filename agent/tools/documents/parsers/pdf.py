@@ -30,10 +30,10 @@ def parse(data: bytes, job: ParserJob) -> Parsed:
         raise
     document.init_forms()
     summary, wanted = count(len(document), "page"), job.wanted
-    if wanted.offset <= 1 and not wanted.pages and len(document) > MOST_PICTURES:
+    if wanted.offset <= 1 and not (wanted.pages or wanted.find) and len(document) > MOST_PICTURES:
         summary += _contents(document)
     numbers = chosen(wanted.pages, len(document), "page")
-    if wanted.pages and wanted.pictures and len(numbers) > MOST_PICTURES:
+    if wanted.pages and wanted.pictures and not wanted.find and len(numbers) > MOST_PICTURES:
         summary += f". Ask for {MOST_PICTURES} or fewer to see them as pictures"
     return Parsed(summary, _pages(document, numbers, wanted))
 

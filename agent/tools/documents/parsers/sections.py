@@ -1,5 +1,6 @@
 """A document as sections of lines, which are parsed only as far as they are shown."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -62,7 +63,7 @@ def excerpt(parsed: Parsed, wanted: Wanted) -> Excerpt:
         summary, text = well_formed(parsed.summary), well_formed("\n".join(shown))
         return Excerpt(summary, text, pictures, next_offset, parsed.seconds)
 
-    for section in parsed.sections:
+    for section in _matches(parsed.sections, wanted.find) if wanted.find else parsed.sections:
         for index, line in enumerate(_lines(section)):
             number += 1
             if number < first:
@@ -81,6 +82,19 @@ def excerpt(parsed: Parsed, wanted: Wanted) -> Excerpt:
     if first > max(number, 1):
         raise Unreadable(f"has {count(number, 'line')}. Lower the offset")
     return done(None)
+
+
+def _matches(sections: Iterable[Section], words: str) -> Iterator[Section]:
+    """Keeps the lines that hold the words, each after the offset at which it can be read."""
+    numbers, sought = itertools.count(1), " ".join(words.casefold().split())
+    for section in sections:
+        hits = (
+            f"{number}\t{line}"
+            for line, number in zip(_lines(section), numbers, strict=False)
+            if sought in " ".join(line.casefold().split())
+        )
+        if first := next(hits, None):
+            yield Section(section.heading, itertools.chain([first], hits))
 
 
 def _lines(section: Section) -> Iterator[str]:
