@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agent.config.layers import restrictions_in
 from agent.config.settings import Settings
+from agent.context.conversation import Conversation
 from agent.context.masking import screened
 from agent.core.agent import Agent
 from agent.core.rules import secret_patterns
@@ -70,8 +71,7 @@ def _is_secret(path: Path, settings: Settings, project: Path, added: list[Path])
     return restricts((*carried, *theirs), str(path.relative_to(top)))
 
 
-async def load_attachments(agent: Agent, workspace: Path, emit: Emit) -> UserMessage:
-    """Reads the files, and returns what they add to a message."""
+async def load_attachments(agent: Agent, workspace: Path, emit: Emit) -> "PendingAttachments":
     files = attached_files(agent.settings, workspace)
     # Even where each character is a token, this leaves half of a small window.
     room = min(_MOST_CHARACTERS, (agent.model.window or ASSUMED_WINDOW) // 2) // len(files)
@@ -89,12 +89,13 @@ async def load_attachments(agent: Agent, workspace: Path, emit: Emit) -> UserMes
     if sum(map(len, images)) + sum(len(clip.url) for clip in clips) > _MOST_MEDIA_BYTES:
         most = _MOST_MEDIA_BYTES // 2**20
         raise UsageError(f"The attached pictures and videos pass {most} MiB. Attach fewer.")
-    return UserMessage(
+    contents = UserMessage(
         well_formed(f"[Attached: {', '.join(files)}]"),
         images=tuple(images),
         clips=tuple(clips),
         attached=well_formed("\n\n".join(texts)),
     )
+    return PendingAttachments(contents)
 
 
 async def _shown(name: str, path: Path, wanted: Wanted, agent: Agent) -> ToolOutput:
@@ -112,15 +113,24 @@ async def _shown(name: str, path: Path, wanted: Wanted, agent: Agent) -> ToolOut
         raise UsageError(str(error)) from None
 
 
-def with_attachments(message: UserMessage, attachments: UserMessage, agent: Agent) -> UserMessage:
-    """Adds them, unless the conversation has had these very ones."""
-    stored = screened(attachments, agent.conversation.masker)
-    for record in (r for r in agent.conversation.live_records() if type(r) is UserMessage):
-        is_same = record.attached == stored.attached
-        if is_same and record.images[: len(stored.images)] == stored.images:
-            return message
-    return replace(
-        attachments,
-        text=f"{message.text}\n\n{attachments.text}",
-        images=attachments.images + message.images,
-    )
+class PendingAttachments:
+    """Goes with the next prompt, and with a later one if undo takes that prompt back."""
+
+    def __init__(self, contents: UserMessage) -> None:
+        self._contents = contents
+        self._were_offered = False
+
+    def added_to(self, message: UserMessage, conversation: Conversation) -> UserMessage:
+        contents, stored = self._contents, screened(self._contents, conversation.masker)
+        # A resumed session may have had these very files. Once compacted, it needs them again.
+        records = conversation.live_records if self._were_offered else conversation.recent_records
+        self._were_offered = True
+        for record in (r for r in records() if type(r) is UserMessage):
+            is_same = record.attached == stored.attached
+            if is_same and record.images[: len(stored.images)] == stored.images:
+                return message
+        # A prompt that undo gave back to the user has the names and the pictures already.
+        names = f"\n\n{contents.text}"
+        own = tuple(image for image in message.images if image not in contents.images)
+        text = message.text.replace(names, "") + names
+        return replace(contents, text=text, images=contents.images + own)

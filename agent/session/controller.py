@@ -23,7 +23,7 @@ from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
 from agent.model.endpoint import MissingKey
 from agent.protocol.events import Approver, Emit, Failure, Result
-from agent.session.attachments import load_attachments, with_attachments
+from agent.session.attachments import PendingAttachments, load_attachments
 from agent.session.open_questions import OpenQuestions
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
@@ -97,7 +97,7 @@ class SessionController:
         self._questions = OpenQuestions(front_end.approver, front_end.on_change)
         self._changes_under_way = 0
         """The queue gives way to these, so that no turn begins with outdated settings."""
-        self._attachments: UserMessage | None = None
+        self._attachments: PendingAttachments | None = None
         self._is_closed = False
         self._is_held = True
         """After an interruption or a failure, the queue may no longer make sense, so it waits."""
@@ -390,7 +390,7 @@ class SessionController:
         self, agent: Agent, message: UserMessage, is_last: bool = False
     ) -> TurnOutcome:
         if self._attachments:
-            message = with_attachments(message, self._attachments, agent)
+            message = self._attachments.added_to(message, agent.conversation)
         self.turn_running = True
         self._front_end.on_change()
         try:

@@ -7,6 +7,7 @@ from textual import events
 
 from agent.config.credentials import saved_key
 from rigs.daemon_client import until
+from rigs.documents import workbook
 from rigs.script import Reply, call, calling, http_error
 from tests.harness import shell, tool_replies, write_files
 from tests.support.turns import UNTIL_GO, prompts
@@ -16,6 +17,15 @@ pytestmark = pytest.mark.anyio
 
 def writing(content):
     return calling(call("write", path="a", content=content))
+
+
+async def test_an_attached_file_goes_with_the_first_message(ui, model, workspace):
+    write_files(workspace, {"a.xlsx": workbook(Codes=[["The code is 4471."]])})
+    model.will("Read it")
+    async with ui(attach=["a.xlsx"]) as user:
+        await user.turn("Go", "Read it")
+        assert "[Attached: a.xlsx]" in user.screen and "4471" not in user.screen
+    assert b"The code is 4471." in model.requests[0].raw
 
 
 async def test_a_turn_shows_its_reasoning_calls_diff_and_figures(ui, model, workspace):
