@@ -34,7 +34,7 @@ _ALLOWED = {
     "exit_group": (231, 94),
     "getrandom": (318, 278),
 }
-_FOR_FOLDERS = {"getdents64": (217, 61), "newfstatat": (262, 79)}
+_FOR_FOLDERS = {"getdents64": (217, 61), "newfstatat": (262, 79), "stat": (4, 79)}
 
 _NO_NEW_PRIVILEGES, _SET_FILTER, _ALL_THREADS = 38, 1, 1
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
