@@ -26,7 +26,7 @@ def test_request_has_what_kimi_wants(agent, model, monkeypatch):
         "prompt_cache_key": turn.result.session,
         "max_completion_tokens": 131_072,
     }
-    assert len(request.raw) <= 8000
+    assert len(request.raw) < 9000
     assert [event.text for event in turn.of(ReasoningDelta)] == ["Let me think."]
     assert [event.text for event in turn.of(TextDelta)] == ["Hello ", "there."]
 

@@ -139,3 +139,8 @@ def test_lines_of_context_come_once_each(search, workspace):
     assert search("^hit", context=1).split("\n") == [
         *("a:1:hit", "2-b", "a:3:hit", "4-d", "--", "6-f", "a:7:hit", "--", "1-x", "b:2:hit")
     ]
+
+
+def test_documents_are_said_to_be_left_out(search, workspace):
+    write_files(workspace, {"terms.PDF": b"%PDF\0"})
+    assert "use read with `find`" in search("haystack")

@@ -20,6 +20,7 @@ DESCRIPTION = (
     'Start it with (?i) to ignore case. Pattern "" lists files.'
 )
 _IGNORED = "Ignored files were left out; to search one, give it or its folder as `path`."
+_DOCUMENTS = (".pdf", ".docx", ".xlsx", ".pptx")
 _MAX_LINES = 200
 _MAX_NAMES_BESIDE_CONTENT = 20
 _LONGEST_GLOB = 1000
@@ -56,6 +57,8 @@ async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput
             lines += ["File names that match:", *listed]
     if not lines:
         lines = [f"No match in {count(len(files), 'file')}.{f' {_IGNORED}' if is_folder else ''}"]
+        if any(name.lower().endswith(_DOCUMENTS) for name in files):
+            lines.append("PDF and Office files were not searched; use read with `find`.")
         others = await finder.ignored_matches(arguments.pattern, target) if is_folder else []
         others = context.sandbox.searchable(_filter(others, glob, target, top) if glob else others)
         if others:
