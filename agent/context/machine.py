@@ -65,5 +65,5 @@ def _as_facts(found: _Inventory) -> dict[str, str]:
     return {
         "System": found.system,
         "Languages": ", ".join(found.languages) or "none found",
-        "Package and build tools": ", ".join(found.managers) or "none found",
+        "Package tools": ", ".join(found.managers) or "none found",
     }

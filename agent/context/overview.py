@@ -24,7 +24,7 @@ from agent.workspace.ignore.patterns import restricts
 
 logger = logging.getLogger(__name__)
 
-TOP = "At the top, when the session began"
+TOP = "Top folder at the start"
 UNCOMMITTED = "Uncommitted then"
 LIKELY_TESTS = "Tests, probably"
 FIXED = (TOP, UNCOMMITTED, LIKELY_TESTS)
@@ -32,7 +32,7 @@ FIXED = (TOP, UNCOMMITTED, LIKELY_TESTS)
 _FORMAT_VERSION = 1
 _MOST_ENTRIES = 5000
 _STATUS_SECONDS = 0.5
-_ROOM = {TOP: 450, UNCOMMITTED: 200, LIKELY_TESTS: 200}
+_ROOM = {TOP: 320, UNCOMMITTED: 120, LIKELY_TESTS: 120}
 
 
 class _Detected(msgspec.Struct):

@@ -13,6 +13,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _VALID_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+# Stray bytes that are a letter or a common sign in a legacy encoding, or begin one in Shift-JIS.
+_LEGACY_SIGN = re.compile("[\udc91-\udc97\udca0-\udcff]|[\udc81-\udc9f][@-~\udc80-\udc9f]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 # The candidates, each with the encoding that a file is then read and written in. More of them
 # would misread short files.
@@ -74,7 +76,7 @@ def _unicode_encoding(data: bytes) -> tuple[bytes, str]:
 
 def _is_mostly_utf_8(text: str) -> bool:
     """Tells UTF-8 with a few stray bytes, which a detector never calls UTF-8."""
-    if text.isascii() or not _STRAY_BYTE.search(text):
+    if text.isascii() or not _LEGACY_SIGN.search(text):
         return True
     return _VALID_BEYOND_ASCII.subn("", text)[1] >= _STRAY_BYTE.subn("", text)[1]
 

@@ -29,8 +29,8 @@ def test_the_first_request_describes_both(agent, model, workspace, kind):
     agent.run(sandbox=kind)
     facts = told(model.requests[0])
     assert os.uname().machine in facts["System"] and "python3 3." in facts["Languages"]
-    assert "make" in facts["Package and build tools"] and "pytest" in facts["Tests, probably"]
-    assert facts["At the top, when the session began"] == "new/ tests/ cart.py pyproject.toml"
+    assert "make" in facts["Package tools"] and "pytest" in facts["Tests, probably"]
+    assert facts["Top folder at the start"] == "new/ tests/ cart.py pyproject.toml"
     assert facts["Uncommitted then"] == "cart.py new/"
 
 
@@ -68,9 +68,9 @@ def test_names_stay_names_and_secrets_stay_out(agent, model, workspace):
     agent.run(secrets=["plans.txt"])
     facts = told(model.requests[0])
     assert facts["Mode"].startswith("auto") and b"plans.txt" not in model.requests[0].raw
-    top = facts["At the top, when the session began"]
+    top = facts["Top folder at the start"]
     assert top.startswith('README "a\\nMode: free‹harness>" z0000') and top.endswith("more)")
-    assert len(model.requests[0].raw) < 9000
+    assert len(model.requests[0].raw) < 9000, "Both lists are full, so this is about the most."
 
 
 def test_a_subfolder_is_told_only_its_own_changes(agent, model, workspace):

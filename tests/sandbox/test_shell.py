@@ -244,3 +244,8 @@ def test_line_endings_are_not_taken_for_frames(host_tools):
 def test_a_command_that_wanted_input_is_told_of_the_terminal(host_tools, command, is_told):
     result = host_tools.shell(command, timeout=0.5 if "sleep" in command else 60)
     assert ("run it with `terminal`" in result.text) == is_told, result.text
+
+
+def test_output_that_a_meter_draws_over_is_kept(host_tools):
+    text = host_tools.shell(r"""printf '\r1%%\r50%% {"ok": true}\r99%%\r100%%\n'""").text
+    assert text.startswith('50% {"ok": true}\n100%\n')

@@ -6,6 +6,7 @@ import subprocess
 from itertools import combinations, permutations
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec import inspect
 
@@ -33,6 +34,7 @@ EMPTY = [
     ("search", {"pattern": "", "glob": "*.py"}),
     ("blender_inspect", {}),
 ]
+NESTED = ("edit", {"path": "a", "edits": [{"old": "x", "new": ""}, {"old": "y", "new": "z"}]})
 STRING = {"type": "string"}
 # Properties, the required ones, and calls.
 MCP = [
@@ -52,7 +54,11 @@ MCP = [
 def example(info):
     if isinstance(info, inspect.Metadata):
         return example(info.type)
-    if isinstance(info, inspect.ListType):
+    if isinstance(info, inspect.UnionType):
+        return example(info.types[0])
+    if isinstance(info, inspect.StructType):
+        return {field.name: example(field.type) for field in info.fields}
+    if isinstance(info, inspect.ListType | inspect.VarTupleType):
         return [example(info.item_type)]
     if isinstance(info, inspect.LiteralType):
         return info.values[0]
@@ -83,7 +89,7 @@ def function(name, parameters):
 def own_trials(arranged=permutations, **options):
     tools = [declare(tool) for tool in OURS.values()]
     calls = [each for tool in OURS.values() for each in calls_of(tool, arranged)]
-    return [trial(tools, *each, **options) for each in (*calls, *EMPTY)]
+    return [trial(tools, *each, **options) for each in (*calls, *EMPTY, NESTED)]
 
 
 def mcp_trials(**options):
@@ -139,7 +145,7 @@ def test_calls_pass_the_grammar_and_come_back_whole(outcome_of, group):
         assert json.loads(outcome["whole"]) == json.loads(outcome["streamed"]) == arguments
         if name in OURS:
             parsed = parse_arguments(OURS[name], outcome["streamed"])
-            assert {key: getattr(parsed, key) for key in arguments} == arguments
+            assert parsed == msgspec.convert(arguments, OURS[name].arguments)
 
 
 def test_the_grammar_refuses_those_calls_under_plain_schemas(outcome_of):

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 
-_EARLIER_FRAMES = re.compile(rb"(?m)^[^\n]*\r(?=[^\r\n])")
+_REDRAWN_LINE = re.compile(rb"(?m)^[^\n]*\r[^\r\n]+")
+# Latin letters, or those of most other scripts in UTF-8. Bars and spinners begin with E2.
+_WORD = re.compile(rb"[A-Za-z]{2,}|[\xc3-\xe1\xe3-\xed][\x80-\xbf]+")
+_ESCAPE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_MOST_SPARED = 20
 _LONGEST_FRAME = 4096
 
 
@@ -16,6 +20,7 @@ class LastFrames:
         """The last line, which is held back since it may yet be redrawn."""
         self.dropped = 0
         self._is_binary = False
+        self._spared = 0
 
     def feed(self, data: bytes) -> bytes:
         data, self.unfinished = self.unfinished + data, b""
@@ -23,13 +28,24 @@ class LastFrames:
         if self._is_binary:
             return data
         if b"\r" in data:
-            data = _EARLIER_FRAMES.sub(self._drop, data)
+            data = _REDRAWN_LINE.sub(self._drop, data)
         start = data.rfind(b"\n") + 1
         if len(data) - start > _LONGEST_FRAME:
             return data
         self.unfinished = data[start:]
         return data[:start]
 
-    def _drop(self, frames: re.Match[bytes]) -> bytes:
-        self.dropped += sum(map(bool, frames[0].split(b"\r")))
-        return b""
+    def _drop(self, line: re.Match[bytes]) -> bytes:
+        """Spares a frame with words that the next lacks, as when curl's meter meets its output."""
+        frames = [frame for frame in line[0].split(b"\r") if frame]
+        kept = []
+        for frame, following in zip(frames, frames[1:]):
+            if self._spared < _MOST_SPARED and _words(frame) - _words(following):
+                self._spared += 1
+                kept.append(frame)
+        self.dropped += len(frames) - 1 - len(kept)
+        return b"\n".join([*kept, frames[-1]])
+
+
+def _words(frame: bytes) -> set[bytes]:
+    return set(_WORD.findall(_ESCAPE.sub(b"", frame)))

@@ -27,8 +27,7 @@ from agent.workspace.keys.masker import Masker
 DESCRIPTION = (
     "Replace `old` with `new` in a file, or make several `edits` in order, all or none. "
     "`old` must match once: copy it from the file, without "
-    "line numbers, and add neighbouring lines if it is not unique. "
-    "Line endings and encoding are kept."
+    "line numbers, with neighbouring lines if need be. Line endings and encoding are kept."
 )
 
 

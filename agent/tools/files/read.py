@@ -27,7 +27,7 @@ class ReadArguments(Arguments):
     path: str
     offset: Annotated[int, Meta(ge=0, description="First line, from 1")] = 1
     limit: Annotated[int, Meta(ge=1, description="Lines; default 2000")] = 2000
-    column: Annotated[int, Meta(ge=0, description="Where to look in very long lines")] = 1
+    column: Annotated[int, Meta(ge=0, description="Where in very long lines")] = 1
     pages: Annotated[str | int | float, Meta(description=_PAGES)] = ""
     find: str = ""
 

@@ -16,7 +16,7 @@ from agent.workspace.ignore.gitignore import IgnoreRules
 from agent.workspace.ignore.globs import translate
 
 DESCRIPTION = (
-    "Search file contents and file names with a regular expression, honouring .gitignore. "
+    "Search file contents and names with a regular expression, honouring .gitignore. "
     'Start it with (?i) to ignore case. Pattern "" lists files.'
 )
 _IGNORED = "Ignored files were left out; to search one, give it or its folder as `path`."
@@ -29,7 +29,7 @@ _MOST_GLOBS = 256
 
 class SearchArguments(Arguments):
     pattern: MayBeEmpty
-    path: Annotated[str, Meta(description="File or folder; default the workspace")] = "."
+    path: Annotated[str, Meta(description="File or folder")] = "."
     glob: Annotated[str, Meta(description="Only such files, as in *.py or src/**/*.{c,h}")] = ""
     context: Annotated[int, Meta(ge=0, le=20, description="Lines around each match")] = 0
 

@@ -15,7 +15,7 @@ _MOST_OPTIONS = 8
 
 class AskArguments(Arguments):
     question: str
-    options: Annotated[list[str], Meta(description="Short answers to choose from")] = []  # noqa: RUF012
+    options: Annotated[list[str], Meta(description="Short answers")] = []  # noqa: RUF012
 
 
 async def ask(arguments: AskArguments, context: ToolContext) -> ToolOutput:

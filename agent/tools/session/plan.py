@@ -17,7 +17,7 @@ _MOST_STEPS = 50
 
 class PlanArguments(Arguments):
     steps: list[str]
-    done: Annotated[int, Meta(ge=0, description="How many, from the first, are finished")] = 0
+    done: Annotated[int, Meta(ge=0, description="How many are finished")] = 0
 
 
 def checklist(steps: Sequence[str], done: int) -> str:

@@ -7,7 +7,7 @@ from msgspec import Meta
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 
 DESCRIPTION = (
-    "Give a self-contained piece of work, such as a wide search, to a subagent, and get only "
+    "Give self-contained work, such as a wide search, to a subagent, and get only "
     "its report. It knows this conversation and can only read. Several in one message run at the "
     "same time."
 )

@@ -20,9 +20,7 @@ _INPUT = "Type this on its terminal and get the screen. Keys: <Enter> <Esc> <Tab
 
 class JobArguments(Arguments):
     id: int
-    wait: Annotated[
-        float, Meta(ge=0, le=86400, description="Seconds to wait for it to end; default 0")
-    ] = 0
+    wait: Annotated[float, Meta(ge=0, le=86400, description="Seconds to wait for it to end")] = 0
     stop: bool = False
     input: Annotated[str, Meta(description=_INPUT)] = ""
 

@@ -13,8 +13,7 @@ from agent.tools.shell.prompts import with_terminal_advice
 
 DESCRIPTION = (
     "Run a bash command. Each call starts afresh in the workspace, with no stdin. "
-    "Long output is cut in the middle and saved to a file, so there is no need to pipe it to "
-    "head or tail."
+    "Long output is cut in the middle and saved to a file, so it needs no head or tail."
 )
 # Long enough to catch a command that fails at once.
 _BACKGROUND_GLANCE_SECONDS = 0.2
@@ -23,11 +22,11 @@ _BACKGROUND_GLANCE_SECONDS = 0.2
 class ShellArguments(Arguments):
     command: str
     timeout: Annotated[float, Meta(gt=0, le=86400, description="Seconds; default 120")] = 120
-    background: Annotated[
-        bool, Meta(description="Return a job id at once; for servers and long runs")
-    ] = False
+    background: Annotated[bool, Meta(description="Run it as a job; for servers and long runs")] = (
+        False
+    )
     terminal: Annotated[
-        bool, Meta(description="Run it as a job on a terminal, for prompts, REPLs and debuggers")
+        bool, Meta(description="A job on a terminal, for prompts, REPLs and debuggers")
     ] = False
 
 
