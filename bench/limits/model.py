@@ -107,10 +107,7 @@ TRIALS: Rows = {
         *_flood("an endless line", endless(b"x", b"data: "), "8 MiB"),
         *_flood("an endless event", endless(b"data: x\n"), "1,000 lines"),
     ],
-    "A body that is no event stream": [
-        _NOT_EVENTS[0]._replace(expected="not an event stream"),
-        _NOT_EVENTS[1],
-    ],
+    "A body that is no event stream": _NOT_EVENTS,
     "The body of an HTTP error": _flood("an endless error", endless(b"x"), "HTTP 400", 400, JSON),
     "Calls in one reply": _flood(
         "endless calls", endless_calls(lambda n: f"true {n}"), "limit of 1 step"

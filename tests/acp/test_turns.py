@@ -72,6 +72,7 @@ async def test_a_turn_shows_thoughts_calls_diffs_live_output_and_usage(start, mo
     assert (usage["used"], usage["size"]) == (1020, 1_048_576)
     assert usage["cost"] == {"amount": pytest.approx(5 * 0.00058), "currency": "USD"}
     assert (response.usage.total_tokens, response.usage.cached_read_tokens) == (5100, 4500)
+    assert response.usage.input_tokens == 5000
 
     await editor.say(session, "/undo")
     assert (workspace / "__init__.py").read_text() == "".join(lines)

@@ -5,7 +5,10 @@ import itertools
 import pytest
 from PIL import Image
 
+from agent.model.failures import ModelFailure
+from agent.model.transports.http import Connections
 from agent.protocol.events import Compacted, Notice, SessionStarted, UsageCounted
+from rigs.flood import endless, flooding
 from rigs.script import Reply, call, calling
 from tests.harness import shell
 from tests.model.shapes import refusal, saying
@@ -114,3 +117,11 @@ def test_compaction_that_makes_no_progress_stops_and_names_the_cause(agent, mode
     turn = agent.run()
     assert "AGENTS.md" in turn.result.error and "--context-window 16000" in turn.result.error
     assert len(turn.of(Compacted)) <= 4
+
+
+@pytest.mark.anyio
+async def test_an_endless_stream_in_place_of_the_list_is_not_read():
+    connections = Connections()
+    with flooding(endless(b"data: {}\n\n")) as url, pytest.raises(ModelFailure, match="JSON"):
+        await connections.fetch_json(f"{url}/models", None)
+    await connections.close()

@@ -14,12 +14,16 @@ MOST_ERROR_BYTES = 2**16
 _EVENT_END = re.compile(rb"\n\r?\n|\r\r")
 
 
+def is_event_stream(response: httpx.Response) -> bool:
+    return "text/event-stream" in response.headers.get("content-type", "")
+
+
 async def bounded(response: httpx.Response, blocks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Yields a response's decompressed `blocks`, up to a limit.
 
     An error's body is cut there, and any other body raises ModelFailure.
     """
-    is_stream = "text/event-stream" in response.headers.get("content-type", "")
+    is_stream = is_event_stream(response)
     most, part = (MOST_EVENT_BYTES, "one event") if is_stream else (MOST_BODY_BYTES, "the body")
     is_success = response.is_success
     size, lines, tail = 0, 0, b""

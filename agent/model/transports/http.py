@@ -16,7 +16,7 @@ from agent.config.proxies import proxy_for, tls_context
 from agent.errors import UsageError
 from agent.model.classify import classify
 from agent.model.failures import Kind, ModelFailure
-from agent.model.transports.bodies import bounded
+from agent.model.transports.bodies import bounded, is_event_stream
 
 _USER_AGENT = f"kimi-agent/{__version__}"
 _PIECE_BYTES = 2**18
@@ -64,6 +64,8 @@ class Connections:
         async with self.open(method, url, json_headers(key), body) as response:
             await raise_for_status(response)
             try:
+                if is_event_stream(response):  # Only each of its events is bounded.
+                    raise ValueError
                 return msgspec.json.decode(await response.aread())
             except (ValueError, RecursionError):
                 path = urlsplit(url).path
