@@ -61,6 +61,8 @@ class CommandOutput(msgspec.Struct):
     answered: int = 0
     """How many bytes at the end of `data` are a service's answer."""
     redrawn: int = 0
+    frames: str | None = None
+    """The file with the `redrawn` frames that were left out."""
     """How many frames were dropped, since a later one was drawn over them."""
 
 

@@ -12,7 +12,8 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_VALID_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+# Two bytes of a legacy encoding may be valid by chance, but those follow a stray one.
+_VALID_BEYOND_ASCII = re.compile("(?<![\udc80-\udcff])[^\x00-\x7f\udc80-\udcff]")
 # Stray bytes that are a letter or a common sign in a legacy encoding, or begin one in Shift-JIS.
 _LEGACY_SIGN = re.compile("[\udc91-\udc97\udca0-\udcff]|[\udc81-\udc9f][@-~\udc80-\udc9f]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
@@ -23,8 +24,9 @@ _LEGACY_ENCODINGS = {
     "gb18030": "gbk",
     "big5hkscs": "cp950",
 }
-# A sign or two, as in "£5", gives no evidence, and Windows-1252 is by far the commonest.
-_HEAD_START = {"cp1252": 0.015}
+# A sign or two, as in "£5", gives no evidence, so the commonest encodings come first.
+_HEAD_START = {"cp1252": 0.012, "gb18030": 0.012, "cp1251": -0.02}
+_CYRILLIC_WORD = re.compile(rb"[\xc0-\xff]{3}")
 _MOST_SAMPLED_LINES = 1000
 
 
@@ -35,6 +37,8 @@ class Decoded:
     text: str
     encoding: str = "utf-8"
     mark: bytes = b""
+    is_doubtful: bool = False
+    """Another encoding fits nearly as well."""
 
     def encode(self, text: str) -> bytes:
         return self.mark + text.encode(self.encoding, _error_handler(self.encoding))
@@ -87,17 +91,19 @@ def _decode_legacy(data: bytes) -> Decoded | None:
 
     # The code around the one comment in a long source file would drown it.
     lines = [line for line in data.splitlines() if not line.isascii()][:_MOST_SAMPLED_LINES]
+    sample = b"\n".join(lines)
+    candidates = set(_LEGACY_ENCODINGS) - (set() if _CYRILLIC_WORD.search(sample) else {"cp1251"})
     guesses = chardet.detect_all(
-        b"\n".join(lines),
-        ignore_threshold=True,
-        include_encodings=_LEGACY_ENCODINGS,
-        compat_names=False,
+        sample, ignore_threshold=True, include_encodings=candidates, compat_names=False
     )
-    best = max(guesses, key=lambda g: g["confidence"] + _HEAD_START.get(g["encoding"] or "", 0))
-    if not (encoding := _LEGACY_ENCODINGS.get(best["encoding"] or "")):
+    scores = {guess["encoding"] or "": guess["confidence"] for guess in guesses}
+    best = max(scores, key=lambda name: scores[name] + _HEAD_START.get(name, 0))
+    if not (encoding := _LEGACY_ENCODINGS.get(best)):
         return None
+    score = scores.pop(best) + _HEAD_START.get(best, 0)
+    is_doubtful = best != "cp1252" and max(scores.values(), default=0) > score * 0.4
     try:
         text = data.decode(encoding)
-        return Decoded(text, encoding) if text.encode(encoding) == data else None
+        return Decoded(text, encoding, b"", is_doubtful) if text.encode(encoding) == data else None
     except UnicodeError:
         return None

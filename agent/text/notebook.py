@@ -13,7 +13,8 @@ from agent.text.wording import shorten
 SUFFIX = ".ipynb"
 NEW_CELL = "# %% [cell] code"
 _OUTPUT = "# %% [output]"
-_HEADING = re.compile(r"^# %% \[(?:output\]|cell(?: (\d+))?\] (code|markdown|raw))$\n?", re.M)
+_LIKE_A_HEADING = re.compile(r"(?m)^(?:# %% \[.*|.+# %% \[(?:cell|output).*)")
+HEADING = re.compile(r"^# %% \[(?:output\]|cell(?: (\d+))?\] (code|markdown|raw))$\n?", re.M)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _INLINE_DATA = re.compile(r"(?<=;base64,)[A-Za-z0-9+/=]{100,}")
 _PICTURES = ("image/png", "image/jpeg", "image/gif")
@@ -72,25 +73,43 @@ def is_notebook(text: str) -> bool:
     return True
 
 
-def with_cells(text: str, script: str) -> str:
+def with_cells(text: str, script: str, *, outputs: bool) -> str:
     """Returns the notebook with the script's cells. An empty text stands for a new notebook.
 
     A numbered cell keeps its id and metadata, and its outputs while its source is the same.
+    `outputs` says whether the script was rendered with them.
     """
     notebook = json.loads(text) if text else _new_notebook()
     unused = dict(enumerate(notebook["cells"], 1))
-    if any(_HEADING.search(_joined(cell["source"])) for cell in unused.values()):
+    if any(HEADING.search(_joined(cell["source"])) for cell in unused.values()):
         raise NotebookError("a line inside a cell looks like a cell's heading. Use shell")
-    before, *parts = _HEADING.split(script)
-    if before.strip():
-        raise NotebookError(f"each cell must begin with a line such as `{NEW_CELL}`")
+    shown = set(render(text, outputs=outputs).text.split("\n")) if text else set()
     has_ids = notebook.get("nbformat_minor", 0) >= 5
     notebook["cells"] = [
-        _changed(unused.pop(int(number or 0), None) or _new_cell(has_ids), kind, source)
-        for number, kind, source in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-        if kind
+        _changed(unused.pop(number, None) or _new_cell(has_ids), kind, source)
+        for number, kind, source in _parse(script, shown, outputs)
     ]
     return _written_like(text, notebook)
+
+
+def _parse(script: str, shown: set[str], outputs: bool) -> list[tuple[int, str, str]]:
+    """Returns each cell's number, kind and source. No new line of the script is dropped."""
+    for line in _LIKE_A_HEADING.findall(script):
+        if line not in shown and not HEADING.match(line):
+            raise NotebookError(f"`{shorten(line, 60)}` is no heading like `{NEW_CELL}`")
+    before, *parts = HEADING.split(script)
+    cells: list[tuple[int, str, str]] = []
+    sections = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    for number, kind, body in [("", "", before), *sections]:
+        if kind:
+            cells.append((int(number or 0), kind, body))
+        elif not body.strip() or (outputs and cells and shown.issuperset(body.split("\n"))):
+            continue
+        elif cells and not outputs:  # It was put after the cell's output, which is blank here.
+            cells[-1] = (*cells[-1][:2], cells[-1][2] + body.lstrip("\n"))
+        else:
+            raise NotebookError(f"new text must follow a line such as `{NEW_CELL}`")
+    return cells
 
 
 def _cells(text: str) -> list[_Cell]:
@@ -125,10 +144,11 @@ def _show(output: _Output, pictures: list[bytes]) -> str:
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
     if len(text := "\n".join(lines)) <= _LONGEST_OUTPUT:
         return text
-    # Whole lines, so that no key is cut in two before it is masked.
     half = _LONGEST_OUTPUT // 2
-    start, end = text[:half].rpartition("\n")[0], text[-half:].partition("\n")[2]
-    return f"{start}\n[{len(text) - len(start) - len(end):,} characters left out]\n{end}".strip()
+    # Between words, so that no key is cut in two before it is masked.
+    start, end = text[:half].rsplit(None, 1)[:-1], text[-half:].split(None, 1)[1:]
+    left_out = len(text) - sum(map(len, (*start, *end)))
+    return "\n".join([*start, f"[{left_out:,} characters left out]", *end])
 
 
 def _new_notebook() -> dict[str, Any]:

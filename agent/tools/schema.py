@@ -84,12 +84,10 @@ def _describe(info: inspect.Type) -> dict[str, Any]:
         properties = {field.name: _describe(field.type) for field in info.fields}
         required = [field.name for field in info.fields if field.required]
         return {"type": "object", "properties": properties, "required": required}
-    if isinstance(info, inspect.UnionType):  # With None, which only stands for "left out".
+    if isinstance(info, inspect.UnionType):  # The others are only tolerated.
         return _describe(info.types[0])
     if isinstance(info, inspect.LiteralType):
         return {"type": "string", "enum": list(info.values)}
-    if isinstance(info, inspect.UnionType):  # Text, for which a model may also send a number.
-        return {"type": "string"}
     return {"type": _JSON_TYPES[type(info)]}
 
 

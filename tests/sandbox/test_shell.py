@@ -218,7 +218,7 @@ for n in range(1, 4001):
     else:
         *lines, note = text.splitlines()
         assert lines == ["copying 2000/4000", "warning: disk is slow", "copying 4000/4000"]
-        assert "only the last frame" in note
+        assert "3,998 frames" in note
 
 
 def test_line_endings_are_not_taken_for_frames(host_tools):
@@ -249,3 +249,14 @@ def test_a_command_that_wanted_input_is_told_of_the_terminal(host_tools, command
 def test_output_that_a_meter_draws_over_is_kept(host_tools):
     text = host_tools.shell(r"""printf '\r1%%\r50%% {"ok": true}\r99%%\r100%%\n'""").text
     assert text.startswith('50% {"ok": true}\n100%\n')
+
+
+def test_frames_that_are_left_out_can_be_read(host_tools):
+    text = host_tools.shell(r"printf 'row,%s\r' $(seq 30)").text
+    assert text.startswith("row,30\n") and "29 frames" in text
+    saved = host_tools("read", path=text.split(" are in ")[1].rstrip(".]")).text
+    assert saved.count("row,") == 29
+
+
+def test_a_command_that_names_ps_has_the_usual_name(host_tools):
+    assert host_tools.shell('echo "$0" # ps').text == host_tools.shell('echo "$0"').text

@@ -90,6 +90,9 @@ def test_write_takes_cells(host_tools, path):
     [
         ("edit", {"old": '"t"', "new": '"t'}),
         ("edit", {"old": "# %% [cell 1] markdown\n", "new": ""}),
+        ("edit", {"old": "# %% [cell 3]", "new": "# %% [markdown]\nNotes\n# %% [cell 3]"}),
+        ("edit", {"old": "# Größe\n", "new": "# Size"}),
+        ("write", {"content": "# %% [cell 1] code\n1\n# %% [output]\nnew = 2\n"}),
         ("write", {"content": "print(1)"}),
         ("write", {"content": '{"cells": '}),
     ],
@@ -104,3 +107,22 @@ def test_a_broken_notebook_can_be_mended(host_tools, path):
     path.write_text("<<<<<<< HEAD\n" + path.read_text())
     host_tools("edit", path="n.ipynb", old="<<<<<<< HEAD\n", new="")
     assert len(cells(path)) == 3
+
+
+@pytest.mark.parametrize("word", ["code", "output", "cell", "2"])
+def test_a_rename_leaves_the_headings_alone(host_tools, path, word):
+    host_tools("edit", path="n.ipynb", old="Größe", new=word)
+    before = cells(path)
+    host_tools("edit", path="n.ipynb", old=word, new="1", all=True)
+    assert cells(path) == [before[0] | {"source": ["# 1"]}, *before[1:]]
+
+
+def test_text_after_an_output_joins_its_cell(host_tools, path):
+    host_tools("edit", path="n.ipynb", old="# %% [cell 3] code\n", new="")
+    assert [cell["source"] for cell in cells(path)[1:]] == [['x = "a"\n', "print(y)\n", "plot(x)"]]
+
+
+def test_a_long_line_of_output_keeps_its_ends():
+    output = v4.new_output("stream", text=str(list(range(1500))))
+    text = render(nbformat.writes(v4.new_notebook(cells=[v4.new_code_cell(outputs=[output])]))).text
+    assert "[0, 1, 2" in text and "1499]" in text and len(text) < 4200

@@ -144,3 +144,9 @@ def test_lines_of_context_come_once_each(search, workspace):
 def test_documents_are_said_to_be_left_out(search, workspace):
     write_files(workspace, {"terms.PDF": b"%PDF\0"})
     assert "use read with `find`" in search("haystack")
+
+
+def test_a_match_is_shown_in_the_files_own_encoding(search, workspace):
+    write_files(workspace, {"m.c": "int haystack; // Вычисляет сумму".encode("cp1251")})
+    assert search("haystack") == "m.c:1:int haystack; // Вычисляет сумму"
+    assert "only UTF-8" in search("сумму")

@@ -62,7 +62,7 @@ def test_source_is_read_and_edited_in_its_own_encoding(
 
 def test_a_tilde_is_the_home_folder(tools, workspace):
     output = tools("write", path="~/notes/todo.txt", content="x")
-    assert output.is_error and "outside the workspace" in output.text
+    assert output.is_error and "todo.txt is outside the workspace" in output.text
     assert not tools("write", path="~draft", content="x").is_error
     assert [path.name for path in workspace.iterdir()] == ["~draft"]
 
@@ -71,3 +71,10 @@ def test_a_tilde_may_lead_into_the_workspace(open_tools, workspace, monkeypatch)
     monkeypatch.setenv("HOME", str(workspace.parent))
     assert not open_tools("none")("write", path=f"~/{workspace.name}/a", content="x").is_error
     assert (workspace / "a").read_text() == "x"
+
+
+def test_no_text_is_added_in_a_doubtful_encoding(host_tools, workspace):
+    write_files(workspace, {"m.c": "// 測試\nint a;\n".encode("big5")})
+    assert "too little text" in host_tools("edit", path="m.c", old="a;", new='a = "中文";').text
+    host_tools("edit", path="m.c", old="a;", new="b;")
+    assert (workspace / "m.c").read_bytes() == "// 測試\nint b;\n".encode("big5")

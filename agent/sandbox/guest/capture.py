@@ -46,7 +46,15 @@ class OutputCapture:
         self._total = 0
         self._spill: BinaryIO | None = None
         self._spilled = 0
-        self._frames = LastFrames()
+        self._frames = LastFrames(self._save_frames)
+        self._frames_file: BinaryIO | None = None
+
+    def _save_frames(self, frames: bytes) -> None:
+        with contextlib.suppress(OSError):
+            if self._spills and not self._frames_file:
+                self._frames_file = self._spills.create()
+            if self._frames_file and self._frames_file.tell() < SPILL_BYTES:
+                self._frames_file.write(frames)
 
     def add(self, data: bytes) -> None:
         self._keep(self._frames.feed(data) if self._drops_frames else data)
@@ -87,8 +95,9 @@ class OutputCapture:
             "spill": self._spill.name if self._spill else None,
             "spilled": self._spilled,
             "redrawn": self._frames.dropped,
+            "frames": self._frames_file.name if self._frames_file else None,
         }
-        if self._spill:
-            self._spill.close()
+        for file in filter(None, (self._spill, self._frames_file)):
+            file.close()
         self._reset()
         return facts, kept

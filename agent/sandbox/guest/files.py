@@ -41,8 +41,7 @@ class FileAccess:
         """Returns the real path. Raises Refused unless it is allowed."""
         if "\0" in path:
             raise Refused("invalid", "A path cannot contain a NUL character.")
-        expanded = os.path.expanduser(path) if f"{path}/".startswith("~/") else path
-        real = os.path.realpath(os.path.join(self._workspace, expanded))
+        real = os.path.realpath(os.path.join(self._workspace, _expanded(path)))
         if self._is_scratch(real) or (not writing and _within(real, self._spill_folder)):
             return real
         top = next((folder for folder in self._writable if _within(real, folder)), None)
@@ -64,7 +63,8 @@ class FileAccess:
         return _within(real, SCRATCH) and not _within_any(real, self._not_scratch)
 
     def _explain_outside(self, path: str, real: str) -> str:
-        linked = _within_any(os.path.abspath(os.path.join(self._workspace, path)), self._writable)
+        named = os.path.abspath(os.path.join(self._workspace, _expanded(path)))
+        linked = _within_any(named, self._writable)
         where = f"is a symbolic link to {real}, which is" if linked else "is"
         folders = " or ".join(self._writable)
         scratch = f" Scratch files go directly in {SCRATCH}." if self._is_scratch(SCRATCH) else ""
@@ -160,6 +160,10 @@ def _libraries(isolated: bool) -> list[str]:
         programs = filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))
         folders += [f"{folder}/../{name}" for folder in programs for name in ("lib", "src")]
     return list(dict.fromkeys(map(os.path.realpath, folders)))
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(path) if f"{path}/".startswith("~/") else path
 
 
 def _within(path: str, folder: str) -> bool:

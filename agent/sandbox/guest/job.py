@@ -73,7 +73,8 @@ class Job:
                 descriptors.append((_open_input(_BASH_STARTUP), _STARTUP_FD))
                 env["BASH_ENV"] = f"/dev/fd/{_STARTUP_FD}"
             if is_script and _LOOKS_AT_PROCESSES.search(self.command) and "\0" not in self.command:
-                descriptors.append((_open_input(os.fsencode(self.command)), _SCRIPT_FD))
+                script = os.fsencode(f"BASH_ARGV0=bash; {self.command}")
+                descriptors.append((_open_input(script), _SCRIPT_FD))
                 argv = ["bash", f"/dev/fd/{_SCRIPT_FD}"]
             self.pid = _spawn_session(
                 argv,

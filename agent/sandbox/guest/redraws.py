@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Callable
 
 _REDRAWN_LINE = re.compile(rb"(?m)^[^\n]*\r[^\r\n]+")
 # Latin letters, or those of most other scripts in UTF-8. Bars and spinners begin with E2.
@@ -15,7 +16,9 @@ _LONGEST_FRAME = 4096
 class LastFrames:
     """Filters a stream before it is cut, so that frames cannot crowd out the lines between them."""
 
-    def __init__(self) -> None:
+    def __init__(self, save: Callable[[bytes], None]) -> None:
+        """`save` gets the frames that are dropped, a line each."""
+        self._save = save
         self.unfinished = b""
         """The last line, which is held back since it may yet be redrawn."""
         self.dropped = 0
@@ -38,12 +41,18 @@ class LastFrames:
     def _drop(self, line: re.Match[bytes]) -> bytes:
         """Spares a frame with words that the next lacks, as when curl's meter meets its output."""
         frames = [frame for frame in line[0].split(b"\r") if frame]
-        kept = []
+        kept, dropped = [], []
         for frame, following in zip(frames, frames[1:]):
-            if self._spared < _MOST_SPARED and _words(frame) - _words(following):
+            own, later = _words(frame), _words(following)
+            is_other_text = bool(own) and own.isdisjoint(later)
+            if is_other_text or (own - later and self._spared < _MOST_SPARED):
                 self._spared += 1
                 kept.append(frame)
-        self.dropped += len(frames) - 1 - len(kept)
+            else:
+                dropped.append(frame + b"\n")
+        if dropped:
+            self.dropped += len(dropped)
+            self._save(b"".join(dropped))
         return b"\n".join([*kept, frames[-1]])
 
 

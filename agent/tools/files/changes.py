@@ -36,6 +36,11 @@ async def changed_unseen(path: str, data: bytes, context: ToolContext) -> bool:
 
 
 def encode_like(original: Decoded, text: str, path: str) -> bytes:
+    if original.is_doubtful and not "".join(set(text) - set(original.text)).isascii():
+        raise ToolError(
+            f"Not changed: {path} is not UTF-8, and has too little text to tell its encoding "
+            f"(perhaps {original.encoding}). Add only ASCII, or use shell with iconv."
+        )
     try:
         return original.encode(text)
     except UnicodeEncodeError as error:

@@ -70,8 +70,8 @@ def edit_bytes(
     if original is None:
         raise ToolError(f"{path} is binary, so it cannot be edited as text. Use shell.")
     text = notebooks.editable(path, original.text, replacements[0].old)
-    edited = _replace_each(text, replacements, masker or Masker())
-    stored = notebooks.stored(path, original.text, edited.text)
+    edited = _replace_each(text, replacements, masker or Masker(), text != original.text)
+    stored = notebooks.stored(path, original.text, edited.text, outputs=False)
     report = f"Edited {path} at {edited.where}."
     if edited.loosely:
         report += " `old` differed from the file in whitespace or quotes; its indentation was kept."
@@ -80,14 +80,17 @@ def edit_bytes(
     return encode_like(original, stored, path), output
 
 
-def _replace_each(real: str, replacements: list[Replacement], masker: Masker) -> Replaced:
+def _replace_each(
+    real: str, replacements: list[Replacement], masker: Masker, is_cells: bool
+) -> Replaced:
     # With the masks on, so that `old` cannot match inside a key by chance.
     shown = Shown(real, masker)
     text, places, loosely = shown.text, [], False
     for number, each in enumerate(replacements, 1):
         old = each.old if each.old in text else masker(shown.with_tags(each.old))
         try:
-            text, where, is_loose = replace_text(text, old, shown.with_tags(each.new), each.all)
+            replace_in = notebooks.replace_in_cells if is_cells else replace_text
+            text, where, is_loose = replace_in(text, old, shown.with_tags(each.new), each.all)
         except ToolError as error:
             if len(replacements) == 1:
                 raise

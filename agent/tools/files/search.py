@@ -57,6 +57,8 @@ async def search(arguments: SearchArguments, context: ToolContext) -> ToolOutput
             lines += ["File names that match:", *listed]
     if not lines:
         lines = [f"No match in {count(len(files), 'file')}.{f' {_IGNORED}' if is_folder else ''}"]
+        if not arguments.pattern.isascii():
+            lines.append("Beyond ASCII, only UTF-8 and UTF-16 files can match.")
         if any(name.lower().endswith(_DOCUMENTS) for name in files):
             lines.append("PDF and Office files were not searched; use read with `find`.")
         others = await finder.ignored_matches(arguments.pattern, target) if is_folder else []
@@ -106,12 +108,14 @@ async def _show(matches: list[Match], around: int, context: ToolContext) -> list
     shown: list[str] = []
     for path, group in itertools.groupby(matches, lambda match: match.path):
         own, last = list(group), 0
-        needs_file = around or any(match.text is None for match in own)
+        needs_file = around or any("\ufffd" in (match.text or "\ufffd") for match in own)
         lines = await _read_lines(path, context) if needs_file else []
         following = [*(match.line for match in own[1:]), len(lines) + 1]
         for (_, number, byte_column, text), stop in zip(own, following, strict=True):
             if text is None:
                 text = _around(lines[number - 1] if number <= len(lines) else "", byte_column)
+            elif "\ufffd" in text and number <= len(lines):  # It is in a legacy encoding.
+                text = window(lines[number - 1], 0, MAX_COLUMNS)
             before = range(max(number - around, last + 1), min(number, len(lines) + 1))
             after = range(number + 1, min(number + around + 1, stop, len(lines) + 1))
             entry = [f"{n}-{window(lines[n - 1], 0, MAX_COLUMNS)}" for n in (*before, *after)]

@@ -72,7 +72,7 @@ async def _content(arguments: WriteArguments, before: bytes | None, context: Too
     text = (decode(before or b"") or Decoded("")).text
     shown = Shown(text, context.masker)
     content = shown.with_keys(shown.with_tags(arguments.content))
-    return notebooks.stored(arguments.path, text, content)
+    return notebooks.stored(arguments.path, text, content, outputs=True)
 
 
 async def _current(path: str, context: ToolContext) -> bytes | None:

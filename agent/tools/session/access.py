@@ -7,9 +7,8 @@ from msgspec import Meta
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolOutput
 
 DESCRIPTION = (
-    "Ask the user for what the sandbox lacks: an HTTP `host`, a TCP `service` such as their "
-    "database, a `folder`, a `port` of yours in their browser, or one `command` run on their "
-    "machine, as a last resort."
+    "Ask the user for an HTTP `host`, a TCP `service`, a `folder`, a `port` of yours in their "
+    "browser, or as a last resort one `command` on their machine."
 )
 
 

@@ -99,7 +99,8 @@ def _hints(text: str, output: CommandOutput, context: ToolContext) -> list[str]:
     backend, failed = context.sandbox.backend, failure_code(output)
     hints = []
     if output.redrawn:
-        hints.append("Of each line that was redrawn after \\r, only the last frame is shown.")
+        where = f", and are in {output.frames}" if output.frames else ""
+        hints.append(f"{output.redrawn:,} frames that were redrawn after \\r are left out{where}.")
     if failed and (missing := _NOT_FOUND.search(text)):
         hints.append(f"{backend.missing_program(missing[1])} Use another way, or tell the user.")
     hints += [problem for problem in context.sandbox.take_problems() if problem not in text]

@@ -28,7 +28,7 @@ _READ_WITH_PROMPT = r"\bread(?: -\w+)* -\w*p "
 def with_terminal_advice(
     result: ToolOutput, output: CommandOutput, context: ToolContext, command: str = ""
 ) -> ToolOutput:
-    end = readable(output.data[-2000:])
+    end = readable(output.data[-2000:]).removesuffix("Terminated\n")  # bash may add it at a kill.
     went_wrong = output.exit_code != 0 and (
         re.search(_COMPLAINT, end)
         or re.search(_OPEN_PROMPT, end)
