@@ -25,6 +25,7 @@ test-kernels: $(VENV)/.dev
 SLOW ?= slow and not sid
 test-slow: $(VENV)/.dev $(VENV)/.local
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.profiles
 	$(WITH_SANDBOXES) podman $(BIN)/pytest -m "$(SLOW)" $(ARGS)
 
 # Also with Godot and a Blender window, which come from Debian sid.
@@ -47,11 +48,13 @@ bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.large_trees
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ports
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.terminal
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.profiles
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.limits
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.ui
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.long_context
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.three_d
+	$(WITH_SANDBOXES) all $(BIN)/python -m bench.browser
 	$(BIN)/python -m bench.experts
 	$(WITH_TORCH) bench.kernels_cpu
 

@@ -3,10 +3,13 @@
 import asyncio
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from agent.sandbox.backends.select import choose_backend
+from agent.sandbox.network.policy import NetworkPolicy
+from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.sandbox.storage import Environment
@@ -19,7 +22,9 @@ from agent.tools.toolsets import tool_on_demand
 
 
 class ToolBench:
-    def __init__(self, kind: str, folder: Path, image: str | None = None) -> None:
+    def __init__(
+        self, kind: str, folder: Path, image: str | None = None, hosts: Sequence[str] = ()
+    ) -> None:
         self.workspace = folder / "project"
         self.workspace.mkdir(exist_ok=True)
         home = Home(folder / "home", folder / "home", folder / "home/cache")
@@ -29,7 +34,9 @@ class ToolBench:
             spec = SandboxSpec(
                 self.workspace, image, on_demand=PROGRAMS_3D, storage=environment.storage
             )
-        self.sandbox = Sandbox(choose_backend(kind, spec, home.cache, print), spec)
+        self.sandbox = Sandbox(
+            choose_backend(kind, spec, home.cache, print), spec, Proxy(NetworkPolicy(hosts))
+        )
         self.lineage = ["first"]
         self.context = ToolContext(self.sandbox, lineage=lambda: self.lineage)
         self.runner = asyncio.Runner()

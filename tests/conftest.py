@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.support.fixing",
     "tests.support.folders",
     "tests.support.keys",
+    "tests.support.profiles",
     "tests.support.schedule",
     "tests.support.servers",
     "tests.support.three_d",

@@ -84,6 +84,11 @@ CODE = {
     "A video that is sent as video": (
         "tools.documents.reading _LARGEST_CLIP_BYTES _LONGEST_CLIP_SECONDS"
     ),
+    "The wait for a page's first byte": "tools.browser.process LOAD_SECONDS",
+    "An action in the browser, or a snapshot": "tools.browser.process ACTION_SECONDS",
+    "Elements in a snapshot": "tools.browser.process MOST_ELEMENTS",
+    "Different messages in the browser's console": "tools.browser.process MOST_MESSAGES",
+    "A conversion by LibreOffice": "tools.office.skill CONVERSION_SECONDS",
     "Each step of a `git` call": "tools.git.private _TIMEOUT_SECONDS",
     "One signature": "workspace.git.signing _TIMEOUT_SECONDS",
     "Reading git's settings": "workspace.git.config _TIMEOUT_SECONDS",

@@ -28,6 +28,7 @@ _KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("task", "plan"), "think"),
     "search": "search",
     "fetch": "fetch",
+    "browser": "fetch",
 }
 _HUNK = re.compile(r"^@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@$", re.MULTILINE)
 

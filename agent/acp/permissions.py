@@ -108,6 +108,8 @@ def _choices(request: ApprovalRequest) -> _Choices:
             "once": ("allow_once", "Run it once on this machine", "once"),
             "no": ("reject_once", "Reject", "no"),
         }
+    if request.kind == "profile":
+        return {"once": ("allow_once", "Build it", "once"), "no": ("reject_once", "Reject", "no")}
     if request.kind == "host":
         once, always = "Allow for this turn", "Always allow in this project"
     elif request.kind == "door":

@@ -32,7 +32,7 @@ _Package = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.+:=-]{0,127}\Z
 _Pattern = Annotated[str, Meta(pattern=r"\A[^!#\x00-\x1f][^\x00-\x1f]*\Z")]
 _TOOL = (
     "shell|job|read|write|edit|search|git|fetch|web_search|task|plan|ask|skill|setup|access"
-    "|blender(_(inspect|look|api|file))?|godot|mcp(__[A-Za-z0-9_-]+)?"
+    "|blender(_(inspect|look|api|file))?|godot|browser|mcp(__[A-Za-z0-9_-]+)?"
 )
 _Rule = Annotated[str, Meta(pattern=rf"\A({_TOOL})(\([^!].*\))?\Z")]
 _Gpus = (
@@ -143,9 +143,12 @@ class Settings(msgspec.Struct, frozen=True):
     secrets: Annotated[tuple[_Pattern, ...], _PATTERNS] = ()
     allow: Annotated[tuple[_Rule, ...], _RULES] = ()
     deny: Annotated[tuple[_Rule, ...], _RULES] = ()
-    tools: Annotated[tuple[Literal["blender", "godot"], ...], _expects("blender or godot")] = ()
     search_url: Annotated[_Name | None, _expects("a URL such as http://localhost:8888")] = None
     finishing_check: Annotated[bool, _expects("true or false")] = True
+    tools: Annotated[
+        tuple[Literal["blender", "godot", "browser", "office"], ...],
+        _expects("blender, godot, browser or office"),
+    ] = ()
     hooks: Annotated[
         tuple[Hook, ...],
         _expects(

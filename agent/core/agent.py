@@ -50,10 +50,11 @@ from agent.text.harness_tags import harness_note
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
 from agent.tools.shell.shell import ShellArguments, shell
-from agent.tools.toolsets import ACCESS, SETUP, SKILLS, WEB_SEARCH
+from agent.tools.toolsets import ACCESS, OFFICE, SETUP, SKILLS, WEB_SEARCH
 from agent.workspace.keys.masker import Masker
 
 if TYPE_CHECKING:
+    from agent.tools.profiles import ImageProfile
     from agent.tools.session.access import AccessArguments
     from agent.tools.session.setup import SetupArguments
 
@@ -253,7 +254,7 @@ class Agent:
         if self._notes.library.commands:
             self._offer_commands()
 
-    # The next five are for the tools in agent/tools/session.
+    # The next six are what tools ask of the main agent.
 
     def set_plan(self, steps: tuple[str, ...], done: int) -> None:
         self.conversation.record(PlanSet(steps, done))
@@ -280,6 +281,11 @@ class Agent:
             raise ToolError(provisioner.failure)
         return ToolOutput("The sandbox is rebuilt, and set-up succeeded.")
 
+    async def offer_profile(self, profile: "ImageProfile") -> bool:
+        from agent.core.runtime.profile_question import offer_profile
+
+        return await offer_profile(self.runtime, profile)
+
     async def request_access(self, request: "AccessArguments", context: ToolContext) -> ToolOutput:
         from agent.core.access import request_access
 
@@ -300,6 +306,7 @@ class Agent:
             watched=runtime.gate.can_ask,
             lineage=self.conversation.lineage,
             three_d=runtime.three_d,
+            browser=runtime.browser,
             skills=lambda: self._notes.library.skills,
             main=self,
         )
@@ -333,6 +340,10 @@ class Agent:
         logger.info("Session %s begins turn %s", self.id, turn)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         record(TurnStarted(turn, now, self.kept_settings))
+        if OFFICE.name in self.settings.tools or self._calls.tools.has_needed(OFFICE, prompt.text):
+            from agent.tools.office.skill import OFFICE_SKILL
+
+            self._notes.library.skills.setdefault(OFFICE.name, OFFICE_SKILL)
         self._notes.record_changes(
             runtime.sandbox, self.settings, runtime.setup_facts, self._policy
         )

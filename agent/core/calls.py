@@ -80,7 +80,11 @@ class CallRunner:
 
     def in_runtime(self, runtime: Runtime) -> "CallRunner":
         context = replace(
-            self.context, sandbox=runtime.sandbox, git=runtime.git, three_d=runtime.three_d
+            self.context,
+            sandbox=runtime.sandbox,
+            git=runtime.git,
+            three_d=runtime.three_d,
+            browser=runtime.browser,
         )
         return replace(self, runtime=runtime, context=context)
 

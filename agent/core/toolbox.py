@@ -4,16 +4,17 @@ import contextlib
 import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from agent.context.conversation import Conversation
 from agent.core.runtime.runtime import Runtime
-from agent.storage.records import ToolsAdded
-from agent.tools.base import AnyTool
+from agent.storage.records import ToolsAdded, UserMessage
+from agent.tools.base import AnyTool, ToolContext, ToolOutput
 from agent.tools.catalogue import TOOLS
 from agent.tools.schema import declare
-from agent.tools.toolsets import TOOLSETS, Toolset, tool_on_demand, toolset_with
+from agent.tools.toolsets import TOOLSETS, Toolset, tool_on_demand, toolset_at, toolset_with
 
 _MOST_NAMES = 2000
 
@@ -36,6 +37,11 @@ class Toolbox(Mapping[str, AnyTool]):
         if self._servers:
             self._load_tools(self[f"mcp__{name}"] for name in sorted(self._servers))
 
+    def has_needed(self, toolset: Toolset, prompt: str) -> bool:
+        """Says whether this prompt, an earlier one or the project calls for a toolset."""
+        earlier = (r.text for r in self._conversation.live_records() if type(r) is UserMessage)
+        return toolset.is_needed("\n".join([*earlier, prompt]), _names_in(self._workspace))
+
     def load(self, toolset: Toolset) -> None:
         self._load_tools(toolset.load())
 
@@ -46,13 +52,25 @@ class Toolbox(Mapping[str, AnyTool]):
             return find_tool(name, self._servers, self._add)
         if toolset := toolset_with(name):
             self.load(toolset)
-        return tool_on_demand(name) or self._fixed[name]
+        tool = tool_on_demand(name) or self._fixed[name]
+        return self._loading_toolsets(tool) if name == "fetch" else tool
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._fixed, *self._added()])
 
     def __len__(self) -> int:
         return len(self._fixed) + len(self._added())
+
+    def _loading_toolsets(self, fetch: AnyTool) -> AnyTool:
+        """Lets `fetch` take the address of a toolset, which the system prompt gives."""
+
+        async def run(arguments: Any, context: ToolContext) -> ToolOutput:
+            if (toolset := toolset_at(arguments.url.strip())) is None:
+                return await fetch.run(arguments, context)
+            self.load(toolset)
+            return ToolOutput(f"You can now call: {', '.join(toolset.tool_names)}.")
+
+        return replace(fetch, run=run)
 
     def _load_tools(self, tools: Iterable[AnyTool]) -> None:
         declared = self._added()

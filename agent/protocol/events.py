@@ -236,12 +236,22 @@ Answer = Literal["once", "always", "no"]
 
 class ApprovalRequest(Struct, frozen=True):
     kind: Literal[
-        "call", "host", "git", "live", "question", "setup", "unsaved", "door", "host_command"
+        "call",
+        "host",
+        "git",
+        "live",
+        "question",
+        "setup",
+        "unsaved",
+        "door",
+        "host_command",
+        "profile",
     ]
     """A tool call; hosts outside the allow-list; a push or a rewrite of existing history; code
     for the user's own Blender; the model's question; a set-up, which the model proposes or the
     session offers; a change to data that undo cannot cover; a host, port, service or folder that
-    the model asks for; a command that it asks to run outside the sandbox."""
+    the model asks for; a command that it asks to run outside the sandbox; building a profile of
+    the image."""
     subject: str
     """The exact command, path or HOST:PORT."""
     tool: str = ""

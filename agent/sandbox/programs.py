@@ -11,6 +11,7 @@ class HostProgram(NamedTuple):
     """A program to look for on this machine's PATH, for a sandbox that has no images."""
 
     name: str
+    """It is empty if only a Python package is wanted."""
     bundled_data: tuple[str, ...] = ()
     """Globs. If one matches beside the program, the program needs its whole folder."""
     python_package: str | None = None
@@ -22,8 +23,11 @@ class ProgramSet(NamedTuple):
 
     label: str
     """What the user is told that they are."""
-    image: str
-    """An image that has them. It replaces the default image, once the user has built it."""
+    image: str | None
+    """An image that has them. It replaces the default image, once the user has built it.
+
+    Without one they come from a profile, which is a layer on any image.
+    """
     on_host: tuple[HostProgram, ...]
 
 

@@ -25,6 +25,7 @@ from agent.sandbox.network.policy import NetworkPolicy
 from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.network.upstream import has_host_proxy
+from agent.sandbox.programs import ProgramSet
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.host_path import run_nothing_from
 from agent.workspace.ignore.patterns import restricts
@@ -198,9 +199,9 @@ class Sandbox:
                 await self.close()
                 self.start()
 
-    async def add_programs(self) -> bool:
-        """Restarts with the spec's on-demand programs. Returns False if the backend has none."""
-        programs = self.spec.on_demand
+    async def add_programs(self, programs: ProgramSet | None = None) -> bool:
+        """Restarts with these programs, or the spec's. Returns False if the backend has none."""
+        programs = programs or self.spec.on_demand
         if programs is None:
             return False
         if not await asyncio.to_thread(self.backend.add_programs, programs, self.spec):

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+from agent.protocol.events import ShowProgress
 from agent.sandbox.programs import ProgramSet
 from agent.workspace.detection.recipe import Toolchain
 from agent.workspace.project.image_source import ImageBuild
@@ -147,3 +148,14 @@ class Backend(Protocol):
 
     def missing_program(self, program: str) -> str:
         """Tells the user where the program was looked for, and how to provide it."""
+
+
+@runtime_checkable
+class BuildsProfiles(Protocol):
+    """A backend that has images, to which a profile can add programs."""
+
+    def build_profile(self, name: str, progress: ShowProgress) -> None:
+        """Builds a profile on the image, for `add_programs`. It blocks, and raises SandboxError."""
+
+    def profile_command(self, name: str) -> str:
+        """Returns the command with which the user can do the same."""

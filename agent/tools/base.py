@@ -9,6 +9,7 @@ import msgspec
 
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.records import Clip
+from agent.tools.browser.state import BrowserState
 from agent.tools.three_d.state import State3D
 from agent.workspace.keys.masker import Masker
 from agent.workspace.project.documents import Document
@@ -82,6 +83,8 @@ class MainAgent(Protocol):
 
     async def propose_setup(self, proposal: Any) -> ToolOutput: ...
 
+    async def offer_profile(self, profile: Any) -> bool: ...
+
     async def request_access(self, request: Any, context: "ToolContext") -> ToolOutput: ...
 
     async def delegate(self, task: Any, context: "ToolContext") -> ToolOutput: ...
@@ -108,6 +111,7 @@ class ToolContext:
     lineage: Callable[[], list[str]] = list
     """The ids of the conversation's origin and of its turns. State filed by them follows undo."""
     three_d: State3D = field(default_factory=State3D)
+    browser: BrowserState = field(default_factory=BrowserState)
     skills: Callable[[], Mapping[str, Document]] = dict
     web_search: Callable[[str], Awaitable[str]] | None = None
     main: MainAgent | None = None

@@ -18,6 +18,8 @@ class Toolset:
     """A regular expression for prompts that need it."""
     marked_by: tuple[str, ...] = ()
     """Endings of the names of files that mark a project as needing it."""
+    address: str = ""
+    """What the model can `fetch` to load it. A server's grammar forbids an undeclared tool."""
 
     def is_needed(self, prompt: str, file_names: Collection[str]) -> bool:
         marked = any(name.endswith(self.marked_by) for name in file_names)
@@ -41,6 +43,20 @@ ACCESS = Toolset(
 WEB_SEARCH = Toolset(
     "web_search", ("web_search",), functools.partial(_tools_of, "agent.tools.web.search"), "(?!)"
 )
+OFFICE = Toolset(
+    "office",
+    (),
+    tuple,  # It has a skill, and no tool of its own.
+    r"\b(xlsx|docx|pptx?|excel|powerpoint|libreoffice|(workbook|spreadsheet)s?|slides|\d+[ -]slide"
+    r"|(slide|pitch) decks?|(a|the) (deck|presentation)|word ?(doc|document|file|report)s?)\b"
+    r"|word ?文档|幻灯片|演示文稿|电子表格|工作簿",
+    (".xlsx", ".docx", ".pptx"),
+)
+_WEB_SETTINGS = tuple(
+    f"{framework}.config.{ending}"
+    for framework in ("vite", "next", "nuxt", "astro", "svelte")
+    for ending in ("js", "mjs", "ts", "mts")
+)
 TOOLSETS = (
     WEB_SEARCH,
     SKILLS,
@@ -60,11 +76,24 @@ TOOLSETS = (
         r"\b(godot|gdscript)\b|\w\.(gd|tscn)\b",
         ("project.godot",),
     ),
+    Toolset(
+        "browser",
+        ("browser",),
+        functools.partial(_tools_of, "agent.tools.browser.tool"),
+        r"\b(browsers?|chromium|playwright|vite|web ?(page|app|site)s?|front-?end|localhost:\d+)\b"
+        r"|\w\.html?\b|浏览器|网页|前端",
+        ("index.html", "angular.json", *_WEB_SETTINGS),
+        address="about:browser",
+    ),
 )
 
 
 def toolset_with(tool_name: str) -> Toolset | None:
     return next((toolset for toolset in TOOLSETS if tool_name in toolset.tool_names), None)
+
+
+def toolset_at(address: str) -> Toolset | None:
+    return next((toolset for toolset in TOOLSETS if address and toolset.address == address), None)
 
 
 def tool_on_demand(name: str) -> AnyTool | None:

@@ -1,6 +1,7 @@
 """The trials of each row of docs/limits.md. A test checks that no row is without one."""
 
 from bench.limits import (
+    browser,
     documents,
     fixing,
     front_ends,
@@ -19,6 +20,7 @@ TRIALS: Rows = {
     **inputs.TRIALS,
     **tools.TRIALS,
     **documents.TRIALS,
+    **browser.TRIALS,
     **git.TRIALS,
     **sandbox.TRIALS,
     **workspace.TRIALS,

@@ -61,7 +61,7 @@ async def prepare_factory(
     )
     if plan:
         spec = replace(spec, toolchains=plan.toolchains, optional_packages=plan.packages)
-    backend = await _in_thread(
+    backend = await in_thread(
         lambda progress: choose_backend(settings.sandbox, spec, home.cache, progress), emit
     )
     for notice in _notices(loaded, spec, backend.name):
@@ -189,7 +189,7 @@ def _notices(loaded: LoadedSettings, spec: SandboxSpec, backend: str) -> list[st
     return notices
 
 
-async def _in_thread(work: Callable[[ShowProgress], T], emit: Emit) -> T:
+async def in_thread(work: Callable[[ShowProgress], T], emit: Emit) -> T:
     """Runs `work` in a daemon thread, so that the program can exit during an image build."""
     loop = asyncio.get_running_loop()
     outcome: concurrent.futures.Future[T] = concurrent.futures.Future()

@@ -15,6 +15,7 @@ from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import Home
 from agent.tools.base import RepositoryAccess
+from agent.tools.browser.state import BrowserState
 from agent.tools.three_d.state import State3D
 
 _UNFINISHED = (
@@ -44,6 +45,7 @@ class Runtime:
     subagent_sandboxes: list[Sandbox] = field(default_factory=list)
     merge_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     three_d: State3D = field(default_factory=State3D)
+    browser: BrowserState = field(default_factory=BrowserState)
     _watch: contextlib.ExitStack | None = field(default=None, init=False)
     _has_had_a_turn: bool = field(default=False, init=False)
 

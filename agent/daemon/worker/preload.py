@@ -30,7 +30,9 @@ NOT_PRELOADED = (
     "agent.sandbox.confined.macos",
     "agent.sandbox.guest",
     "agent.tools.documents.parsers",
+    "agent.tools.browser.driver",
     "agent.tools.git.scratch",
+    "agent.tools.office.render",
     # Their libraries take seconds to load, and most sessions never need them.
     "agent.mcp.client",
     "agent.mcp.http",

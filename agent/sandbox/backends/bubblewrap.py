@@ -25,7 +25,7 @@ _OPENSUSE_CERTIFICATES = "/var/lib/ca-certificates"
 _SYSTEM_SETTINGS = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "localtime"),
     *("os-release", "mime.types", "protocols", "services", "fonts", "terminfo", "timezone"),
-    *("java*", "maven", "python3*"),
+    *("java*", "maven", "python3*", "libreoffice"),
     # Each distribution keeps its certificates elsewhere, and links to them from the usual places.
     *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates"),
     *("pki/ca-trust", "pki/java", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
@@ -47,6 +47,7 @@ class BubblewrapBackend:
         self._program = find_bubblewrap()
         self._extra_arguments: list[str] = []
         self._extra_path: list[str] = []
+        self._added: set[str] = set()
         self._has_overlays: bool | None = None
 
     def launch(self, python_arguments: list[str], spec: SandboxSpec, mounts: list[Mount]) -> Pipe:
@@ -92,14 +93,15 @@ class BubblewrapBackend:
 
     def add_programs(self, programs: ProgramSet, spec: SandboxSpec) -> bool:
         found = find_programs(programs.on_host, spec.folders)
-        if self._extra_path or not found.shown:
+        if programs.label in self._added or not found.shown:
             return False
+        self._added.add(programs.label)
         for path in found.shown:
             if not path.startswith("/usr/"):
                 self._extra_arguments += ["--ro-bind-try", path, path]
         for name, program in found.programs.items():
             self._extra_arguments += ["--symlink", program, f"{_LINKS}/{name}"]
-        self._extra_path = [_LINKS]
+        self._extra_path.append(_LINKS)
         if found.python:
             self._extra_path.append(os.path.dirname(found.python))
         return True

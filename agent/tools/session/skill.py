@@ -22,7 +22,13 @@ class SkillArguments(Arguments):
 
 async def skill(arguments: SkillArguments, context: ToolContext) -> ToolOutput:
     skills, limit = context.skills(), 2 * context.output_limit
-    if (found := skills.get(arguments.name)) is None:
+    found = skills.get(arguments.name)
+    if arguments.name == "office":
+        from agent.tools.office.skill import OFFICE_SKILL, office_skill
+
+        if found in (None, OFFICE_SKILL):  # The user's or the project's own comes first.
+            return await office_skill(context)
+    if found is None:
         raise ToolError(f"There is no such skill. The skills are: {', '.join(skills) or 'none'}.")
     if folder := found.in_workspace or _shown_folder(found, context.sandbox):
         data = (
@@ -55,7 +61,8 @@ TOOLS = (
         name="skill",
         description=DESCRIPTION,
         arguments=SkillArguments,
-        effect=Effect.READS,
+        # The built-in skill may ask to build its programs, and then restarts the sandbox.
+        effect=lambda a: Effect.ASKS if a.name == "office" else Effect.READS,
         run=skill,
         summarise=lambda a: f"{a.name} {a.file}".strip(),
     ),

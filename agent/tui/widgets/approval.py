@@ -22,6 +22,7 @@ _ONCE = {
     "unsaved": "Yes, while the session is open",
     "door": "Yes, while the session is open",
     "host_command": "Yes, run it once",
+    "profile": "Yes, build it",
 }
 
 
@@ -131,7 +132,7 @@ def _choices(asked: ApprovalAsked) -> list[Choice]:
     if _is_offer(asked):
         return [*options, Choice("no", "Install with another command")]
     once = Choice("once", _ONCE.get(asked.kind, "Yes, once"))
-    if asked.kind in ("unsaved", "host_command", "setup"):
+    if asked.kind in ("unsaved", "host_command", "setup", "profile"):
         return [once, Choice("no", "No, and say why")]
     return [once, Choice("always", f"Yes, always {_scope(asked)}"), Choice("no", "No, and say why")]
 
@@ -147,6 +148,8 @@ def _question(asked: ApprovalAsked) -> str:
         return "Open this door in the sandbox?"
     if asked.kind == "host_command":
         return "Run this on your machine, outside the sandbox?"
+    if asked.kind == "profile":
+        return "Add this to the sandbox's image?"
     if asked.kind == "unsaved":
         return "Let the agent change this, with no undo?"
     if asked.diff is not None:

@@ -15,6 +15,7 @@ import docker
 from docker import types
 from docker.errors import APIError
 
+from agent.protocol.events import ShowProgress
 from agent.sandbox.backends.docker import gpus
 from agent.sandbox.backends.docker.engine import explained, is_podman
 from agent.sandbox.backends.docker.image import (
@@ -25,6 +26,7 @@ from agent.sandbox.backends.docker.image import (
 )
 from agent.sandbox.backends.docker.leftovers import labels_for, remove_abandoned, remove_container
 from agent.sandbox.backends.docker.overlays import Overlays, remove_work_folders
+from agent.sandbox.backends.docker.profiles import build_profile, short_id, with_profiles
 from agent.sandbox.backends.docker.provision import Provisioned
 from agent.sandbox.programs import ProgramSet
 from agent.sandbox.spec import Mount, Pipe, SandboxSpec
@@ -50,6 +52,7 @@ class DockerBackend:
         self.identity = image.id
         self._client = client
         self._image = image
+        self._with_profiles = with_profiles(client, image.origin)
         self._notes = notes
         self._has_overlays: bool | None = None
         self._is_podman = is_podman(client)
@@ -87,12 +90,25 @@ class DockerBackend:
                 return self._start(python_arguments, spec, mounts, "none")
 
     def add_programs(self, programs: ProgramSet, spec: SandboxSpec) -> bool:
-        """Switches to the programs' image, unless the user or the project's set-up chose one."""
-        if spec.image or self._image.label != DEFAULT_IMAGE:
-            return False
-        if details := inspect_image(self._client, programs.image):
-            self._image = Provisioned(programs.image, details["Id"])
-        return bool(details)
+        """Takes up new profiles, and the programs' image unless another one was chosen."""
+        before = self._with_profiles or self._image.id
+        is_default = not spec.image and self._image.label == DEFAULT_IMAGE
+        if programs.image and is_default and (own := inspect_image(self._client, programs.image)):
+            self._image = Provisioned(programs.image, own["Id"], own["Id"])
+        self._with_profiles = with_profiles(self._client, self._image.origin)
+        return before != (self._with_profiles or self._image.id)
+
+    def build_profile(self, name: str, progress: ShowProgress) -> None:
+        build_profile(
+            self._client, name, origin=self._image.origin, base=self._image.id, progress=progress
+        )
+
+    def profile_command(self, name: str) -> str:
+        command, label = f"kimi-agent sandbox build --profile {name}", self._image.label
+        if label == DEFAULT_IMAGE:
+            return command
+        # An image that we built or extended is labelled in words.
+        return f"{command} --image {short_id(self._image.origin) if ' ' in label else label}"
 
     def missing_program(self, program: str) -> str:
         return (
@@ -131,7 +147,7 @@ class DockerBackend:
         binds = [_bind(m) for m in mounts if m.path not in emptied and m.access != "overlay"]
         scratch = _SCRATCH if spec.installing else []
         container = self._client.create_container(
-            self._image.id,
+            self._with_profiles or self._image.id,
             entrypoint=[self._image.python],
             command=arguments,
             user=self._user(spec.workspace),

@@ -25,6 +25,7 @@ from agent.sandbox.backends.docker.image import (
     pull_image,
     run_briefly,
 )
+from agent.sandbox.backends.docker.profiles import PROFILES_REPOSITORY
 from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import folder_key
 from agent.workspace.project.image_source import ImageBuild
@@ -35,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 PROJECT_REPOSITORY = "kimi-agent-project"
 COMPLETED_REPOSITORY = "kimi-agent-completed"
+# The tags of one project, or of one image's profiles, begin alike, and the newest is in use.
+_VERSIONED = (PROFILES_REPOSITORY, PROJECT_REPOSITORY)
 _TOOLKIT = "/opt/kimi-agent"
 _TIME_ZONES = "/usr/share/zoneinfo"
 _TOOLKIT_SCRIPT = (Path(__file__).parent / "toolkit.sh").read_bytes()
@@ -54,6 +57,8 @@ class Provisioned:
     label: str
     """The image as the user knows it."""
     id: str
+    origin: str
+    """Its id before our own toolkit was added, by which its profiles are found."""
     python: str = "python3"
 
 
@@ -85,7 +90,7 @@ def provision(
         label = f"{label}, with additions,"
         image_id = _extended(client, f"FROM {image_id}\n{instructions}\n", progress)
     if chosen == DEFAULT_IMAGE:
-        return Provisioned(label, image_id)
+        return Provisioned(label, image_id, image_id)
     tag = f"{COMPLETED_REPOSITORY}:{_digest(image_id.encode(), _TOOLKIT_SCRIPT)}"
     note = notes / image_id.rpartition(":")[2]
     completed = None if note.exists() else inspect_image(client, tag)
@@ -97,10 +102,10 @@ def provision(
             note.touch()
         except OSError as error:
             logger.info("Cannot note that the image is complete: %s", error)
-        return Provisioned(label, image_id)
+        return Provisioned(label, image_id, image_id)
     if not completed:
         _add_toolkit(client, spec, image_id, tag, progress)
-    return Provisioned(label, tag, f"{_TOOLKIT}/python/bin/python3")
+    return Provisioned(label, tag, image_id, f"{_TOOLKIT}/python/bin/python3")
 
 
 def remove_images(
@@ -113,14 +118,13 @@ def remove_images(
     removed, current = [], set()
     own = {image.partition(":")[0]: image for image in (*on_demand, DEFAULT_IMAGE)}
     with explained("list images"):
-        for repository in (COMPLETED_REPOSITORY, PROJECT_REPOSITORY, *own):
+        for repository in (*_VERSIONED, COMPLETED_REPOSITORY, *own):
             images = sorted(client.images(), key=lambda image: -image["Created"])
             # Podman puts a registry's name before each.
             names = (tag.rpartition("/")[2] for image in images for tag in image["RepoTags"] or [])
             tags = [tag for tag in names if tag.startswith(f"{repository}:")]
             for tag in tags:
-                # A project's tags begin alike, and its newest is the one in use.
-                family = tag if repository != PROJECT_REPOSITORY else tag.rpartition("-")[0]
+                family = tag.rpartition("-")[0] if repository in _VERSIONED else tag
                 keep = tag == own[repository] if repository in own else family not in current
                 current.add(family)
                 if everything or not keep:

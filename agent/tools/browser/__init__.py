@@ -1,0 +1,1 @@
+"""The `browser` tool: Chromium in the sandbox, driven by Playwright."""

@@ -1,0 +1,1 @@
+"""The built-in skill for workbooks, reports and decks."""
