@@ -15,7 +15,7 @@ INSTRUCTIONS = "AGENTS.md"
 ADDED_FOLDERS = "Other folders that all tools can use, by their whole path"
 _MODES = {
     "auto": "auto: tools run without approval",
-    "ask": "ask: commands and file changes need the user's approval",
+    "ask": "ask: commands and edits need the user's approval",
     "plan": "plan: the workspace is read-only; investigate, and answer with a plan",
 }
 

@@ -52,11 +52,6 @@ OFFICE = Toolset(
     r"|word ?文档|幻灯片|演示文稿|电子表格|工作簿",
     (".xlsx", ".docx", ".pptx"),
 )
-_WEB_SETTINGS = tuple(
-    f"{framework}.config.{ending}"
-    for framework in ("vite", "next", "nuxt", "astro", "svelte")
-    for ending in ("js", "mjs", "ts", "mts")
-)
 TOOLSETS = (
     WEB_SEARCH,
     SKILLS,
@@ -82,7 +77,6 @@ TOOLSETS = (
         functools.partial(_tools_of, "agent.tools.browser.tool"),
         r"\b(browsers?|chromium|playwright|vite|web ?(page|app|site)s?|front-?end|localhost:\d+)\b"
         r"|\w\.html?\b|浏览器|网页|前端",
-        ("index.html", "angular.json", *_WEB_SETTINGS),
         address="about:browser",
     ),
 )

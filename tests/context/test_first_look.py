@@ -1,9 +1,10 @@
 """What the first request tells of the machine and the project."""
 
+import asyncio
 import os
 import re
 
-from tests.harness import assert_each_extends_the_last, git, make_repository, write_files
+from tests.harness import assert_each_extends_the_last, git, make_repository, say, write_files
 
 PYTHON_PROJECT = {
     "pyproject.toml": '[project]\nname = "cart"\nversion = "1"\n',
@@ -107,3 +108,18 @@ def test_the_test_command_follows_its_manifest(agent, model, workspace):
         False,
         True,
     ]
+
+
+def test_the_uis_first_request_with_search_is_under_9_kb(agent, model, workspace, bwrap):
+    names = "README.md LICENSE CHANGELOG.md tsconfig.json vite.config.ts src/a tests/a docs/a"
+    make_repository(workspace, PYTHON_PROJECT | dict.fromkeys(names.split(), ""))
+    model.will("Done")
+
+    async def turn():
+        async with agent.session(approver=print, sandbox="bwrap", search_url=model.url) as session:
+            (await session.open()).runtime.gate.asks_a_person = True
+            await say(session, "Go")
+
+    asyncio.run(turn())
+    raw = model.requests[0].raw
+    assert b'"access"' in raw and b'"web_search"' in raw and len(raw) < 9000

@@ -38,7 +38,6 @@ def test_an_ordinary_session_pays_one_line_and_loads_neither(cli, model):
     [
         ("It is blank in the browser", None, {}, BROWSER),
         ("修复这个网页", None, {}, BROWSER),
-        ("Go", "vite.config.ts", {}, BROWSER),
         ("Go", None, {"tools": "browser"}, BROWSER),
         ("Turn sales.csv into a workbook", None, {}, OFFICE),
         ("做一个PPT", None, {}, OFFICE),

@@ -30,7 +30,7 @@ _MOST_GLOBS = 256
 class SearchArguments(Arguments):
     pattern: MayBeEmpty
     path: Annotated[str, Meta(description="File or folder")] = "."
-    glob: Annotated[str, Meta(description="Only such files, as in *.py or src/**/*.{c,h}")] = ""
+    glob: Annotated[str, Meta(description="As in *.py or src/**/*.{c,h}")] = ""
     context: Annotated[int, Meta(ge=0, le=20, description="Lines around each match")] = 0
 
 

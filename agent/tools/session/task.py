@@ -15,9 +15,7 @@ DESCRIPTION = (
 
 class TaskArguments(Arguments):
     prompt: str
-    fresh: Annotated[
-        bool, Meta(description="It knows only the prompt and thinks less; for simple work")
-    ] = False
+    fresh: Annotated[bool, Meta(description="It knows only the prompt, and thinks less")] = False
     write: Annotated[bool, Meta(description="It may also edit and run commands, alone")] = False
     parallel: Annotated[
         bool, Meta(description="It writes in its own copy, beside others; merged after")

@@ -15,7 +15,7 @@ from agent.tools.shell.shell import refuse_stand_ins
 DESCRIPTION = "Read a background job's new output and its state, or stop it."
 TYPING = "type "
 """The summary of a call that types begins with this, and rules match it."""
-_INPUT = "Type this on its terminal and get the screen. Keys: <Enter> <Esc> <Tab> <Up> <C-c> etc."
+_INPUT = "Typed on its terminal; gives the screen. Keys: <Enter> <Esc> <Tab> <Up> <C-c> etc."
 
 
 class JobArguments(Arguments):

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 
-DESCRIPTION = "Search the web. Fetch a result to read it, and cite the URLs that you rely on."
+DESCRIPTION = "Search the web. Fetch results, and cite their URLs."
 
 
 class WebSearchArguments(Arguments):
