@@ -1,13 +1,13 @@
 """Notes that tell the model of its surroundings. They are appended as those change."""
 
-import asyncio
+from collections.abc import Awaitable
 from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.context.conversation import Conversation
 from agent.context.facts import ADDED_FOLDERS, INSTRUCTIONS, gather_facts
 from agent.context.machine import machine_facts
-from agent.context.overview import FIXED, overview
+from agent.context.overview import FIXED
 from agent.context.small_models.policy import ModelPolicy
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.paths import Home
@@ -29,16 +29,13 @@ class EnvironmentNotes:
         self._machine: dict[str, str] = {}
         self._overview: dict[str, str] = {}
 
-    async def look_around(self, sandbox: Sandbox, setup_facts: dict[str, str]) -> None:
+    async def look_around(
+        self, sandbox: Sandbox, project: Awaitable[dict[str, str]] | None
+    ) -> None:
         """Finds out what takes time to find out. The project is described only once."""
-        self._overview = {name: text for name, text in self._told()[-1].items() if name in FIXED}
-        machine = machine_facts(sandbox, self._home.cache)
-        if self._conversation.records:
-            self._machine = await machine
-            return
-        knows_tests = "Tests" in setup_facts
-        project = asyncio.to_thread(overview, sandbox.spec, self._home.cache, knows_tests)
-        self._machine, self._overview = await asyncio.gather(machine, project)
+        self._machine = await machine_facts(sandbox, self._home.cache)
+        told = {name: text for name, text in self._told()[-1].items() if name in FIXED}
+        self._overview = await project if project and not self._conversation.records else told
 
     def read_files(self, secrets: tuple[str, ...], policy: ModelPolicy) -> None:
         """Reads the project's instructions, skills and custom commands again."""

@@ -1,5 +1,6 @@
 """What the model is told of the project, once, when a session begins."""
 
+import asyncio
 import contextlib
 import itertools
 import json
@@ -41,8 +42,16 @@ class _Detected(msgspec.Struct):
     command: str | None
 
 
-def overview(spec: SandboxSpec, cache: Path, knows_tests: bool) -> dict[str, str]:
-    """It blocks, and leaves out what it cannot find out."""
+def begin_overview(
+    spec: SandboxSpec, cache: Path, setup_facts: dict[str, str]
+) -> "asyncio.Future[dict[str, str]]":
+    """Begins at once, so that git works while the rest of the session opens."""
+    loop = asyncio.get_running_loop()
+    return loop.run_in_executor(None, _overview, spec, cache, "Tests" in setup_facts)
+
+
+def _overview(spec: SandboxSpec, cache: Path, knows_tests: bool) -> dict[str, str]:
+    """Leaves out what it cannot find out."""
     names = _top_names(spec.on_host(spec.workspace))
     facts = {TOP: _listed(names, spec, _ROOM[TOP]) or "nothing"}
     if spec.copy:  # Its job names the tests, and its attempts must be told the same.

@@ -1,5 +1,6 @@
 """The agent: a model, a conversation and a runtime, which together run one turn at a time."""
 
+import asyncio
 import logging
 import os
 from dataclasses import replace
@@ -78,6 +79,8 @@ class AgentParts(Struct, frozen=True, kw_only=True):
     runtime: Runtime
     provisioner: Provisioner | None = None
     """Without one, the model cannot ask for a new set-up."""
+    overview: "asyncio.Future[dict[str, str]] | None" = None
+    """What a new session is told of the project."""
 
 
 class TurnOutcome(Struct, frozen=True):
@@ -101,6 +104,7 @@ class Agent:
         """What the harness tells the model before the next prompt."""
         self.provisioner = parts.provisioner
         self._emit = emit
+        self._overview = parts.overview
         runtime = parts.runtime
         self._notes = EnvironmentNotes(conversation, runtime.project, runtime.home)
         self._usage = UsageTracker(conversation, self.new_budget(), runtime.gate.can_ask, emit)
@@ -141,7 +145,7 @@ class Agent:
 
     async def look_around(self) -> None:
         if self._policy.gets_environment_notes:
-            await self._notes.look_around(self.runtime.sandbox, self.runtime.setup_facts)
+            await self._notes.look_around(self.runtime.sandbox, self._overview)
 
     async def run_turn(
         self, message: UserMessage, *, is_last: bool = False, budget: Budget | None = None

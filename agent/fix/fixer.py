@@ -11,6 +11,7 @@ import msgspec
 from agent.context.facts import setup_facts
 from agent.context.header import HeaderBuilder
 from agent.context.masking import add_settings, masked, masker_for
+from agent.context.overview import begin_overview
 from agent.context.small_models.policy import policy_for
 from agent.core.agent import AgentParts
 from agent.core.limits import Budget
@@ -241,6 +242,7 @@ class Fixer:
                 masker=self.redact,
                 model=shared.model.twin(),
                 runtime=runtime,
+                overview=begin_overview(copy.spec, self._home.cache, runtime.setup_facts),
             )
             async with SessionController(
                 self.job.options, self._home, FrontEnd(emit), parts=parts, budget=self.budget

@@ -15,43 +15,48 @@ _MOST_READ = 1500  # Past this, an error only quotes the request.
 _SMALLEST_WINDOW = 512
 
 
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
+class _Words(NamedTuple):
+    """A pattern that is compiled at the first error, and not at every start."""
+
+    pattern: str
+
+    def search(self, text: str) -> re.Match[str] | None:
+        return re.search(self.pattern, text, re.IGNORECASE)
 
 
-_FILTER = _words(r"content.(filter|policy|management)|high risk|data.?inspection")
-_QUOTA = _words(
+_FILTER = _Words(r"content.(filter|policy|management)|high risk|data.?inspection")
+_QUOTA = _Words(
     r"exceeded_current_quota|insufficient.(\w+.)?(quota|balance|credit|funds)|credit balance"
     r"|budget.(has been )?exceeded|usage.limit|\b[TR]PD\b|per.?day"
 )
-_BY_THE_MINUTE = _words(r"rate.?limit|concurren|per.?min|\b[TR]PM\b|too many requests|throttl")
-_PLAN = _words(r"\bplan\b|subscription|membership|only available for")
-_BAD_KEY = _words(r"authentication|permission_denied|api.key.(not.valid|invalid)|invalid.api.key")
-_TOKENS = _words(r"(?<!key )token|context(?! (deadline|cancel))|prompt|input (is|length)|n_ctx")
-_EXCESS = _words(
+_BY_THE_MINUTE = _Words(r"rate.?limit|concurren|per.?min|\b[TR]PM\b|too many requests|throttl")
+_PLAN = _Words(r"\bplan\b|subscription|membership|only available for")
+_BAD_KEY = _Words(r"authentication|permission_denied|api.key.(not.valid|invalid)|invalid.api.key")
+_TOKENS = _Words(r"(?<!key )token|context(?! (deadline|cancel))|prompt|input (is|length)|n_ctx")
+_EXCESS = _Words(
     r"exceed|too (long|large|many|big)|(longer|larger|greater|more) than|overflow|maximum context"
     r"|max(imum)?.(model|prompt|seq\w*|input).len|must (be|have) (<=|less|at most)|reduce the"
     r"|only .{0,60}up to|at least 1, got -|not enough|\u8d85\u8fc7|\u8d85\u51fa|\u8d85\u957f"
 )
-CAP_FIELD = _words(r"max_?(completion_?|output_?|new_)?tokens")
-_INPUT = _words(r"context|prompt|input|messages|got -")
-_TIME_OR_MEMORY = _words(r"time.?out|timed out|deadline|memory|\d ?ms\b")
-_BYTES = _words(r"(message|body|payload|request|entity)[ _](size|too[ _]large)")
-_FIELD_LIST = _words(r"""['"]loc['"]:|extra.(inputs|forbidden)""")
-_UNSUPPORTED = _words(r"(not|n't|that) support|unsupported|not (a )?multimodal|requires --|jinja")
-_TOOLS = _words(
+CAP_FIELD = _Words(r"max_?(completion_?|output_?|new_)?tokens")
+_INPUT = _Words(r"context|prompt|input|messages|got -")
+_TIME_OR_MEMORY = _Words(r"time.?out|timed out|deadline|memory|\d ?ms\b")
+_BYTES = _Words(r"(message|body|payload|request|entity)[ _](size|too[ _]large)")
+_FIELD_LIST = _Words(r"""['"]loc['"]:|extra.(inputs|forbidden)""")
+_UNSUPPORTED = _Words(r"(not|n't|that) support|unsupported|not (a )?multimodal|requires --|jinja")
+_TOOLS = _Words(
     r"support(s|ed)? (for )?(tool|function)|(tools?|function)([ _]\w+)?\W* (is|are) not supported"
     r"|enable-auto-tool-choice|requires --jinja"
 )
-_TEMPLATE = _words(r"roles must alternate|chat template|system message must")
-_BUSY = _words(
+_TEMPLATE = _Words(r"roles must alternate|chat template|system message must")
+_BUSY = _Words(
     r"overloaded|degraded|(is|still|currently) loading|loading model|at capacity|temporar"
 )
 # The server could not use what its model wrote. Another sample may do.
-_BAD_SAMPLE = _words(r"tool_use_failed|tool call validation|failed_generation|parsing tool call")
-_WAIT = _words(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|sec|seconds?)\b")
+_BAD_SAMPLE = _Words(r"tool_use_failed|tool call validation|failed_generation|parsing tool call")
+_WAIT = _Words(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|sec|seconds?)\b")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{1,9})([kK])?(?![\w-]|\.\d| ?\+)")
-_BEFORE_LIMIT = _words(
+_BEFORE_LIMIT = _Words(
     r"(limit|maximum|max[ _]\w+|allowed|context \w+|n_ctx|at most|up to|than|exceeds?|<=|>)"
     r"(\W+(length|is|of|only|the|tokens|size))*\W*\Z"
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from agent.config.trust import load_decisions
 from agent.context.header import HeaderBuilder
 from agent.context.masking import masker_for, masking, masking_errors, masking_requests
+from agent.context.overview import begin_overview
 from agent.core.agent import AgentParts
 from agent.core.runtime.provisioner import DoorKeeper, Provisioner
 from agent.errors import UsageError
@@ -71,6 +72,8 @@ async def open_parts(
         doors=doors,
     )
     runtime = await provisioner.first_runtime(loaded, approver, agreed_to_setup)
+    spec = runtime.sandbox.spec
+    overview = None if records else begin_overview(spec, home.cache, runtime.setup_facts)
     await asyncio.sleep(0)  # This lets the sandbox begin to start, beside what follows.
     model = await connect_model(settings, home, lambda text: emit(Progress(text)), cleanup)
 
@@ -85,7 +88,7 @@ async def open_parts(
             settings=settings,
             profile=model.profile,
             masker=masker,
-            secrets=runtime.sandbox.spec.secrets,
+            secrets=spec.secrets,
         )
         log = SessionLog.create(store.new_path(id), await builder.build(id, emit))
         cleanup.callback(log.close)
@@ -98,6 +101,7 @@ async def open_parts(
         model=model,
         runtime=runtime,
         provisioner=provisioner,
+        overview=overview,
     )
 
 

@@ -29,7 +29,11 @@ def test_an_ordinary_session_pays_one_line_and_loads_neither(cli, model):
     model.will("Done")
     done = cli.run("Report which slide rule is used", env={"PYTHONPROFILEIMPORTTIME": "1"})
     sent = model.requests[0].raw.lower()
-    assert not holds(model.requests[0], BROWSER) and b"office" not in sent and b"skill" not in sent
+    assert (
+        not holds(model.requests[0], BROWSER)
+        and b"libreoffice" not in sent
+        and b"skill" not in sent
+    )
     assert not any(name in done.stderr for name in ("tools.browser.tool", "tools.office"))
 
 

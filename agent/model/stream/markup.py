@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-# Markup inside these is being quoted.
+# Markup inside these is being quoted. The patterns that use it are compiled only when needed.
 _CODE = (
     r"(?P<fence>`{3,}+|~{3,}+).*?(?P=fence)|`[^`\n]*`"
     r"|(?:\A|\n) {0,3}>[^\n]*|\n\n(?:(?: {4}|\t)[^\n]*(?:\n(?= {4}|\t))?)++"
 )
-_CALL_START = re.compile(
+_CALL_START = (
     _CODE + r"|(?P<found>"
     r"<\|open\|>(?:tools<\|sep\|>\s*<\|open\|>)?call tool="  # Kimi K3
     r"|<\|tool_calls_section_begin\|>\s*(?:<\||functions\.|\Z)"  # Kimi K2
@@ -21,10 +21,9 @@ _CALL_START = re.compile(
     r"|<(?:minimax:tool_call|function_calls)>\s*<invoke"
     r"|\[TOOL_CALLS\]\s*(?:\[\s*\{|[\w-]{1,128}(?:\[ARGS\]|\{))"  # Mistral
     r"|<\uff5c(?:tool\u2581calls\u2581begin\uff5c>|DSML\uff5c)"  # DeepSeek
-    r"|<\|channel\|>commentary to=)",
-    re.DOTALL,
+    r"|<\|channel\|>commentary to=)"
 )
-_THOUGHT_END = re.compile(_CODE + r"|(?P<found><\|close\|>think<\|sep\|>|^</think>)", re.S | re.M)
+_THOUGHT_END = _CODE + r"|(?P<found><\|close\|>think<\|sep\|>|^</think>)"
 THINK, THINK_END = "<think>", "</think>"
 OPENERS = (
     *("<|", "<\uff5c", "<tool_call>", "<function", "<minimax:", "[TOOL_CALLS]", "functions."),
@@ -32,9 +31,7 @@ OPENERS = (
 )
 """Every piece of markup begins with one of these."""
 
-_CHANNEL_MARK = re.compile(
-    _CODE + r"|(?P<found><\|(?:open|close)\|>(?:think|response|message)<\|sep\|>)", re.DOTALL
-)
+_CHANNEL_MARK = _CODE + r"|(?P<found><\|(?:open|close)\|>(?:think|response|message)<\|sep\|>)"
 _FRAME = re.compile(
     r"(?:\s|<\|tool_calls?_(?:section_begin|section_end|end)\|>|</?tool_call>"
     r"|<\|(?:open|close)\|>(?:tools|message)<\|sep\|>|<\|end_of_msg\|>)*+"
@@ -93,14 +90,16 @@ def find_leak(text: str, was_shown: Callable[[str], bool] = lambda _: False) -> 
     return None if is_in_a_sentence else Leak(before.rstrip(), calls)
 
 
-def _find(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    return next((match for match in pattern.finditer(text) if match["found"]), None)
+def _find(pattern: str, text: str) -> re.Match[str] | None:
+    return next(
+        (match for match in re.finditer(pattern, text, re.S | re.M) if match["found"]), None
+    )
 
 
 def _without_channels(text: str) -> str:
     if "<|sep|>" not in text:
         return text
-    return _CHANNEL_MARK.sub(lambda match: "" if match["found"] else match[0], text)
+    return re.sub(_CHANNEL_MARK, lambda match: "" if match["found"] else match[0], text, flags=re.S)
 
 
 def _read_calls(text: str, position: int) -> list[Fragment]:

@@ -9,8 +9,7 @@ from agent.text.wording import in_one_line
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
 
 DESCRIPTION = (
-    "For work of several stages, show the user your plan. Send the whole list again, beside other "
-    "calls, whenever a step is done or the plan changes."
+    "For long work, show the user your plan. Resend it whole, beside other calls, as it changes."
 )
 _MOST_STEPS = 50
 

@@ -8,8 +8,7 @@ from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, To
 
 DESCRIPTION = (
     "Give self-contained work, such as a wide search, to a subagent, and get only "
-    "its report. It knows this conversation and can only read. Several in one message run at the "
-    "same time."
+    "its report. It knows this conversation and can only read. Several can run at once."
 )
 
 
