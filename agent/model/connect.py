@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from agent.config.named_models import with_model
 from agent.config.settings import Settings
 from agent.errors import UsageError
+from agent.imports import import_without
 from agent.model.client import ModelClient
 from agent.model.endpoint import Endpoint, is_local, is_subscription, resolve_endpoint, route
 from agent.model.failures import ModelFailure
@@ -145,7 +146,8 @@ def _adjusted(profile: Profile, settings: Settings, served_window: int | None = 
 
 def open_connections(endpoint: Endpoint, cleanup: AsyncExitStack) -> "Connections":
     if endpoint.transport == "direct":
-        _import_httpx_without_extras()
+        # Those are httpx's command line (click, rich, pygments) and HTTP/2.
+        import_without(["httpx", "httpcore"], extras=["httpx._main", "h2"])
     from agent.model.transports.http import Connections
 
     connections = Connections()
@@ -166,18 +168,6 @@ async def make_transport(
     from agent.model.transports.litellm import LiteLLMTransport
 
     return LiteLLMTransport(endpoint, connections, window)
-
-
-def _import_httpx_without_extras() -> None:
-    """Skip httpx's command line (click, rich, pygments) and HTTP/2. Both still load on demand."""
-    unloaded = [name for name in ("httpx._main", "h2") if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(unloaded))  # type: ignore[arg-type]
-    try:
-        for name in ("httpx", "httpcore"):
-            importlib.import_module(name)
-    finally:
-        for name in unloaded:
-            del sys.modules[name]
 
 
 def _configured_price(settings: Settings) -> Price | None:
