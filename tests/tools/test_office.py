@@ -54,8 +54,8 @@ class Office:
         assert not output.is_error, output.text
         return output.text
 
-    def render(self, name):
-        return self.bench("shell", command=f"{self._python} {self._script} '{name}'")
+    def render(self, name, options=""):
+        return self.bench("shell", command=f"{self._python} {self._script} '{name}' {options}")
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +80,26 @@ def test_a_workbook_gains_its_results_and_keeps_all_else(office):
     assert [path.name for path in office.workspace.iterdir()] == ["my book.xlsx"]
 
 
-def test_a_stale_result_is_not_trusted(office):
+def test_a_stored_result_is_replaced_only_on_request(office):
     office.python(
         "import xlsxwriter\nwith xlsxwriter.Workbook('my book.xlsx') as book:\n"
         "    book.add_worksheet('The sums').write_formula('A1', '=6*7', None, 5)"
     )
-    office.render("my book.xlsx")
+    before = (office.workspace / "my book.xlsx").read_bytes()
+    assert "5 is stored, and LibreOffice gets 42" in office.render("my book.xlsx").text
+    assert (office.workspace / "my book.xlsx").read_bytes() == before
+    office.render("my book.xlsx", "--overwrite")
     assert office.python(READ).startswith("[42]")
+
+
+def test_faults_that_libreoffice_hides_are_named(office):
+    formulas = ["=IFERROR(_xlfn.XLOOKUP(1,E1:E2,F1:F2),0)", "=SUM(E1:E2", '="(("']
+    office.python(
+        "import openpyxl\nbook = openpyxl.Workbook()\n"
+        f"book.active.append({formulas})\nbook.save('my book.xlsx')"
+    )
+    said = office.render("my book.xlsx").text
+    assert "With errors: 2." in said and "XLOOKUP may not" in said and "unmatched" in said
 
 
 @pytest.mark.parametrize(("name", "pages"), [("a.docx", 2), ("a.pptx", 3)])

@@ -125,3 +125,17 @@ def test_with_no_image_the_programs_to_install_are_named(cli, model, workspace):
 def test_only_a_layer_takes_an_image(cli):
     done = cli("sandbox", "build", "--image", "any")
     assert done.code == 2 and "--profile browser" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "said"),
+    [
+        ("localhost:8000/private", "Denied by the user's rule"),
+        ("http://localhost:x@127.0.0.1:8009/", "cannot hold a login"),
+        (".", "is a folder"),
+    ],
+)
+def test_an_address_is_judged_as_it_would_be_opened(agent, model, url, said):
+    model.will(calling(call("browser", action="open", url=url)), "Done")
+    agent.run(deny=["browser(open http://localhost:8000/p*)"])
+    assert said in tool_replies(model.requests[1])[0]

@@ -266,7 +266,8 @@ class PageDriver:
             Error, ActionFailed
         ):  # The first request of a tab has no frame yet.
             is_its_own = request.is_navigation_request() and request.frame == self._page.main_frame
-            return bool(is_its_own and request.url != self._page.url.partition("#")[0])
+            is_other = request.method != "GET" or request.url != self._page.url.partition("#")[0]
+            return bool(is_its_own and is_other)
         return False
 
     async def _close_tabs(self) -> None:

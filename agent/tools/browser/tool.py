@@ -23,7 +23,7 @@ DESCRIPTION = (
 )
 _NEEDED = {"click": "ref", "press": "key", "evaluate": "code"}
 _LOOKING = ("snapshot", "screenshot", "console")
-_HOST_AND_PORT = re.compile(r"(localhost|[\w.-]+:\d+)(/|\Z)")
+_HOST_AND_PORT = re.compile(r"(localhost|[\w.-]+:\d+)([/?#]|\Z)")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
 
@@ -67,16 +67,22 @@ async def browser(arguments: BrowserArguments, context: ToolContext) -> ToolOutp
 
 
 async def _address(url: str, context: ToolContext) -> str:
-    if url.lower().startswith(("http://", "https://")):
+    if (url := _with_scheme(url)).lower().startswith(("http://", "https://")):
+        if "@" in re.split(r"[/?#]", url)[2]:  # It could make one host look like another.
+            raise ToolError("Not run: `url` cannot hold a login.")
         return url
-    if _HOST_AND_PORT.match(url):
-        return f"http://{url}"
     if _SCHEME.match(url) and not url.startswith("file://"):
         raise ToolError("Not run: `url` must begin with http:// or https://, or be a file's path.")
     name, *rest = re.split("([?#])", url, maxsplit=1)
     name = unquote(name.removeprefix("file://")) if name.startswith("file://") else name
-    path, _ = await context.sandbox.describe(name)  # It refuses what `read` may not reach.
+    path, is_folder = await context.sandbox.describe(name)  # It refuses what `read` may not reach.
+    if is_folder:
+        raise ToolError(f"Not run: {name} is a folder. Name a page in it, or start a server.")
     return f"file://{quote(os.path.join(context.sandbox.spec.workspace, path))}{''.join(rest)}"
+
+
+def _with_scheme(url: str) -> str:
+    return f"http://{url}" if _HOST_AND_PORT.match(url) else url
 
 
 def _size(size: str) -> dict[str, int] | None:
@@ -89,7 +95,9 @@ def _size(size: str) -> dict[str, int] | None:
 
 
 def _summary(arguments: BrowserArguments) -> str:
-    words = (arguments.action, arguments.url, arguments.ref, arguments.key, arguments.text)
+    url, answer = _with_scheme(arguments.url.strip()), arguments.answer
+    words = [arguments.action, url, arguments.ref, arguments.key, arguments.text]
+    words += [f"and answer {answer}"] if answer else []
     code = "\n".join(arguments.code.splitlines())
     return f"{in_one_line(' '.join(words), 100_000)} {code}".strip()
 

@@ -170,6 +170,9 @@ def _forms_of(key: Key) -> list[str]:
         return [f"{key.before}{value}{key.after}"]
     data = value.encode(errors="replace")
     escaped = [json.dumps(value)[1:-1], repr(value)[1:-1], value.translate(_XML)]
+    # A page's snapshot folds white space, and quotes as JSON does, perhaps within YAML's quotes.
+    folded = json.dumps(" ".join(value.split()), ensure_ascii=False)[1:-1]
+    escaped += [folded, folded.replace("'", "''")] if len(folded) >= 6 else []
     return [value, quote(data), quote(data, safe=""), quote_plus(data), *escaped]
 
 
