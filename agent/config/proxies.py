@@ -57,7 +57,7 @@ def tls_context() -> "ssl.SSLContext":
         context.load_default_certs()
         context.load_verify_locations(certifi.where(), folder)  # macOS has no others.
         return context
-    file = os.environ[variable] if variable else None
+    file = os.environ[variable]
     try:
         context.load_verify_locations(file, folder)
     except OSError as error:

@@ -17,6 +17,7 @@ from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import folder_key, write_private
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten
+from agent.workspace.files import seen_from
 from agent.workspace.git.checkout import Checkout
 from agent.workspace.git.command import GitFailed
 from agent.workspace.git.repository import find_repository
@@ -78,7 +79,7 @@ def _top_names(folder: Path) -> list[str]:
 
 def _uncommitted(workspace: Path) -> list[str]:
     checkout = Checkout(workspace, _STATUS_SECONDS)
-    above = "".join(f"{part}/" for part in workspace.relative_to(checkout.repository.root).parts)
+    above = seen_from(checkout.repository.root, workspace)
     return sorted(path.removeprefix(above) or "./" for path in checkout.uncommitted())
 
 

@@ -1,8 +1,12 @@
 """Runs a program that stays in the sandbox and answers questions, a line each, on its stdin."""
 
+import logging
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from agent.sandbox.sandbox import CommandOutput, Sandbox
+from agent.sandbox.sandbox import CommandOutput, Refused, Sandbox
+
+logger = logging.getLogger(__name__)
 
 
 class ServiceAnswer(NamedTuple):
@@ -42,3 +46,21 @@ class SandboxService:
 
     def stop(self) -> None:
         self._sandbox.abandon_job(self._job)
+
+
+async def ask_or_restart(
+    service: SandboxService,
+    start: Callable[[], Awaitable[SandboxService]],
+    question: bytes,
+    timeout: float,
+    label: str,
+) -> tuple[SandboxService, ServiceAnswer]:
+    """Asks a new service if this one has ended since its last answer. Returns the one asked."""
+    try:
+        return service, await service.ask(question, timeout)
+    except Refused as refusal:
+        if refusal.code != "no_job":
+            raise
+        logger.info("%s or its sandbox ended between calls, so it starts again", label)
+        service = await start()
+        return service, await service.ask(question, timeout)

@@ -53,3 +53,8 @@ def read_regular(path: Path | str, max_bytes: int, parent: int | None = None) ->
             return data + file.read(max_bytes - len(data)) if len(data) > status.st_size else data
     finally:
         os.close(descriptor)
+
+
+def seen_from(top: Path, folder: Path) -> str:
+    """Returns what comes before a path in `folder` to make it one from `top`, as in "a/b/"."""
+    return "".join(f"{part}/" for part in folder.relative_to(top).parts)

@@ -11,6 +11,7 @@ from pathlib import Path
 from agent.context.pack.layout import digest_of
 from agent.errors import UsageError
 from agent.text.escaping import well_formed
+from agent.workspace.files import seen_from
 from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.formats import blob_id, parse_tree
 from agent.workspace.git.repository import find_repository
@@ -26,8 +27,7 @@ class Ancestry:
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
         self._repository = repository = find_repository(workspace)
-        parts = workspace.relative_to(repository.root).parts if repository else ()
-        self.subfolder = well_formed("".join(f"{part}/" for part in parts))
+        self.subfolder = well_formed(seen_from(repository.root, workspace)) if repository else ""
 
     def head(self) -> str:
         """Returns HEAD's commit. It is empty if there is none, or if git cannot say."""

@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from agent.sandbox.sandbox import Refused
-from agent.sandbox.service import SandboxService, ServiceAnswer
+from agent.sandbox.service import SandboxService, ServiceAnswer, ask_or_restart
 from agent.tools.base import ToolContext, ToolError
 from agent.tools.blender.addon import kit_sources
 from agent.tools.shell.output import printed_text
@@ -84,14 +83,9 @@ class SandboxBlender:
         question = msgspec.json.encode({"op": op, "lineage": lineage, **arguments})
         async with self._turn_taking:
             service, self._service = self._service or await self._start(), None
-            try:
-                answer = await service.ask(question, timeout)
-            except Refused as refusal:
-                if refusal.code != "no_job":
-                    raise
-                logger.info("Blender or its sandbox ended between calls, so it starts again")
-                service = await self._start()
-                answer = await service.ask(question, timeout)
+            service, answer = await ask_or_restart(
+                service, self._start, question, timeout, "Blender"
+            )
             reply = _parse(answer, timeout, service)
             self._service = service
             return reply

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 
 from agent.sandbox.programs import HostProgram, ProgramSet
-from agent.sandbox.sandbox import Refused
-from agent.sandbox.service import SandboxService
+from agent.sandbox.service import SandboxService, ask_or_restart
 from agent.tools.base import ToolContext, ToolError
 from agent.tools.profiles import ImageProfile, find_profile
 from agent.tools.shell.output import printed_text
@@ -59,14 +58,9 @@ async def ask_browser(context: ToolContext, question: dict[str, Any]) -> Browser
     state, line = context.browser, msgspec.json.encode(question)
     patience = LOAD_SECONDS + 3 * ACTION_SECONDS  # The driver keeps to shorter limits by itself.
     service, state.service = state.service or await _start(context), None
-    try:
-        answer = await service.ask(line, patience)
-    except Refused as refusal:
-        if refusal.code != "no_job":
-            raise
-        logger.info("The browser or its sandbox ended between calls, so it starts again")
-        service = await _start(context)
-        answer = await service.ask(line, patience)
+    service, answer = await ask_or_restart(
+        service, lambda: _start(context), line, patience, "The browser"
+    )
     if answer.line is None:
         logger.warning("The browser ended with exit code %s", answer.output.exit_code)
         how = "stopped answering" if answer.output.stopped else "ended, perhaps for lack of memory"

@@ -6,7 +6,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from agent.errors import UsageError
-from agent.workspace.files import is_real
+from agent.workspace.files import is_real, seen_from
 from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.repository import find_repository
 
@@ -19,7 +19,7 @@ def tracked_in(folder: Path) -> set[str]:
     """Returns the paths from that folder. A submodule is one path."""
     if not (repository := find_repository(folder)):
         return set()
-    above = "".join(f"{part}/" for part in folder.relative_to(repository.root).parts)
+    above = seen_from(repository.root, folder)
     try:
         listed = HostGit(repository.git_folder).attempt("ls-files", "-z", timeout=_SECONDS)[1]
     except (GitFailed, UsageError) as error:

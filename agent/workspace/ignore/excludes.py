@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent.errors import UsageError
 from agent.text.decoding import decode
-from agent.workspace.files import read_within
+from agent.workspace.files import read_within, seen_from
 from agent.workspace.git.command import GitFailed, HostGit
 from agent.workspace.git.formats import parse_config
 from agent.workspace.git.repository import find_repository, inherited_files
@@ -41,7 +41,7 @@ class Excludes:
         ignore_case = settings.get("core.ignorecase", "").lower() in ("true", "yes", "on", "1")
         rules = IgnoreRules(ignore_case=ignore_case).extended(first)
         for path, folder in files:
-            above = _seen_from(folder, workspace)
+            above = seen_from(folder, workspace)
             rules = rules.extended(_sparing(above, _read(path)), above=above)
         self.outer = rules
         """The rules that come from outside the workspace."""
@@ -84,10 +84,6 @@ class Excludes:
                 f"Cannot tell which files git ignores: {errors.strip()}\nCorrect git's settings."
             )
         return dict(parse_config(found))
-
-
-def _seen_from(folder: Path, workspace: Path) -> str:
-    return "".join(f"{part}/" for part in workspace.relative_to(folder).parts)
 
 
 def _sparing(above: str, content: bytes) -> bytes:
