@@ -21,8 +21,8 @@ from agent.protocol.events import Activity, ApprovalAsked, Event, Failure, Reset
 from agent.protocol.methods import Open
 from agent.protocol.transcript import Block, Kind
 from agent.storage.paths import Home
-from agent.tui.commands import Commands
-from agent.tui.help import ARGUMENTS, with_custom
+from agent.tui.commands.settings import toggle_plan
+from agent.tui.commands.table import ARGUMENTS, run_command, with_custom
 from agent.tui.input import paste
 from agent.tui.input.completion import Completion
 from agent.tui.input.composer import Composer
@@ -87,8 +87,8 @@ class AgentApp(App[str]):
         self.questions = Questions(self.composer)
         self._options = options
         self._save_theme = save_theme
-        self._commands = Commands(self)
-        self._sender = Sender(self, self.composer, self._commands)
+        self._toggling = asyncio.Lock()
+        self._sender = Sender(self, self.composer)
         self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
         self._plan = PlanList()
         self._changed = asyncio.Event()
@@ -145,7 +145,7 @@ class AgentApp(App[str]):
         return len(self.screen_stack) == 1 or action in ("quit", "focus_next", "focus_previous")
 
     def action_command(self, name: str) -> None:
-        self._spawn(self._commands.run(name))
+        self._spawn(run_command(self, name))
 
     def action_escape(self) -> None:
         if self.state.activity.busy:
@@ -171,7 +171,11 @@ class AgentApp(App[str]):
             await self.action_quit()
 
     def action_toggle_plan(self) -> None:
-        self._spawn(self._commands.toggle_plan())
+        async def in_order() -> None:
+            async with self._toggling:
+                await toggle_plan(self)
+
+        self._spawn(in_order())
 
     async def action_toggle_details(self) -> None:
         await self.conversation.toggle_details()

@@ -5,25 +5,24 @@ import re
 from collections.abc import Iterable
 
 from agent.errors import AgentError
-from agent.tui.commands import Commands, Surface
-from agent.tui.help import COMMANDS
+from agent.tui.commands.command import Surface
+from agent.tui.commands.table import BUILT_IN, run_command
 from agent.tui.input.composer import Composer
 
 _COMMAND = re.compile(r"/(\S+)(?:\s+(.*?))?\s*", re.DOTALL)
 
 
 class Sender:
-    def __init__(self, surface: Surface, composer: Composer, commands: Commands) -> None:
+    def __init__(self, surface: Surface, composer: Composer) -> None:
         self._ui = surface
         self._link = surface.link
         self._composer = composer
-        self._commands = commands
 
     async def submit(self, event: Composer.Submitted) -> None:
         text = event.text
         try:
             if command := self._as_command(text):
-                await self._commands.run(command[1], command[2] or "", event.images)
+                await run_command(self._ui, command[1], command[2] or "", event.images)
             elif text.startswith("!") and text[1:].strip():
                 await self._link.call("session.shell", command=text[1:].strip())
             elif text.strip():
@@ -35,7 +34,7 @@ class Sender:
         except AgentError as error:
             if error.tag != "interrupted":
                 self._ui.say(str(error), "error")
-                if not command or f"/{command[1]}" not in (known.value for known in COMMANDS):
+                if not command or command[1] not in BUILT_IN:
                     self._composer.put_back(text, event.images)
 
     async def interrupt(self) -> None:
@@ -52,7 +51,7 @@ class Sender:
     def _as_command(self, text: str) -> re.Match[str] | None:
         """Matches a slash command, but not a message that begins with a path."""
         found = _COMMAND.fullmatch(text)
-        known = [*self._ui.state.commands, *(choice.value[1:] for choice in COMMANDS)]
+        known = [*self._ui.state.commands, *BUILT_IN]
         return found if found and (found[1] in known or re.fullmatch("[a-z]+", found[1])) else None
 
     async def _steer_queued(self) -> None:

@@ -1,17 +1,13 @@
 """The /terminal command."""
 
-from typing import TYPE_CHECKING
-
 from agent.errors import UsageError
+from agent.tui.commands.command import Command, Surface
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.content import one_line
 from agent.tui.widgets.dialogs import Picker
 
-if TYPE_CHECKING:
-    from agent.tui.commands import Surface
 
-
-async def open_terminal(ui: "Surface", job: str) -> None:
+async def _terminal(ui: Surface, job: str) -> None:
     """Opens that job's terminal, or the only one that runs, or the one that the user picks."""
     from agent.tui.widgets.terminal import TerminalDialog
 
@@ -27,3 +23,12 @@ async def open_terminal(ui: "Surface", job: str) -> None:
     ]
     if chosen := await ui.ask(Picker("Terminals", choices)) if views[1:] else "0":
         await ui.ask(TerminalDialog(ui.link, views[int(chosen)]))
+
+
+COMMANDS = (
+    Command(
+        "terminal",
+        "watch a program that the agent runs on a terminal, or type a password",
+        _terminal,
+    ),
+)

@@ -1,0 +1,1 @@
+"""The slash commands, in a file for each subject. `table.py` lists them."""
