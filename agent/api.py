@@ -211,6 +211,8 @@ def _response(request: ApprovalRequest, answer: object) -> Response:
         return "no"
     if answer is True or answer in ("once", "always"):
         return "always" if answer == "always" else "once"
+    if request.grants and answer in ("session", "project"):
+        return "session" if answer == "session" else "project"
     raise UsageError(
         f"`approve` returned {shorten(repr(answer), 80)}. Return True, False, 'always' or "
         "Refusal(reason); or Reply(text), if the request's kind is 'question'."

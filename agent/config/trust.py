@@ -21,6 +21,19 @@ class SetupAnswer(msgspec.Struct):
     """The `setup` setting at the time. If that changes, it wins over the answer."""
 
 
+class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An approval that lasts. With no words and no line, it is for the whole tool."""
+
+    tool: str
+    words: tuple[str, ...] = ()
+    """A command, or the start of one."""
+    is_prefix: bool = False
+    line: str = ""
+    """A script that cannot be split into plain commands."""
+    in_sandbox: bool = True
+    """It was given in a sandbox, so it does not hold without one."""
+
+
 class Decisions(msgspec.Struct):
     version: int
     workspace: str
@@ -32,6 +45,7 @@ class Decisions(msgspec.Struct):
     ports: list[str] = []
     services: list[str] = []
     folders: list[str] = []
+    grants: list[Grant] = []
 
     def approved(self) -> dict[str, list[str]]:
         """Returns the lists that the user's answers have added to, by their settings' names."""

@@ -360,7 +360,7 @@ class Agent:
             record(Note(harness_note(well_formed(self.pending_note))))
             self.pending_note = ""
         record(prompt)
-        self._emit(events.TurnBegan(turn))
+        self._emit(events.TurnBegan(turn, self.settings.mode == "plan" or UNSET))
         self._emit(events.Prompted(prompt.text, prompt.images))
         runtime.safeguards.begin_turn(self.id, turn, prompt.text)
 

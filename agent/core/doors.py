@@ -92,6 +92,14 @@ def close_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
     return door
 
 
+def close_host(agent: "Agent", entry: str) -> None:
+    runtime = agent.runtime
+    runtime.gate.always.discard(("host", "", entry))
+    for sandbox in (runtime.sandbox, *runtime.subagent_sandboxes):
+        sandbox.policy.revoke(entry)
+    agent.keep_doors("allow_hosts", tuple(e for e in agent.settings.allow_hosts if e != entry))
+
+
 async def list_ports(agent: "Agent") -> list[Door]:
     """Lists the open ports and services, and then those that the user may want."""
     sandbox = agent.runtime.sandbox

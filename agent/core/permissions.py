@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from agent.core.grants import Grants, can_be_granted, describe_grant
 from agent.core.rules import Rules, consenting_rule
 from agent.protocol.events import ApprovalRequest, Approver, Refusal, Reply, Response
 from agent.storage.records import UserAnswer
@@ -25,6 +26,7 @@ class PermissionGate:
         rules: Rules,
         approver: Approver | None,
         remember: Callable[[str, str], None],
+        grants: Grants,
     ) -> None:
         """With no approver, as in a headless run, whatever needs approval is denied.
 
@@ -39,7 +41,9 @@ class PermissionGate:
         self._rules = rules
         self._approver = approver
         self.remember = remember
-        self._always: set[tuple[str, str, str]] = set()
+        self.grants = grants
+        self.always: set[tuple[str, str, str]] = set()
+        """The kind, tool and subject of each request that was answered with "always"."""
 
     @property
     def has_rules(self) -> bool:
@@ -72,12 +76,21 @@ class PermissionGate:
             return None
         if self._rules.allows(request.tool, request.subject):
             return None
+        can_last = can_be_granted(request)
+        wanted = self.grants.missing(request, self._rules, isolated) if can_last else []
+        if can_last and not wanted:
+            return None
         if self._approver is None:
             return (
                 "Denied: this needs approval, and nobody is here to give it. Go on with read and "
                 "search, or stop and tell the user that the task needs --mode auto."
             )
-        return _refusal_of(await self._ask(replace(request, diff=await preview())))
+        grants = tuple(well_formed(describe_grant(grant)) for grant in wanted)
+        answer = await self._ask(replace(request, diff=await preview(), grants=grants))
+        if answer == "session" or answer == "project":
+            self.grants.add(answer, wanted)
+            return None
+        return _refusal_of(answer)
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
         """Asks about a remote, a forced change or a skipped check. That is so in every mode."""
@@ -106,13 +119,13 @@ class PermissionGate:
         return _refusal_of(await self._ask(request)) is None
 
     def always_allows_host(self, entry: str) -> bool:
-        return ("host", "", entry) in self._always
+        return ("host", "", entry) in self.always
 
     async def refuse_hosts(self, request: ApprovalRequest, entries: Sequence[str]) -> str | None:
         """Asks about hosts. The answer "always" adds `entries` to the project's allow-list."""
         answer = await self._answer_to(request)
         for entry in entries if answer == "always" else ():
-            self._always.add(("host", "", entry))
+            self.always.add(("host", "", entry))
             self.remember("allow_hosts", entry)
         return _refusal_of(answer)
 
@@ -142,11 +155,11 @@ class PermissionGate:
     async def _ask(self, request: ApprovalRequest) -> Response:
         """Asks, unless the user has said "always"."""
         key = (request.kind, request.tool, request.subject)
-        if key in self._always:
+        if key in self.always:
             return "always"
         answer = await self._answer_to(request)
         if answer == "always":
-            self._always.add(key)
+            self.always.add(key)
         return answer
 
     async def _answer_to(self, request: ApprovalRequest) -> Response:

@@ -13,17 +13,13 @@ from typing import Any, NamedTuple
 from agent.config.settings import Settings
 from agent.sandbox.guest.files import SCRATCH
 from agent.text.keystrokes import typed_lines
-from agent.text.shell_syntax import split_commands, unwrapped
+from agent.text.shell_syntax import plain_commands, split_commands, unwrapped
 from agent.tools.git.commands import consenting_pattern, forcing_words, split_folder
 from agent.tools.shell.job import TYPING
 from agent.workspace.ignore.patterns import anchored, carried_to, named_outright, restricts
 
 _SAME_TOOL = {"write": "edit"}
 _PATH_TOOLS = ("read", "edit", "search")
-# Through these, a command does more than its words show.
-# A # does too, since a quote inside a comment means one thing to bash and another to shlex.
-_INDIRECT = re.compile(r"[$`<>()#]")
-_HARMLESS_REDIRECTS = re.compile(r" [12]?>(&[12]| ?/dev/null)(?=$|[\s;&|])")
 
 
 class Rule(NamedTuple):
@@ -162,10 +158,12 @@ class Rules:
             return any(rule.matches(tool, subject) for rule in self._allow)
         if any(rule.tool == tool and rule.pattern in (None, "*", subject) for rule in self._allow):
             return True
-        plain = _HARMLESS_REDIRECTS.sub("", subject)
-        commands = [" ".join(words) for words in split_commands(plain)]
-        matched = (any(rule.matches(tool, c) for rule in self._allow) for c in commands)
-        return bool(commands) and not _INDIRECT.search(plain) and all(matched)
+        commands = plain_commands(subject)
+        return bool(commands) and all(map(self.allows_command, commands or ()))
+
+    def allows_command(self, words: Sequence[str]) -> bool:
+        command = " ".join(shlex.split(" ".join(words)))
+        return any(rule.matches("shell", command) for rule in self._allow)
 
     def consents_to(self, command: str) -> bool:
         """Says whether an allow rule spells out what makes this git command need approval."""

@@ -29,6 +29,8 @@ class SessionStarted(Event, tag="session", frozen=True):
 
 class TurnBegan(Event, tag="turn", frozen=True):
     turn: str
+    planning: bool | UnsetType = UNSET
+    """It runs in plan mode."""
 
 
 class Prompted(Event, tag="user", frozen=True):
@@ -232,6 +234,8 @@ class BlenderRequest(Event, tag="blender_request", frozen=True):
 
 
 Answer = Literal["once", "always", "no"]
+Scope = Literal["session", "project"]
+"""As an answer, it allows a request's `grants` for that long."""
 
 
 class ApprovalRequest(Struct, frozen=True):
@@ -260,6 +264,8 @@ class ApprovalRequest(Struct, frozen=True):
     diff: str | None = None
     options: tuple[str, ...] = ()
     """Answers that a question suggests."""
+    grants: tuple[str, ...] = ()
+    """What an answer of `session` or `project` would allow, in words."""
 
 
 class ApprovalAsked(Event, tag="approval", frozen=True):
@@ -271,6 +277,7 @@ class ApprovalAsked(Event, tag="approval", frozen=True):
     reason: str
     diff: str | None
     options: tuple[str, ...] = ()
+    grants: tuple[str, ...] = ()
 
 
 class ApprovalClosed(Event, tag="approval_closed", frozen=True):
@@ -291,7 +298,7 @@ class Reply(Struct, frozen=True):
     text: str
 
 
-Response = Answer | Refusal | Reply
+Response = Answer | Scope | Refusal | Reply
 Approver = Callable[[ApprovalRequest], Awaitable[Response]]
 Emit = Callable[[Event], None]
 USER_COMMAND = "!"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
-from agent.protocol.events import Answer
+from agent.protocol.events import Answer, Scope
 from agent.protocol.wire import INVALID_PARAMS, NO_METHOD, Json, RpcError
 from agent.text.wording import shorten
 
@@ -68,8 +68,13 @@ class Send(Struct):
 
 class Respond(Struct):
     approval: str
-    answer: Answer
+    answer: Answer | Scope
     reason: str = ""
+
+
+class Revoke(Struct):
+    scope: Literal["session", "project", "settings"]
+    description: str
 
 
 class Shell(Struct):

@@ -42,7 +42,7 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
         match record:
             case log.TurnStarted():
                 in_turn, prompted = True, False
-                yield events.TurnBegan(record.id)
+                yield events.TurnBegan(record.id, record.settings.get("mode") == "plan" or UNSET)
             case log.UserMessage():
                 yield events.Prompted(record.text, record.images, steered=prompted)
                 prompted = True

@@ -9,6 +9,31 @@ _WRAPPERS = (
     *("sudo", "env", "command", "exec", "time", "nice", "nohup", "xargs", "!", "{"),
     *("if", "then", "else", "elif", "do", "while", "until"),
 )
+_WORD = r"""(?:[^\s'"\\;&|<>()#]|\\[^\n]|'[^']*'|"(?:[^"\\]|\\[^\n])*")+"""
+_PLAIN_TOKEN = re.compile(
+    r"[ \t]+[12]?>(?:&[12]| ?/dev/null)(?=$|[ \t\n;&|])"  # These redirections write no file.
+    rf"|(?P<word>{_WORD})|(?P<operator>[;&|\n])|[ \t]+|(?P<other>.)",
+    re.DOTALL,
+)
+
+
+def plain_commands(script: str) -> list[tuple[str, ...]] | None:
+    """Splits a script into its commands, as bash would. The words keep their quotes.
+
+    It returns None if the script may do more than its words show: by a variable, a substitution, a
+    redirection or a subshell. Bash expands a `$` even within quotes, in an array's index.
+    """
+    if "$" in script or "`" in script:
+        return None
+    commands: list[list[str]] = [[]]
+    for token in _PLAIN_TOKEN.finditer(script):
+        if token["other"]:
+            return None
+        if token["operator"]:
+            commands.append([])
+        elif token["word"]:
+            commands[-1].append(token["word"])
+    return [tuple(words) for words in commands if words]
 
 
 def split_commands(script: str) -> list[list[str]]:

@@ -26,9 +26,11 @@ from agent.tui.commands.table import ARGUMENTS, run_command, with_custom
 from agent.tui.input import paste
 from agent.tui.input.completion import Completion
 from agent.tui.input.composer import Composer
+from agent.tui.input.editor import edit_in_editor
 from agent.tui.input.history import History
 from agent.tui.input.sending import Sender
 from agent.tui.link import DaemonLink
+from agent.tui.plan_review import PLAN, PlanReview
 from agent.tui.questions import Questions
 from agent.tui.state import SessionState
 from agent.tui.themes import THEMES, resolve_theme
@@ -85,6 +87,11 @@ class AgentApp(App[str]):
         )
         self.composer = Composer(History(home, options.workspace), self.completion)
         self.questions = Questions(self.composer)
+        self._plan_review = PlanReview(
+            self,
+            edit=lambda text: edit_in_editor(self, text, "plan.md"),
+            keep=lambda text: self.composer.put_back(text, []),
+        )
         self._options = options
         self._save_theme = save_theme
         self._toggling = asyncio.Lock()
@@ -210,7 +217,11 @@ class AgentApp(App[str]):
         self.composer.complete(event.value)
 
     def on_approval_answered(self, event: Approval.Answered) -> None:
-        self._spawn(self.link.call("session.answer", **event.params))
+        if event.asked.kind == PLAN:
+            self._spawn(self._plan_review.answer(event.answer, event.reason))
+            return
+        params = {"approval": event.asked.approval, "answer": event.answer, "reason": event.reason}
+        self._spawn(self.link.call("session.answer", **params))
 
     def on_text_selected(self) -> None:
         if selected := self.screen.get_selected_text():
@@ -247,6 +258,7 @@ class AgentApp(App[str]):
             self.state = SessionState()
             self.conversation.follow()
         self.state.apply(event, moment)
+        self._plan_review.apply(event)
         self._changed.set()
         just_now = moment is not None and time.time() - moment < 2
         if just_now and isinstance(event, Result | ApprovalAsked) and not self.app_focus:
@@ -281,7 +293,9 @@ class AgentApp(App[str]):
             self._plan.show(state)
             self._status.show(state)
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
-            await self.questions.show(next(iter(state.approvals.values()), None))
+            await self.questions.show(
+                next(iter(state.approvals.values()), self._plan_review.question)
+            )
             await self.conversation.show(state.transcript.blocks)
             await asyncio.sleep(_FRAME_SECONDS + self.conversation.seconds_to_rest)
             with contextlib.suppress(TimeoutError):
@@ -306,5 +320,6 @@ class AgentApp(App[str]):
                 await work
             except AgentError as error:
                 self.say(str(error), "error")
+            self._changed.set()
 
         self.run_worker(reported())

@@ -12,6 +12,7 @@ from agent.config.layers import LoadedSettings
 from agent.config.ports import Forward, PublishedPort, TcpService
 from agent.config.settings import Settings
 from agent.config.trust import load_decisions, save_decisions
+from agent.core.grants import Grants
 from agent.core.host_questions import HostQuestions
 from agent.core.permissions import PermissionGate
 from agent.core.rules import Rules
@@ -110,7 +111,8 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
             save_decisions(self.home, self.spec.workspace, decisions)
 
         assert self.settings.mode
-        return PermissionGate(self.settings.mode, self.rules, approver, remember)
+        grants = Grants(self.home, self.spec.workspace)
+        return PermissionGate(self.settings.mode, self.rules, approver, remember, grants)
 
     def new_ports(self, emit: Emit, *, publishes: bool, offers_servers: bool = False) -> Ports:
         forwards: list[Forward] = [*map(TcpService.parse, self.settings.connect)]

@@ -15,6 +15,7 @@ from agent.protocol.events import (
     Refusal,
     Reply,
     Response,
+    Scope,
 )
 from agent.text.escaping import well_formed
 
@@ -22,31 +23,39 @@ from agent.text.escaping import well_formed
 class Approvals:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
-        self._waiting: dict[str, asyncio.Future[Response]] = {}
-        self._questions: set[str] = set()
+        self._waiting: dict[str, tuple[ApprovalRequest, asyncio.Future[Response]]] = {}
 
     async def ask(self, request: ApprovalRequest) -> Response:
-        id = os.urandom(4).hex()
-        self._waiting[id] = asyncio.get_running_loop().create_future()
-        if request.kind == "question" or request.options:
-            self._questions.add(id)
+        id, future = os.urandom(4).hex(), asyncio.Future[Response]()
+        self._waiting[id] = (request, future)
         self._emit(ApprovalAsked(id, **msgspec.structs.asdict(request)))
         answer: Response | None = None
         try:
-            answer = await self._waiting[id]
+            answer = await future
             return answer
         finally:
             del self._waiting[id]
-            self._questions.discard(id)
-            answer = "once" if isinstance(answer, Reply) else answer
-            self._emit(ApprovalClosed(id, "no" if isinstance(answer, Refusal) else answer))
+            self._emit(ApprovalClosed(id, answer and _in_brief(answer)))
 
-    def answer(self, id: str, answer: Answer, reason: str) -> None:
-        future = self._waiting.get(id)
-        if future is None or future.done():
+    def answer(self, id: str, answer: Answer | Scope, reason: str) -> None:
+        request, future = self._waiting.get(id, (None, None))
+        if request is None or future is None or future.done():
             raise UsageError("That question is no longer open. Another client may have answered.")
+        if answer in ("session", "project") and not request.grants:
+            raise UsageError("That question has no `grants`. Answer once, always or no.")
         words = well_formed(reason.strip())
-        if words and id in self._questions:
+        if words and (request.kind == "question" or request.options):
             future.set_result(Reply(words))
         else:
             future.set_result(Refusal(words) if words and answer == "no" else answer)
+
+
+def _in_brief(answer: Response) -> Answer:
+    match answer:
+        case Reply():
+            return "once"
+        case Refusal():
+            return "no"
+        case "session" | "project":
+            return "always"
+    return answer

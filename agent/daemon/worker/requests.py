@@ -22,6 +22,7 @@ from agent.protocol.methods import checked, dispatch
 from agent.protocol.wire import Json
 from agent.session.controller import SessionController
 from agent.session.options import SessionOptions
+from agent.session.permissions import Permission, list_permissions, revoke_permission
 from agent.session.reconfigure import PriceOfChange, mode_outside_plan, price_of_change
 from agent.session.undo import UndoRequest
 from agent.session.undo_turns import UndoOutcome
@@ -58,6 +59,7 @@ class Requests:
         self._handlers = {
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
+                *("permissions", "revoke"),
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
                 *("compact", "setup", "trust", "jobs", "ports", "open_door", "close_door"),
@@ -120,6 +122,14 @@ class Requests:
 
     async def _answer(self, params: methods.Respond) -> None:
         self._session.approvals.answer(params.approval, params.answer, params.reason)
+
+    async def _permissions(self, params: methods.Nothing) -> Json:
+        agent = self._controller.agent or await self._controller.open()
+        return {"permissions": list_permissions(agent)}
+
+    async def _revoke(self, params: methods.Revoke) -> Json:
+        agent = self._controller.agent or await self._controller.open()
+        return {"note": revoke_permission(agent, Permission(params.scope, params.description))}
 
     async def _shell(self, params: methods.Shell) -> Json:
         output = await self._controller.run_command(well_formed(params.command))

@@ -82,6 +82,13 @@ class NetworkPolicy:
         else:
             self.allowed.append(Host.parse(entry))
 
+    def revoke(self, entry: str) -> None:
+        if entry == PACKAGES:
+            self._packages_allowed = False
+        gone = self._indexes if entry == PACKAGES else [Host.parse(entry)]
+        self.allowed = [host for host in self.allowed if host not in gone]
+        self._answers = {key: answer for key, answer in self._answers.items() if not answer.done()}
+
     @property
     def has_way_out(self) -> bool:
         return bool(self.allowed or self.ask or self._any_host or self._packages_allowed)

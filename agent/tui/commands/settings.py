@@ -41,7 +41,16 @@ async def _effort(ui: Surface, argument: str) -> None:
 
 
 async def _mode(ui: Surface, argument: str) -> None:
-    await _configure(ui, "mode", argument, _MODES)
+    await change_mode(ui, argument)
+
+
+async def change_mode(ui: Surface, mode: str) -> bool:
+    return await _configure(ui, "mode", mode, _MODES)
+
+
+async def _plan(ui: Surface, task: str) -> None:
+    if await change_mode(ui, "plan") and task:
+        await ui.link.call("session.send", text=task)
 
 
 async def _setup(ui: Surface, argument: str) -> None:
@@ -79,21 +88,23 @@ async def _login(ui: Surface, _: str) -> None:
 
 async def _configure(
     ui: Surface, name: str, given: str, known: Sequence[Choice], text: str = ""
-) -> None:
+) -> bool:
+    """Returns False if the user thought better of it."""
     now = f"; now {getattr(ui.state.started, name)}" if ui.state.started else ""
     named = (name == "model" and ui.state.started and ui.state.started.named_models) or ()
     offered = [*(Choice(n, n, "from your settings") for n in named), *known]
     value = given or await ui.ask(Picker(f"Choose the {name}{now}", offered, text))
     if not value:
-        return
+        return False
     quote = await ui.link.call("session.quote", **{name: value})
     choices = [Choice("yes", f"Change to {value}"), Choice("", "Keep it as it is")]
     if (quote["tokens"] or quote["jobs"]) and not await ui.ask(
         Picker(f"Change the {name}?", choices, describe_loss(quote))
     ):
-        return
+        return False
     if (await ui.link.call("session.configure", **{name: value}))["deferred"]:
         ui.say(f"The {name} becomes {value} when this turn ends. Esc ends it now.")
+    return True
 
 
 def describe_loss(quote: Json) -> str:
@@ -110,6 +121,7 @@ COMMANDS = (
     Command("model", "change the model", _model, arguments=_MODELS),
     Command("effort", "how long the model thinks", _effort, arguments=_EFFORTS),
     Command("mode", "what the agent may do unasked", _mode, arguments=_MODES),
+    Command("plan", "plan first, and build once you approve; add the task", _plan),
     Command("setup", "install the project's dependencies; or give a command", _setup),
     Command("trust", "obey this folder's settings, MCP servers and dev container", _trust),
     Command("theme", "light or dark", _theme, arguments=_THEMES),

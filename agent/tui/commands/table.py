@@ -5,7 +5,17 @@ from collections.abc import Mapping, Sequence
 from textual.content import Content
 
 from agent.errors import UsageError
-from agent.tui.commands import diff, doors, general, sessions, settings, terminals, undo, usage
+from agent.tui.commands import (
+    diff,
+    doors,
+    general,
+    permissions,
+    sessions,
+    settings,
+    terminals,
+    undo,
+    usage,
+)
 from agent.tui.commands.command import Command, Surface, choices_from
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.content import MUTED, plain
@@ -63,6 +73,7 @@ _COMMANDS = (
     *undo.COMMANDS,
     *diff.COMMANDS,
     *settings.COMMANDS,
+    *permissions.COMMANDS,
     *doors.COMMANDS,
     *terminals.COMMANDS,
     *usage.COMMANDS,

@@ -1,21 +1,15 @@
 """The text area in which the user writes messages."""
 
 import asyncio
-import os
-import shlex
-import subprocess
-import tempfile
-from pathlib import Path
 
 from textual import events
-from textual.app import SuspendNotSupported
 from textual.message import Message
 from textual.widgets import TextArea
 
 from agent.errors import UsageError
-from agent.text.decoding import decode
 from agent.tui.input.attachments import Attachments, clipboard_image, image_at
 from agent.tui.input.completion import Completion
+from agent.tui.input.editor import edit_in_editor
 from agent.tui.input.history import History
 
 _LINE_BREAKS = ("ctrl+j", "shift+enter", "alt+enter", "newline")
@@ -149,25 +143,6 @@ class Composer(TextArea):
             self.notify(str(error), severity="warning", markup=False)
 
     def _open_editor(self) -> None:
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "message.md")
-            path.write_text(self.attachments.text_of(self.text), "utf-8", "replace")
-            try:
-                with self.app.suspend():
-                    problem = _edit(editor, path)
-            except SuspendNotSupported:
-                problem = "This terminal cannot be handed to an editor."
-            if problem:
-                self.notify(problem, severity="warning", markup=False)
-            elif edited := decode(path.read_bytes()):
-                text = edited.text.replace("\r\n", "\n").removesuffix("\n")
-                self._replace_all(self.attachments.editable(text))
-
-
-def _edit(editor: str, path: Path) -> str | None:
-    try:
-        code = subprocess.call([*shlex.split(editor), str(path)])
-    except (OSError, ValueError) as error:
-        return f"Cannot start the editor {editor!r}: {error}. Set EDITOR."
-    return None if code == 0 and path.exists() else "The editor failed, so the draft is unchanged."
+        edited = edit_in_editor(self.app, self.attachments.text_of(self.text), "message.md")
+        if edited is not None:
+            self._replace_all(self.attachments.editable(edited))

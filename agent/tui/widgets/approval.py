@@ -13,9 +13,10 @@ from textual.widgets import Input, Static
 from agent.protocol.events import ApprovalAsked
 from agent.text.wording import count
 from agent.tui.widgets.choices import Choice, Choices
-from agent.tui.widgets.content import coloured_diff, plain
+from agent.tui.widgets.content import MUTED, coloured_diff, plain
 
 _MANY_OPTIONS, _WIDEST_OPTION = 4, 68  # On a screen of 80 by 24.
+_WIDEST_GRANTS = 38
 _ONCE = {
     "host": "Yes, for this turn",
     "setup": "Yes, rebuild the sandbox",
@@ -28,9 +29,9 @@ _ONCE = {
 
 class Approval(VerticalGroup):
     class Answered(Message):
-        def __init__(self, approval: str, answer: str, reason: str = "") -> None:
+        def __init__(self, asked: ApprovalAsked, answer: str, reason: str = "") -> None:
             super().__init__()
-            self.params = {"approval": approval, "answer": answer, "reason": reason}
+            self.asked, self.answer, self.reason = asked, answer, reason
 
     def __init__(self, asked: ApprovalAsked) -> None:
         super().__init__()
@@ -41,6 +42,9 @@ class Approval(VerticalGroup):
         hint = "Your answer." if asked.kind == "question" else "What should it do instead?"
         if _is_offer(asked):
             hint = "A shell command."
+        elif asked.kind == "plan":
+            hint = "What should change in the plan?"
+            self.detail.display = bool(asked.subject)
         self._reason = Input(placeholder=f"{hint} Enter sends.", compact=True)
 
     def compose(self) -> ComposeResult:
@@ -67,8 +71,8 @@ class Approval(VerticalGroup):
 
         It returns True if the event is used up.
         """
-        *numbers, last = (str(n + 1) for n in range(len(self._choices.choices)))
-        if isinstance(event, events.Key) and event.key == last:
+        numbers = {str(n): choice.value for n, choice in enumerate(self._choices.choices, 1)}
+        if isinstance(event, events.Key) and numbers.get(event.key) == "no":
             self._ask_why()
             return True
         if isinstance(event, events.Paste) or (event.is_printable and event.key not in numbers):
@@ -90,18 +94,21 @@ class Approval(VerticalGroup):
             self._ask_why()
         elif event.value.isdigit():
             option = self.asked.options[int(event.value)]
-            self.post_message(self.Answered(self.asked.approval, "once", option))
+            self.post_message(self.Answered(self.asked, "once", option))
         else:
-            self.post_message(self.Answered(self.asked.approval, event.value))
+            self.post_message(self.Answered(self.asked, event.value))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.post_message(self.Answered(self.asked.approval, "no", event.value))
+        self.post_message(self.Answered(self.asked, "no", event.value))
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "escape" and self._reason.display and self._choices.display:
             event.stop()
             self._reason.display = False
             self._choices.focus()
+        elif event.key == "escape" and self.asked.kind == "plan":
+            event.stop()
+            self.post_message(self.Answered(self.asked, "close"))
 
     def _ask_why(self) -> None:
         self._choices.point_at("no")
@@ -114,6 +121,8 @@ class Approval(VerticalGroup):
         hints = [f"▼ {count(unseen, 'more line')}: page down"] if unseen > 0 else []
         if not self.has_focus_within:
             hints.append("tab to answer")
+        elif self.asked.kind == "plan":
+            hints.append("esc stays in plan mode")
         elif not _is_offer(self.asked):
             hints.append("esc stops the turn")
         self.border_subtitle = " · ".join(hints)
@@ -125,7 +134,14 @@ def _is_offer(asked: ApprovalAsked) -> bool:
 
 
 def _choices(asked: ApprovalAsked) -> list[Choice]:
-    """Lists the answers. The last is always the one that lets the user type."""
+    """Lists the answers. Where there are four, 3 still refuses, as habit expects."""
+    if asked.kind == "plan":
+        return [
+            Choice("build", "Approve it, and start the work"),
+            Choice("edit", "Edit it first"),
+            Choice("no", "Send it back, and say what to change"),
+            Choice("ask", "Approve it, but ask before commands and changes"),
+        ]
     options = [Choice(str(number), option) for number, option in enumerate(asked.options)]
     if asked.kind == "question":
         return [*options, Choice("no", "Something else")]
@@ -134,10 +150,26 @@ def _choices(asked: ApprovalAsked) -> list[Choice]:
     once = Choice("once", _ONCE.get(asked.kind, "Yes, once"))
     if asked.kind in ("unsaved", "host_command", "setup", "profile"):
         return [once, Choice("no", "No, and say why")]
+    if asked.grants:
+        granted = _in_brief(asked.grants) or "the above"
+        return [
+            once,
+            Choice("session", f"Yes, and allow {granted} for this session"),
+            Choice("no", "No, and say why"),
+            Choice("project", f"Yes, and allow {granted} in this project"),
+        ]
     return [once, Choice("always", f"Yes, always {_scope(asked)}"), Choice("no", "No, and say why")]
 
 
+def _in_brief(grants: tuple[str, ...]) -> str | None:
+    """Names the grants, if an answer's line has room for them all."""
+    text = " and ".join(grants)
+    return text if "\n" not in text and plain(text).cell_length <= _WIDEST_GRANTS else None
+
+
 def _question(asked: ApprovalAsked) -> str:
+    if asked.kind == "plan":
+        return "Build your edited plan?" if asked.subject else "Build this plan?"
     if asked.kind == "question":
         return "The agent asks"
     if asked.kind == "setup":
@@ -167,7 +199,7 @@ def _scope(asked: ApprovalAsked) -> str:
 
 def _detail(asked: ApprovalAsked) -> Content:
     subject = f"git {asked.subject}" if asked.tool == "git" else asked.subject
-    parts = [plain(subject, "" if asked.kind == "setup" else "bold")]
+    parts = [plain(subject, "" if asked.kind in ("setup", "plan") else "bold")]
     for number, option in enumerate(asked.options, 1):
         if plain(option).cell_length > _WIDEST_OPTION:  # The list cuts it short.
             parts.append(plain(f"{number}. {option}"))
@@ -178,4 +210,6 @@ def _detail(asked: ApprovalAsked) -> Content:
     given = json.loads(asked.arguments) if asked.tool == "shell" else {}
     if given.get("background") or given.get("terminal"):
         parts.append(plain("It will go on in the background."))
+    if asked.grants and not _in_brief(asked.grants) and asked.grants != (f"`{subject}`",):
+        parts.append(plain(f"2 and 4 allow {', '.join(asked.grants)}.", MUTED))
     return Content("\n").join(parts)
