@@ -110,14 +110,13 @@ def _choices(request: ApprovalRequest) -> _Choices:
         }
     if request.kind == "profile":
         return {"once": ("allow_once", "Build it", "once"), "no": ("reject_once", "Reject", "no")}
+    lasting: _Choices = {}
     if request.grants:
         granted = one_line(" and ".join(request.grants))
-        lasting: _Choices = {
+        lasting = {
             "session": ("allow_always", f"Allow {granted} for this session", "session"),
             "project": ("allow_always", f"Allow {granted} in this project", "project"),
         }
-    else:
-        lasting = {}
     if request.kind == "host":
         once, always = "Allow for this turn", "Always allow in this project"
     elif request.kind == "door":
@@ -128,6 +127,6 @@ def _choices(request: ApprovalRequest) -> _Choices:
     return {
         "once": ("allow_once", once, "once"),
         "always": ("allow_always", always, "always"),
-        **lasting,
         "no": ("reject_once", "Reject", "no"),
+        **lasting,
     }

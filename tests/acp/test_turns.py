@@ -132,7 +132,11 @@ async def test_permissions_cancelling_and_modes(start, model, workspace):
     assert "Denied by the user" in tool_replies(model.requests[1])[0]
     assert (workspace / "b").read_text().count("\n") == 2
     (first, options), _, (command, _) = editor.asked
-    assert [option.kind for option in options] == ["allow_once", "allow_always", "reject_once"]
+    assert [option.kind for option in options[:3]] == ["allow_once", "allow_always", "reject_once"]
+    assert [option.name for option in options[3:]] == [
+        "Allow all edits for this session",
+        "Allow all edits in this project",
+    ]
     assert (first.tool_call_id, first.status) == (editor.calls()[0]["toolCallId"], "pending")
     assert (first.content[0].old_text, first.content[0].new_text) == ("old\n", "new\n")
     assert long in command.content[0].content.text

@@ -35,7 +35,7 @@ class Approvals:
             return answer
         finally:
             del self._waiting[id]
-            self._emit(ApprovalClosed(id, answer and _in_brief(answer)))
+            self._emit(ApprovalClosed(id, _in_brief(answer) if answer else None))
 
     def answer(self, id: str, answer: Answer | Scope, reason: str) -> None:
         request, future = self._waiting.get(id, (None, None))
