@@ -11,7 +11,7 @@ import typer
 
 from agent.cli import ui
 from agent.cli.output.terminal import Terminal, lost_output, print_error
-from agent.cli.verbose import RootCommand
+from agent.cli.root import Program
 from agent.errors import AgentError
 from serving.errors import ServingError
 
@@ -21,6 +21,7 @@ _HELP = """A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens th
 
     Examples:
     kimi-agent
+    kimi-agent "Explain this project"
     kimi-agent --continue
     kimi-agent run "Fix the failing test"
     kimi-agent fix --help
@@ -55,7 +56,8 @@ def make_app(names: Iterable[str] = _COMMANDS) -> typer.Typer:
     """Builds the program with those commands. Building them all would slow every start."""
     app = typer.Typer(
         help=_HELP,
-        cls=RootCommand,
+        cls=Program,
+        subcommand_metavar="[PROMPT | COMMAND [ARGS]...]",
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -116,8 +118,8 @@ def _report_usage_error(error: typer.TyperException) -> None:
         message += " Put -- before a prompt that begins with a dash."
     elif "extra argument" in message:
         message += " Put quotes around a prompt or a command of several words."
-    elif "No such command" in message and command == "kimi-agent" and " " in sys.argv[-1]:
-        message += ' To give a task: kimi-agent run "Your task".'
+    elif "No such command" in message and command == "kimi-agent":
+        message += ' To give a task, put it in quotes after --: kimi-agent -- "Your task".'
     _report_error(message)
 
 

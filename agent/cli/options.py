@@ -103,7 +103,9 @@ MaxCost = Annotated[str | None, _option("--max-cost", "USD", _LIMITS, "Stop at t
 Timeout = Annotated[str | None, _option("--timeout", "SECONDS", _LIMITS, "Stop after this long.")]
 Continue = Annotated[
     bool,
-    typer.Option("--continue", help="Go on with this folder's last one.", rich_help_panel=_SESSION),
+    typer.Option(
+        "--continue", "-c", help="Go on with this folder's last one.", rich_help_panel=_SESSION
+    ),
 ]
 Resume = Annotated[str | None, _option("--resume", "ID", _SESSION, "Go on with that session.")]
 Attempts = Annotated[int, typer.Option(metavar="N", min=1, max=100, help="Independent attempts.")]

@@ -38,12 +38,12 @@ class EnvironmentNotes:
         self._overview = await project if project and not self._conversation.records else told
 
     def read_files(self, secrets: tuple[str, ...], policy: ModelPolicy) -> None:
-        """Reads the project's instructions, skills and custom commands again."""
-        workspace, config = self._workspace, self._home.config
+        """Reads the project's instructions, skills, commands and subagents again."""
+        workspace, home = self._workspace, self._home
         self._instructions, notices = load_instructions(
-            workspace, config, policy.instructions_limit, secrets
+            workspace, home, policy.instructions_limit, secrets
         )
-        self.library = load_library(workspace, config, secrets)
+        self.library = load_library(workspace, home, secrets)
         self.problems = [*notices, *self.library.problems]
 
     def record_changes(
@@ -51,7 +51,7 @@ class EnvironmentNotes:
     ) -> None:
         """Tells the model what has changed since the last note."""
         known = self._told()[-1]
-        facts = gather_facts(sandbox, settings, self._instructions, self.library.skills)
+        facts = gather_facts(sandbox, settings, self._instructions, self.library)
         found = self._machine | self._overview | setup_facts
         facts |= {name: well_formed(text) for name, text in found.items()}
         if ADDED_FOLDERS in known:

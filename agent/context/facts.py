@@ -2,17 +2,22 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
 
 from agent.config.settings import Settings
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.setup.plan import SetupPlan
 from agent.text.escaping import well_formed
+from agent.text.wording import shorten
 from agent.workspace.git.repository import find_repository
-from agent.workspace.project.documents import Document
+from agent.workspace.project.documents import Library
 
 INSTRUCTIONS = "AGENTS.md"
 ADDED_FOLDERS = "Other folders that all tools can use, by their whole path"
+_SUBAGENTS = (
+    "Subagents (begin task's prompt with the @name; it knows only that prompt, and needs `write` "
+    "to run commands or edit)"
+)
+_LONGEST_ROLE = 400
 _MODES = {
     "auto": "auto: tools run without approval",
     "ask": "ask: commands and edits need the user's approval",
@@ -21,7 +26,7 @@ _MODES = {
 
 
 def gather_facts(
-    sandbox: Sandbox, settings: Settings, instructions: str, skills: Mapping[str, Document]
+    sandbox: Sandbox, settings: Settings, instructions: str, library: Library
 ) -> dict[str, str]:
     workspace = sandbox.spec.workspace
     repository = find_repository(workspace)
@@ -49,8 +54,13 @@ def gather_facts(
         facts[ADDED_FOLDERS] = ", ".join(str(folder.path) for folder in sandbox.spec.added)
     if settings.mounts:
         facts["Also readable in shell"] = ", ".join(settings.mounts)
-    if skills:
+    if skills := library.skills:
         facts["Skills"] = "".join(f"\n- {name}: {s.description}" for name, s in skills.items())
+    if library.subagents:
+        facts[_SUBAGENTS] = "".join(
+            f"\n- @{name}: {shorten(subagent.description, _LONGEST_ROLE)}"
+            for name, subagent in library.subagents.items()
+        )
     facts[INSTRUCTIONS] = hashlib.sha256(instructions.encode()).hexdigest()[:16]
     return {name: well_formed(value) for name, value in facts.items()}
 

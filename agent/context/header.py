@@ -95,7 +95,7 @@ class HeaderBuilder(Struct, frozen=True, kw_only=True):
 
     def _instructions(self, policy: ModelPolicy) -> str:
         text, _ = load_instructions(
-            self.workspace, self.home.config, policy.instructions_limit, self.secrets
+            self.workspace, self.home, policy.instructions_limit, self.secrets
         )
         return defused(self.masker(f"{_INSTRUCTIONS_HEADING}\n\n{text}")) if text else ""
 

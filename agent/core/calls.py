@@ -12,6 +12,7 @@ from agent.context.compaction import MOST_IMAGE_BYTES
 from agent.context.conversation import Conversation
 from agent.context.nested_instructions import note_nested_instructions
 from agent.context.request import INTERRUPTED, NOT_RUN
+from agent.core.defined_subagents import ToolList
 from agent.core.hooks import Hooks
 from agent.core.runtime.runtime import Runtime
 from agent.core.toolbox import Toolbox
@@ -58,6 +59,8 @@ class CallRunner:
     hooks: Hooks
     emit: Emit
     may_change: bool = True
+    tool_list: ToolList | None = None
+    """What a subagent's definition narrows its tools to."""
     _begun: set[int] = field(default_factory=set, init=False)
     """The indices of this step's calls that may have changed something."""
     _image_bytes: int = field(default=0, init=False)
@@ -197,8 +200,10 @@ class CallRunner:
             has_job_tool=JOB.name in self.tools,
         )
         subject = summary or ""
-        if hasattr(parsed.arguments, "path") and self.runtime.gate.has_rules:
+        if hasattr(parsed.arguments, "path") and (self.runtime.gate.has_rules or self.tool_list):
             subject = await self.context.sandbox.resolve(parsed.arguments.path)
+        if self.tool_list:
+            self.tool_list.check(call.name, subject, call.arguments)
         reason = why_approve(parsed.arguments, context) if parsed.tool is JOB else ""
         request = ApprovalRequest("call", subject, call.name, call.arguments, reason)
 

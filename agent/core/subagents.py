@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -11,6 +12,7 @@ from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation, MemoryLog
 from agent.core.calls import CallRunner, CutShort
 from agent.core.cancellation import delaying_cancellation
+from agent.core.defined_subagents import ToolList, definition_for
 from agent.core.limits import Limit, LimitReached
 from agent.core.loop import run_loop
 from agent.core.policy import TurnPolicy
@@ -26,12 +28,14 @@ from agent.storage.records import (
     Charge,
     Note,
     Record,
+    ToolsAdded,
     UserMessage,
 )
-from agent.text.harness_tags import harness_note
+from agent.text.harness_tags import defused, harness_note
 from agent.text.wording import shorten
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
+from agent.workspace.project.documents import Document
 
 _MOST_STEPS = 100
 _SHOWN_CALLS = 30
@@ -62,15 +66,26 @@ class Subagent:
         """The last three are the parent's. The subagent spends from the parent's budget."""
         self._context = context
         self._usage = usage
+        definition = definition_for(task.prompt, compactor.notes.library.subagents)
+        may_change = task.may_change
+        if definition and definition.keys.word("permission-mode") == "plan":
+            may_change = False
         self._start_runtime = calls.runtime.start_on_copy if task.parallel else None
-        powers = _WRITING if task.may_change else _READING
-        self._conversation = _conversation_for(
-            task, compactor, _ON_A_COPY if self._start_runtime else powers
-        )
+        powers = _ON_A_COPY if self._start_runtime else _WRITING
+        tool_list = None
+        if definition:
+            tool_list = ToolList(definition, context.sandbox.spec.workspace)
+            self._conversation = _defined_conversation(definition, tool_list, compactor)
+        else:
+            self._conversation = _conversation_for(task, compactor)
+        role = _ROLE.format(powers=powers if may_change else _READING)
+        self._conversation.record(Note(harness_note(role)))
+        self._conversation.record(UserMessage(task.prompt))
         self._first_record = len(self._conversation.records)
         own = compactor.model.for_subagents
         model = (own or compactor.model).twin(
-            continuing=not (task.fresh or own), effort="low" if task.fresh else None
+            continuing=not (task.fresh or definition or own),
+            effort="low" if task.fresh else None,
         )
         self._compactor = dataclasses.replace(
             compactor,
@@ -80,7 +95,8 @@ class Subagent:
             emit=self._observe,
             changed_files=None,
         )
-        self._calls = calls.for_subagent(self._conversation, self._observe, task.may_change)
+        self._calls = calls.for_subagent(self._conversation, self._observe, may_change)
+        self._calls.tool_list = tool_list
         self._problem = ""
         self._answer = ""
         self._answer_was_cut = False
@@ -197,17 +213,44 @@ class Subagent:
             show("\n".join([*self._summaries.values(), *latest][-_SHOWN_CALLS:]).encode())
 
 
-def _conversation_for(task: TaskArguments, compactor: Compactor, powers: str) -> Conversation:
-    parent = compactor.conversation
+def _conversation_for(task: TaskArguments, compactor: Compactor) -> Conversation:
     if task.fresh:
-        instructions = [part for part in parent.header.preface if part["role"] == "system"]
-        header = msgspec.structs.replace(parent.header, preface=instructions, pack=None, seen={})
-        conversation = Conversation(MemoryLog(header, []), parent.masker)
-        conversation.record(Note(harness_note(compactor.notes.restate(compactor.policy))))
-    else:  # It begins with all that the parent's last request held, which is cached.
-        live = parent.live_records()
-        last = max(n for n, record in enumerate(live) if isinstance(record, AssistantMessage))
-        conversation = Conversation(MemoryLog(parent.header, list(live[:last])), parent.masker)
-    conversation.record(Note(harness_note(_ROLE.format(powers=powers))))
-    conversation.record(UserMessage(task.prompt))
+        return _fresh_conversation(compactor)
+    # It begins with all that the parent's last request held, which is cached.
+    parent = compactor.conversation
+    live = parent.live_records()
+    last = max(n for n, record in enumerate(live) if isinstance(record, AssistantMessage))
+    return Conversation(MemoryLog(parent.header, list(live[:last])), parent.masker)
+
+
+def _fresh_conversation(compactor: Compactor, **changes: Any) -> Conversation:
+    parent = compactor.conversation
+    instructions = [part for part in parent.header.preface if part["role"] == "system"]
+    header = msgspec.structs.replace(
+        parent.header, preface=instructions, pack=None, seen={}, **changes
+    )
+    conversation = Conversation(MemoryLog(header, []), parent.masker)
+    conversation.record(Note(harness_note(compactor.notes.restate(compactor.policy))))
+    return conversation
+
+
+def _defined_conversation(
+    definition: Document, tool_list: ToolList, compactor: Compactor
+) -> Conversation:
+    """The definition joins the system prompt, where compaction cannot lose it."""
+
+    def listed(tools: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [tool for tool in tools if tool_list.has(tool["function"]["name"])]
+
+    parent = compactor.conversation
+    # Kimi Code's files mark the place of the usual prompt, which here always comes first.
+    role = parent.masker(definition.body.replace("${base_prompt}", "").strip())
+    conversation = _fresh_conversation(
+        compactor,
+        system=f"{parent.header.system}\n\n# Your role\n\n{defused(role)}",
+        tools=listed(parent.header.tools),
+    )
+    added = [tool for r in parent.live_records() if type(r) is ToolsAdded for tool in r.tools]
+    if tools := listed(added):
+        conversation.record(ToolsAdded(tools))
     return conversation

@@ -73,7 +73,7 @@ class SandboxSpec:
     added: tuple[AddedFolder, ...] = ()
     """None of them holds the workspace or another, or lies in one."""
     skill_folders: tuple[Path, ...] = ()
-    """The user's own skills, which are shown read-only."""
+    """The user's skills, and the project's above the workspace. They are shown read-only."""
     gpus: int | str | None = None
     full_network: bool = False
     storage: Storage | None = None

@@ -23,6 +23,8 @@ class Home:
     config: Path
     state: Path
     cache: Path
+    other_agents: tuple[Path, ...] = ()
+    """Where the user keeps instructions, skills, commands and subagents for other agents."""
 
     @classmethod
     def locate(cls) -> "Home":
@@ -36,6 +38,7 @@ class Home:
             folders.user_config_path.resolve(),
             folders.user_state_path.resolve(),
             folders.user_cache_path.resolve(),
+            tuple(Path.home() / name for name in (".agents", ".kimi-code", ".claude")),
         )
 
     @property

@@ -71,9 +71,10 @@ class AgentApp(App[str]):
         theme: str,
         save_theme: Callable[[str], object],
         notes: Sequence[str] = (),
+        first_prompt: str = "",
     ) -> None:
         super().__init__()
-        self._notes = notes
+        self._notes, self._first_prompt = notes, first_prompt
         paste.install()
         for choice in THEMES:
             self.register_theme(choice)
@@ -122,6 +123,7 @@ class AgentApp(App[str]):
         self.composer.focus()
         self.run_worker(self._redraw_forever())
         self._spawn(self._connect())
+        self._spawn(self._sender.send_first(self._first_prompt))
 
     async def on_event(self, event: events.Event) -> None:
         """Shows each key to the open question first, since focus must move before the next key."""

@@ -75,7 +75,7 @@ def test_structured_files(tmp_path, save, read, text, expected):
 def test_instructions(workspace, home, save):
     (workspace / "AGENTS.md").write_bytes(save(f"Rules\n\n- {WORDS}\n"))
     expected = f"## AGENTS.md\n\nRules\n\n- {WORDS}"
-    assert load_instructions(workspace, home.config, 1000) == (expected, [])
+    assert load_instructions(workspace, home, 1000) == (expected, [])
 
 
 @pytest.mark.parametrize("way", ["bom", "cr", "notepad"])

@@ -106,7 +106,7 @@ def test_a_skill_as_people_save_it(workspace, home, encoding):
             ".claude/skills/b/SKILL.md": f"\n{SKILL}\n".replace("\n", "\r\n").encode(encoding),
         },
     )
-    clean, saved = load_library(workspace, home.config).skills.values()
+    clean, saved = load_library(workspace, home).skills.values()
     assert (clean.description, clean.body) == (saved.description, saved.body)
 
 
@@ -115,15 +115,15 @@ def test_what_cannot_be_used_is_named(agent, model, workspace, tmp_path):
     write_files(
         workspace, {f".agents/skills/{name}/SKILL.md": text for name, text in broken.items()}
     )
-    write_files(workspace, {".env": "LEAK", ".agents/commands/a b.md": "x"})
+    write_files(workspace, {".env": "LEAK", ".agents/commands/a;b.md": "x"})
     (workspace / ".agents/commands/env.md").symlink_to("../../.env")
     model.will("Done")
     notices = "\n".join(notice.text for notice in agent.run("/env").of(Notice))
     causes = (
-        "bare/SKILL.md is left out: begin it",
-        "yaml/SKILL.md is left out: line 6",
+        "bare/SKILL.md is left out: line 1: begin it",
+        "yaml/SKILL.md is left out: line 5",
         "env.md is left out",
-        "a b.md",
+        "a;b.md",
     )
     assert all(cause in notices for cause in causes) and b"LEAK" not in model.requests[0].raw
 
@@ -143,13 +143,13 @@ def test_instructions_may_link_above_the_workspace_only_to_markdown(workspace, h
     make_repository(workspace, {".env": "LEAK", "RULES.md": "Be brief.", "a/x": "", "b/x": ""})
     (workspace / "a/AGENTS.md").symlink_to("../.env")
     (workspace / "b/AGENTS.md").symlink_to("../RULES.md")
-    assert load_instructions(workspace / "a", home.config, 100)[0] == ""
-    assert "Be brief." in load_instructions(workspace / "b", home.config, 100)[0]
+    assert load_instructions(workspace / "a", home, 100)[0] == ""
+    assert "Be brief." in load_instructions(workspace / "b", home, 100)[0]
 
 
 def test_a_command_with_another_agents_keys(workspace, home):
     write_files(workspace, {".claude/commands/pr.md": "---\nargument-hint: [a] [b]\n---\nOpen it."})
-    assert load_library(workspace, home.config).expanded("/pr") == "Open it."
+    assert load_library(workspace, home).expanded("/pr") == "Open it."
 
 
 def test_a_projects_skill_works_in_the_copy_that_fix_makes(cli, model, workspace):

@@ -1,7 +1,11 @@
 """`kimi-agent run`."""
 
+import fcntl
+import os
 import signal
+import stat
 import sys
+import termios
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +15,7 @@ import typer
 
 from agent.cli import options
 from agent.cli.groups import takes
+from agent.cli.output.terminal import Terminal
 from agent.errors import AgentError, UsageError
 from agent.text.escaping import well_formed
 from agent.text.user_files import MIB, STDIN, read_user_text
@@ -22,6 +27,7 @@ if TYPE_CHECKING:
 
 _EXIT_CODES = {"done": 0, "error": 2, "limit": 3, "interrupted": 130}
 _MAX_PROMPT_BYTES = 16 * MIB
+_STDIN_NOT_READ = 'note: stdin was not read. To add it to the task: kimi-agent run "Your task" -'
 
 
 @takes(options.session_settings)
@@ -29,6 +35,10 @@ def run(
     context: typer.Context,
     prompt: Annotated[
         str | None, typer.Argument(help="The task, or - to read it from stdin.", show_default=False)
+    ] = None,
+    more: Annotated[
+        str | None,
+        typer.Argument(metavar="[-]", help="Add stdin to the task.", show_default=False),
     ] = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
@@ -40,8 +50,11 @@ def run(
     Examples:
     kimi-agent run "tests/test_cart.py fails. Find the cause and fix it."
     kimi-agent run - --json --max-cost 2 < task.md
+    git diff | kimi-agent run "Explain this change" -
     kimi-agent run --continue "Now add a test for it"
     """
+    if more is not None and (more == STDIN) == (prompt == STDIN):
+        context.fail(f"Got unexpected extra argument ({more})")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from agent.cli.output.report import JsonReport, TextReport
     from agent.session.controller import FrontEnd, SessionController
@@ -57,14 +70,21 @@ def run(
         wanted = outcome.enter_workspace(wanted, report)
         front_end = FrontEnd(without_results(report))
         async with SessionController(wanted, Home.locate(), front_end) as controller:
+            was_told = _tell_of_unread_stdin()
             try:
                 await controller.run_turn(UserMessage(outcome.prompt), is_last=True)
             finally:
+                if not was_told:  # A slow program may have written to the pipe since.
+                    _tell_of_unread_stdin()
                 outcome.result = controller.last_outcome.result
                 outcome.failure = controller.last_outcome.error
 
-    resuming = continue_latest or resume is not None
-    run_headless(report, lambda: read_prompt(prompt, resuming), one_turn)
+    def get_prompt() -> str:
+        if more is not None:
+            return _with_stdin(read_prompt(more if prompt == STDIN else prompt, resuming=False))
+        return read_prompt(prompt, resuming=continue_latest or resume is not None)
+
+    run_headless(report, get_prompt, one_turn)
 
 
 @dataclass
@@ -128,7 +148,35 @@ def read_prompt(prompt: str | None, resuming: bool) -> str:
     if prompt is None and resuming:
         return "Go on with the task."
     if prompt == STDIN:
-        prompt = read_user_text(STDIN, _MAX_PROMPT_BYTES).rstrip("\n") if sys.stdin else ""
+        prompt = _read_stdin()
     if not prompt or not prompt.strip():
         raise UsageError('The prompt is empty. Give a task: kimi-agent run "Fix the failing test".')
     return prompt
+
+
+def _read_stdin() -> str:
+    return read_user_text(STDIN, _MAX_PROMPT_BYTES).rstrip("\n") if sys.stdin else ""
+
+
+def _with_stdin(prompt: str) -> str:
+    piped = _read_stdin()
+    return f"{prompt}\n\n<stdin>\n{piped}\n</stdin>" if piped.strip() else prompt
+
+
+def _tell_of_unread_stdin() -> bool:
+    if is_fed := _is_stdin_fed():
+        Terminal(sys.stderr).line(_STDIN_NOT_READ, "yellow")
+    return is_fed
+
+
+def _is_stdin_fed() -> bool:
+    """Whether text waits on stdin. None is taken, since a script's loop may be reading it."""
+    try:
+        status = os.fstat(0)
+        if stat.S_ISREG(status.st_mode):
+            return os.lseek(0, 0, os.SEEK_CUR) < status.st_size
+        if stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode):
+            return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except OSError:  # It is closed.
+        pass
+    return False

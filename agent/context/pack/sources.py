@@ -24,7 +24,7 @@ from agent.workspace.ignore.generated import (
 )
 from agent.workspace.ignore.patterns import restricts
 from agent.workspace.ignore.secrets import has_secret_name, has_secret_text
-from agent.workspace.project.instructions import FILE_NAME
+from agent.workspace.project.instructions import FILE_NAMES
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def read_sources(workspace: Path, secrets: tuple[str, ...], private: tuple[Path,
             text, reason = _text_of(_read(name, folder))
         if reason:
             sources.withheld[well_formed(path)] = reason
-        elif path != FILE_NAME and path.isprintable():  # That one follows as instructions.
+        elif path not in FILE_NAMES and path.isprintable():  # Those follow as instructions.
             sources.texts[path], size = text, size + len(text)
     for top, files in unread.items():
         if files:

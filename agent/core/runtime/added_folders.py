@@ -16,6 +16,7 @@ from agent.storage.paths import Home
 from agent.workspace.host_path import links_on_the_way
 from agent.workspace.ignore.folders import GIT, is_git_folder
 from agent.workspace.ignore.patterns import anchored, carried_to
+from agent.workspace.project.documents import skill_folders_outside
 
 _SYSTEM = (
     *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/nix", "/proc", "/run"),
@@ -96,13 +97,13 @@ def restrict(
     )
 
 
-def skill_folders(home: Home, writable: Collection[Path]) -> tuple[Path, ...]:
-    """Returns the folders of the user's own skills that hold more than their instructions."""
-    folders = set()
-    for instructions in home.config.glob("skills/*/SKILL.md"):
-        named, path = instructions.parent, Path(os.path.realpath(instructions.parent))
+def skill_folders(home: Home, workspace: Path, added: Collection[Path]) -> tuple[Path, ...]:
+    """Returns the folders of skills outside the workspace that hold more than instructions."""
+    folders, writable = set(), (workspace, *added)
+    for named in skill_folders_outside(workspace, home):
+        path = Path(os.path.realpath(named))
         places = (path, *(link.parent for link in links_on_the_way(named)))
-        has_more = any(entry.name != instructions.name for entry in path.glob("*"))
+        has_more = any(entry.name.lower() != "skill.md" for entry in path.glob("*"))
         if not has_more or any(_lies_in(place, writable) for place in places):
             continue
         beside = (*home.private_folders, *writable)

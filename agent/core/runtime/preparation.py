@@ -57,7 +57,7 @@ async def prepare_factory(
     spec = replace(
         _specify(loaded, workspace, home),
         added=tuple(restrict(path, own, settings, workspace, rules) for path, own in added.items()),
-        skill_folders=skill_folders(home, (workspace, *added)),
+        skill_folders=skill_folders(home, workspace, added),
     )
     if plan:
         spec = replace(spec, toolchains=plan.toolchains, optional_packages=plan.packages)

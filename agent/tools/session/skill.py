@@ -1,5 +1,6 @@
 """The `skill` tool, which a session has only if there are skills."""
 
+import posixpath
 from typing import Annotated
 
 from msgspec import Meta
@@ -8,6 +9,7 @@ from agent.sandbox.sandbox import Sandbox
 from agent.text.decoding import decode
 from agent.text.wording import shorten
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
+from agent.workspace.ignore.secrets import is_secret
 from agent.workspace.project.documents import Document
 
 DESCRIPTION = (
@@ -38,19 +40,24 @@ async def skill(arguments: SkillArguments, context: ToolContext) -> ToolOutput:
         )
         where = f"Its files are in {folder}/."
     else:
-        data = found.read_beside(arguments.file) if arguments.file else None
-        where = (
-            f"Shell cannot see its files; pass one as `file`: {', '.join(found.names_beside())}."
-        )
+        spec = context.sandbox.spec
+        names = [
+            name
+            for name in found.names_beside()
+            if not is_secret(found.folder / name, spec.workspace, spec.secrets)
+        ]
+        name = posixpath.normpath(arguments.file)
+        data = found.read_beside(name) if name in names else None
+        where = f"Shell cannot see its files; pass one as `file`: {', '.join(names)}."
     if not arguments.file:
-        return ToolOutput(f"{shorten(found.body, limit)}\n\n[{where}]")
+        return ToolOutput(f"{shorten(found.instructions(), limit)}\n\n[{where}]")
     if data is None or (decoded := decode(data)) is None:
         raise ToolError(f"The skill has no such text file. {where}")
     return ToolOutput(shorten(decoded.text, limit))
 
 
 def _shown_folder(skill: Document, sandbox: Sandbox) -> str | None:
-    """Returns the folder of one of the user's own skills, if commands can see it."""
+    """Returns the folder of a skill outside the workspace, if commands can see it."""
     lies_in, spec = skill.folder.is_relative_to, sandbox.spec
     is_shown = any(map(lies_in, (*spec.skill_folders, *spec.folders)))
     return str(skill.folder) if is_shown and not any(map(lies_in, sandbox.hidden)) else None

@@ -1,6 +1,9 @@
 """The commands that start, switch, copy and save sessions."""
 
+from collections.abc import Sequence
+
 from agent.errors import UsageError
+from agent.protocol.wire import Json
 from agent.text.wording import age
 from agent.tui.commands.command import Command, Surface
 from agent.tui.widgets.choices import Choice
@@ -12,18 +15,22 @@ async def _new(ui: Surface, _: str) -> None:
 
 
 async def _sessions(ui: Surface, _: str) -> None:
-    link = ui.link
+    stored = (await ui.link.call("sessions.list", workspace=ui.workspace))["sessions"]
+    if not stored:
+        raise UsageError("This folder has no sessions yet.")
+    if chosen := await ui.ask(session_list(stored, ui.link.session)):
+        await _switch(ui, chosen, same_settings=False)
+
+
+def session_list(stored: Sequence[Json], current: str | None) -> Picker:
     choices = []
-    for entry in (await link.call("sessions.list", workspace=ui.workspace))["sessions"]:
-        state = "this one" if entry["session"] == link.session else entry["state"]
+    for entry in stored:
+        state = "this one" if entry["session"] == current else entry["state"]
         label = age(entry["updated"])
         if state != "stored":
             label += f", {state}"
         choices.append(Choice(entry["session"], label, entry["title"]))
-    if not choices:
-        raise UsageError("This folder has no sessions yet.")
-    if chosen := await ui.ask(Picker("Sessions", choices, searchable=True)):
-        await _switch(ui, chosen, same_settings=False)
+    return Picker("Sessions", choices, searchable=True)
 
 
 async def _fork(ui: Surface, _: str) -> None:

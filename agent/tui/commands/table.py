@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from textual.content import Content
 
 from agent.errors import UsageError
+from agent.text.command_names import full_command_name
 from agent.tui.commands import (
     diff,
     doors,
@@ -44,7 +45,7 @@ async def run_command(
 ) -> None:
     if name in BUILT_IN:
         await BUILT_IN[name].run(ui, argument)
-    elif name in ui.state.commands:
+    elif full_command_name(name, ui.state.commands):
         await ui.link.call("session.send", text=f"/{name} {argument}".strip(), images=images)
     else:
         raise UsageError(f"There is no /{name}. See /help, or begin with a space to send it.")

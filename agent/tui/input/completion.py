@@ -39,7 +39,10 @@ class Completion(Choices, can_focus=False):
             self.run_worker(self._look_for_files)  # type: ignore[arg-type]
         elif only_line and self.token and before_cursor.startswith("/"):
             known = self._arguments.get(lead.strip(), ()) if lead else self._commands()
-            self._offer([choice for choice in known if choice.value.startswith(self.token)])
+            fitting = [choice for choice in known if choice.value.startswith(self.token)]
+            # A command in a subfolder is found by its last name too.
+            inner = f":{self.token[1:]}"
+            self._offer(fitting or [c for c in known if not lead and inner in c.value])
         else:
             self._offer([])
 

@@ -37,6 +37,18 @@ class Sender:
                 if not command or command[1] not in BUILT_IN:
                     self._composer.put_back(text, event.images)
 
+    async def send_first(self, text: str) -> None:
+        """Sends the prompt of the command line. The session may not have named its commands yet."""
+        command = _COMMAND.fullmatch(text)
+        if command and command[1] in BUILT_IN:
+            await run_command(self._ui, command[1], command[2] or "")
+        elif text:
+            try:
+                await self._link.call("session.send", text=text)
+            except AgentError:
+                self._composer.put_back(text, [])
+                raise
+
     async def interrupt(self) -> None:
         await self._link.call("session.interrupt")
         await self.take_queued_back()

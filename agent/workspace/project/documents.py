@@ -1,4 +1,4 @@
-"""Loads skills and custom commands, which are Markdown files that may begin with YAML."""
+"""Loads skills, custom commands and subagents, which are Markdown files that begin with YAML."""
 
 import logging
 import os
@@ -6,31 +6,53 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+from agent.storage.paths import Home
+from agent.text.command_names import full_command_name
 from agent.text.decoding import decode
 from agent.text.escaping import well_formed
 from agent.text.wording import in_one_line
 from agent.workspace.files import read_within
+from agent.workspace.git.repository import folders_from_root
 from agent.workspace.ignore.secrets import is_secret
+from agent.workspace.project.arguments import with_arguments
+from agent.workspace.project.front_matter import FrontMatter
+from agent.workspace.project.places import PROJECT_FOLDERS, other_agents_folders, passes_through
 
 logger = logging.getLogger(__name__)
 
-_PROJECT_FOLDERS = (".kimi-agent", ".agents", ".claude")
-_MAX_BYTES, _MAX_FRONT, _MOST = 2**18, 8000, 200
-_NAME = re.compile(r"\w[\w.-]{0,63}")
-_FRONT = re.compile(r"\s*---[ \t]*\n(.*?\n)?---[ \t]*(\n|\Z)", re.DOTALL)
+Kind = Literal["skills", "commands", "agents"]
+
+_MAX_BYTES, _MOST, _DEEPEST = 2**18, 200, 4
+_NAME = re.compile(r"\w[\w.:+-]{0,127}")
 _INVOCATION = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
+_OWN_FOLDER = re.compile(r"\$\{(CLAUDE|KIMI)_SKILL_DIR\}")
+_INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`")
+_NOT_RUN = "[Each !`command` above stands for its output. It has not been run: run it first.]"
 
 
 @dataclass(frozen=True)
 class Document:
-    """One skill or custom command."""
+    """One skill, custom command or subagent."""
 
     description: str
     body: str
     folder: Path
     in_workspace: Path | None
     """Its folder from the workspace's root, which holds for a copy of the workspace too."""
+    keys: FrontMatter = field(default=FrontMatter(""), compare=False)
+    is_skill: bool = False
+
+    def instructions(self, typed: str | None = None) -> str:
+        """Returns the body for the model, with any arguments that the user typed filled in."""
+        text = _OWN_FOLDER.sub(lambda _: str(self.in_workspace or self.folder), self.body)
+        # The model runs them, so that they pass the sandbox and the permissions.
+        note = f"\n\n{_NOT_RUN}" if _INLINE_COMMAND.search(text) else ""
+        if typed is not None:
+            names = re.findall(r"[A-Za-z_][\w-]*", self.keys.word("arguments"))
+            text = with_arguments(text, typed, names, is_hinted="argument-hint" in self.keys)
+        return text + note
 
     def read_beside(self, name: str) -> bytes | None:
         return None if "\0" in name else read_within(self.folder / name, self.folder, _MAX_BYTES)
@@ -42,107 +64,176 @@ class Document:
 
 @dataclass
 class Library:
-    """A session's skills and commands, and why any were left out."""
+    """A session's skills, commands and subagents, and why any were left out."""
 
     skills: dict[str, Document] = field(default_factory=dict)
     commands: dict[str, Document] = field(default_factory=dict)
+    """The user can call a skill as a command too."""
+    subagents: dict[str, Document] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     def expanded(self, prompt: str) -> str:
         """Expands `/NAME ARGUMENTS` to its command's text. Any other prompt stays as it is."""
         found = _INVOCATION.fullmatch(prompt)
-        if not found or found[1] not in self.commands:
+        if not (found and (name := full_command_name(found[1], self.commands))):
             return prompt
-        body, arguments = self.commands[found[1]].body, found[2].strip()
-        return (
-            body.replace("$ARGUMENTS", arguments)
-            if "$ARGUMENTS" in body
-            else f"{body}\n\n{arguments}".strip()
-        )
+        command = self.commands[name]
+        text = command.instructions(found[2].strip())
+        if command.is_skill:
+            text += f"\n\n[The skill {name} is in {command.in_workspace or command.folder}/.]"
+        return text
 
 
-def load_library(workspace: Path, user_folder: Path, secrets: tuple[str, ...] = ()) -> Library:
-    """Loads the user's and the project's documents.
-
-    Of two with one name, the user's own wins, so that no project can change what it does.
-    """
-    library = Library()
-    for root in (user_folder, *(workspace / name for name in _PROJECT_FOLDERS)):
-        own = root == user_folder
-        for kind, found in (("skills", library.skills), ("commands", library.commands)):
-            for name, path in _candidates(root / kind, kind):
-                if name in found or len(found) >= _MOST:
-                    continue
-                try:
-                    if not own and is_secret(path, workspace, secrets):
-                        raise ValueError("it is, or links to, a file hidden from the agent")
-                    found[name] = _read(name, path, None if own else workspace, kind == "skills")
-                except ValueError as error:
-                    library.problems.append(well_formed(f"{path} is left out: {error}."))
-    return library
+class _Source(NamedTuple):
+    folder: Path
+    boundary: Path | None
+    """What its links may not lead out of. The user's own have none."""
 
 
-def _candidates(folder: Path, kind: str) -> Iterator[tuple[str, Path]]:
+def load_library(workspace: Path, home: Home, secrets: tuple[str, ...] = ()) -> Library:
+    """Loads the user's and the project's documents. Of two with one name, the first is kept."""
+    problems: list[str] = []
+    skills, commands, subagents = (
+        _load_all(kind, workspace, home, secrets, problems)
+        for kind in ("skills", "commands", "agents")
+    )
+    for name, skill in skills.items():
+        if skill.keys.word("user-invocable").lower() != "false":
+            commands.setdefault(name, skill)
+    for_the_model = {
+        name: skill
+        for name, skill in skills.items()
+        if skill.keys.word("disable-model-invocation").lower() != "true"
+    }
+    return Library(for_the_model, commands, subagents, list(map(well_formed, problems)))
+
+
+def skill_folders_outside(workspace: Path, home: Home) -> Iterator[Path]:
+    """Yields the folders of the user's skills, and of the project's above the workspace."""
+    for source in _sources(workspace, home):
+        if source.boundary != workspace:
+            for path in _files_in(source.folder / "skills", "skills", source.boundary):
+                if _lies_in(path.parent, source.boundary):
+                    yield path.parent
+
+
+def _sources(workspace: Path, home: Home) -> Iterator[_Source]:
+    """The settings folder comes first, so that no project can change what its files do."""
+    yield _Source(home.config, None)
+    folders = folders_from_root(workspace)
+    for folder in reversed(folders):
+        # The agent can make links in the workspace, to what it may not read above it.
+        boundary = workspace if folder == workspace else folders[0]
+        yield from (_Source(folder / name, boundary) for name in PROJECT_FOLDERS)
+    yield from (_Source(folder, None) for folder in other_agents_folders(home, workspace))
+
+
+def _load_all(
+    kind: Kind, workspace: Path, home: Home, secrets: tuple[str, ...], problems: list[str]
+) -> dict[str, Document]:
+    found: dict[str, Document] = {}
+    faults: dict[str, str] = {}
+    for source in _sources(workspace, home):
+        top = source.folder / kind
+        for path in _files_in(top, kind, source.boundary):
+            name = _name_of(path.relative_to(top), kind)
+            if name in found and kind != "agents":
+                continue
+            if len(found) >= _MOST:
+                problems.append(f"{path} and later {kind} are left out: {_MOST} are loaded.")
+                return found
+            try:
+                document = _read(path, kind, source, workspace, secrets)
+                if kind == "agents":
+                    name = _hyphenated(document.keys.word("name")) or name
+                if not _NAME.fullmatch(name):
+                    raise ValueError("name it with letters, digits and dashes")
+                found.setdefault(name, document)
+                # A link that could not be followed may have led to this very file.
+                faults.pop(os.path.realpath(path), None)
+            except ValueError as error:
+                faults[os.path.realpath(path)] = f"{path} is left out: {error}."
+    problems += faults.values()
+    return found
+
+
+def _files_in(folder: Path, kind: Kind, boundary: Path | None, depth: int = 1) -> Iterator[Path]:
     try:
-        names = sorted(os.listdir(folder))
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
         logger.warning("Cannot list %s: %s", folder, error.strerror)
         return
-    for name in names:
-        if kind == "commands" and name.endswith(".md"):
-            yield name.removesuffix(".md"), folder / name
-        elif kind == "skills" and os.path.lexists(folder / name / "SKILL.md"):
-            yield name, folder / name / "SKILL.md"
+    if kind != "skills":
+        is_wanted = (n for n in names if n.lower().endswith(".md") and n.lower() != "readme.md")
+        yield from (folder / name for name in is_wanted)
+    elif depth > 1 and (own := [name for name in names if name.lower() == "skill.md"]):
+        yield folder / own[0]
+        return
+    if depth > _DEEPEST or (depth > 1 and not _lies_in(folder, boundary)):
+        return
+    real = Path(os.path.realpath(folder))
+    for inner in (folder / name for name in names):
+        if os.path.isdir(inner) and not real.is_relative_to(os.path.realpath(inner)):
+            yield from _files_in(inner, kind, boundary, depth + 1)
 
 
-def _read(name: str, path: Path, workspace: Path | None, needs_description: bool) -> Document:
+def _lies_in(path: Path, boundary: Path | None) -> bool:
+    return boundary is None or Path(os.path.realpath(path)).is_relative_to(boundary)
+
+
+def _name_of(path: Path, kind: Kind) -> str:
+    if kind == "commands":
+        return ":".join(map(_hyphenated, path.with_suffix("").parts))
+    return _hyphenated(path.parent.name if kind == "skills" else path.stem)
+
+
+def _hyphenated(name: str) -> str:
+    return "-".join(name.split())
+
+
+def _read(
+    path: Path, kind: Kind, source: _Source, workspace: Path, secrets: tuple[str, ...]
+) -> Document:
+    keys = FrontMatter(_text_of(path, source.boundary, workspace, secrets))
+    description = keys.text("description")
+    if kind != "commands" and not description:
+        raise ValueError(
+            f"line {keys.line_of('description')}: begin it with a `description:` between two "
+            "lines of ---"
+        )
+    if not keys.body:
+        raise ValueError("it is empty")
+    for key in ("name", "tools", "disallowed-tools", "permission-mode", "arguments"):
+        keys.items(key)  # A fault is told now, and not when the document is used.
+    summary = description or keys.body.partition("\n")[0].lstrip("# ")
+    if when := keys.text("when-to-use"):
+        summary += f" {when}"
     folder = Path(os.path.realpath(path.parent))
-    if not _NAME.fullmatch(name):
-        raise ValueError("name it with letters, digits and dashes")
-    # A project's link could otherwise put any file of the user's, or a secret, into the prompt.
-    inside = workspace is None or folder.is_relative_to(workspace)
-    data = read_within(path, folder if workspace else Path("/"), _MAX_BYTES + 1) if inside else None
+    is_inside = source.boundary is not None and folder.is_relative_to(workspace)
+    return Document(
+        description=in_one_line(summary, 1024),
+        body=keys.body,
+        folder=folder,
+        in_workspace=folder.relative_to(workspace) if is_inside else None,
+        keys=keys,
+        is_skill=kind == "skills",
+    )
+
+
+def _text_of(path: Path, boundary: Path | None, workspace: Path, secrets: tuple[str, ...]) -> str:
+    if boundary and is_secret(path, workspace, secrets):
+        raise ValueError("it is, or links to, a file hidden from the agent")
+    if boundary and passes_through(path, workspace):
+        boundary = workspace
+    # A project's link could otherwise put any file of the user's into the prompt.
+    is_markdown = os.path.realpath(path).lower().endswith(".md")
+    is_allowed = boundary is None or (is_markdown and _lies_in(path.parent, boundary))
+    data = read_within(path, boundary or Path("/"), _MAX_BYTES + 1) if is_allowed else None
     decoded = decode(data) if data is not None and len(data) <= _MAX_BYTES else None
     if decoded is None:
-        raise ValueError("it must be a text file of 256 KiB or less, and link to nowhere else")
-    text = "\n".join(well_formed(decoded.text).splitlines())
-    front = _FRONT.match(text)
-    body = text[front.end() if front else 0 :].strip()
-    description = ""
-    # A command needs none, and other agents' keys, such as `argument-hint`, are often not YAML.
-    if front and (needs_description or "description" in front[0]):
-        description = _description(front[1] or "", text[: front.start(1)].count("\n"))
-    if not body:
-        raise ValueError("it is empty")
-    if needs_description and not description:
-        raise ValueError("begin it with a `description:` between two lines of ---")
-    summary = description or body.partition("\n")[0].lstrip("# ")
-    return Document(
-        in_one_line(summary, 1024),
-        body,
-        folder,
-        workspace and folder.relative_to(workspace),
-    )
-
-
-def _description(front: str, lines_above: int) -> str:
-    import yaml
-
-    try:
-        # Only strings, and only the top level: nothing in it is built or expanded.
-        root = yaml.compose(front[:_MAX_FRONT], yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        # People write colons in a description without quoting it.
-        if plain := re.search(r"(?m)^description: *([^\s|>].*)", front):
-            return plain[1]
-        mark = getattr(error, "problem_mark", None)
         raise ValueError(
-            f"line {lines_above + 1 + (mark.line if mark else 0)} is not valid YAML"
-        ) from None
-    pairs = root.value if isinstance(root, yaml.MappingNode) else []
-    values = (value for key, value in pairs if key.value == "description")
-    return next(
-        (well_formed(value.value) for value in values if isinstance(value, yaml.ScalarNode)), ""
-    )
+            "it must be a text file of 256 KiB or less, and link only to the project's Markdown"
+        )
+    return "\n".join(well_formed(decoded.text).splitlines())
