@@ -9,7 +9,7 @@ import pytest
 from agent.tui.input.paste import PasteFirstParser
 from rigs.script import calling
 from rigs.terminal import Tmux
-from tests.harness import UNSANDBOXED, wait_until
+from tests.harness import UNSANDBOXED, wait_until, write_files
 from tests.support.skipping import unavailable
 from tests.support.turns import UNTIL_GO, prompts
 
@@ -54,6 +54,39 @@ def test_pasted_typed_and_edited_text_arrives_exactly(terminal, model, monkeypat
         colours = re.findall(r"[34]8;2;(\d+);(\d+);(\d+)", screen.screen(colours=True))
         assert all(len(set(colour)) == 1 for colour in colours)
     assert [prompts(request) for request in model.requests] == [[f"edited\n{pasted}你好，世界"]]
+
+
+def test_a_prompt_on_the_command_line_is_sent(terminal, model, workspace):
+    write_files(workspace, {".claude/commands/web/component.md": "Make $1."})
+    model.will("First answer", "Second answer", "Third answer")
+    with terminal("/component Button", *UNSANDBOXED) as screen:
+        screen.wait_for("First answer")
+        screen.type("/compon")
+        screen.wait_for("/web:component")
+        screen.type("ent Card")
+        screen.press("Enter")
+        screen.wait_for("Second answer")
+    with terminal("-c", *UNSANDBOXED, "Go [b]on") as screen:
+        screen.wait_for("Third answer")
+    assert prompts(model.requests[2]) == ["Make Button.", "Make Card.", "Go [b]on"]
+
+
+def test_resuming_without_an_id_offers_a_list_to_search(terminal, cli, model, home):
+    model.will("Cart answer", "Login answer", "Resumed answer")
+    cli.run("Mend the [b]cart")
+    cli.run("Mend the login")
+    with terminal("--resume") as screen:
+        assert "Mend the [b]cart" in screen.wait_for("Mend the login")
+        screen.press("Escape")
+        wait_until(lambda: "Mend the login" not in screen.screen())
+    with terminal("Go on", "--resume", *UNSANDBOXED) as screen:
+        screen.wait_for("type to search")
+        screen.type("cart")
+        assert "Mend the login" not in screen.wait_for("search: cart")
+        screen.press("Enter")
+        assert "Cart answer" in screen.wait_for("Resumed answer")
+    assert prompts(model.requests[2]) == ["Mend the [b]cart", "Go on"]
+    assert len(list(home.sessions.glob("*/*.jsonl"))) == 2
 
 
 def test_without_a_terminal_it_points_to_run(cli):

@@ -1,6 +1,7 @@
 """Nested AGENTS.md, skills and custom commands."""
 
 import json
+import os
 
 import pytest
 
@@ -170,3 +171,157 @@ def test_a_projects_skill_works_in_the_copy_that_fix_makes(cli, model, workspace
     )
     body, beside = tool_replies(model.requests[1])
     assert body.startswith("Run ship.sh.") and beside == "BESIDE"
+
+
+def test_the_roots_skill_is_read_and_run_from_a_subfolder(agent, model, workspace, kind):
+    folder = workspace / ".agents/skills/release"
+    files = {"SKILL.md": SKILL, "ship.sh": "echo shipped", "a.pem": "LEAK"}
+    write_files(folder, files)
+    make_repository(workspace, {"app/x": "", "other/y": "LEAK"})
+    agent.workspace = workspace / "app"
+    model.will(
+        calling(
+            call("skill", name="release"),
+            call("skill", name="release", file="ship.sh"),
+            shell(f"sh {folder}/ship.sh"),
+            call("skill", name="release", file="a.pem"),
+            call("skill", name="release", file="../../../other/y"),
+        ),
+        "Done",
+    )
+    agent.run(sandbox=kind, secrets=["*.pem"])
+    body, script, ran, *_ = tool_replies(model.requests[1])
+    assert b"- release: Use when" in model.requests[0].raw
+    assert body == f"Run ship.sh.\n\n[Its files are in {folder}/.]"
+    assert (script, ran) == ("echo shipped", "shipped") and b"LEAK" not in model.requests[1].raw
+
+
+def test_the_nearest_folder_wins_and_a_link_between_folders_is_no_fault(workspace, home):
+    files = {
+        ".claude/commands/a.md": "Far",
+        "app/.claude/commands/a.md": "Near",
+        ".agents/skills/group/deploy/SKILL.md": SKILL,
+        "prompts/b.md": "Linked",
+    }
+    make_repository(workspace, files)
+    (workspace / ".claude/commands/b.md").symlink_to("../../prompts/b.md")
+    (workspace / ".claude/commands/loop").symlink_to(".")
+    (workspace / "app/.claude/skills").symlink_to("../../.agents/skills")
+    library = load_library(workspace / "app", home)
+    assert [library.expanded(f"/{name}") for name in "ab"] == ["Near", "Linked"]
+    assert (list(library.commands), library.problems) == (["a", "b", "deploy"], [])
+
+
+def test_a_link_in_the_workspace_brings_no_skill_from_above_it(workspace, home):
+    make_repository(workspace, {"other/SKILL.md": SKILL, "app/.agents/skills/.keep": ""})
+    (workspace / "app/.agents/skills/a").symlink_to("../../../other")
+    library = load_library(workspace / "app", home)
+    assert not library.skills and "a/SKILL.md is left out" in library.problems[0]
+
+
+@pytest.mark.parametrize("name", ["frontend:component", "frontend/component", "component"])
+def test_a_command_in_a_subfolder(cli, model, workspace, name):
+    write_files(workspace, {".claude/commands/frontend/component.md": "Make $ARGUMENTS."})
+    model.will("Done")
+    cli.run(f"/{name} Button")
+    assert model.requests[0].body["messages"][-1]["content"] == "Make Button."
+
+
+def test_a_short_name_that_fits_two_commands_means_neither(workspace, home):
+    write_files(workspace, {f".claude/commands/{folder}/test.md": folder for folder in "ab"})
+    assert load_library(workspace, home).expanded("/test") == "/test"
+
+
+@pytest.mark.parametrize(
+    ("text", "typed", "sent"),
+    [
+        ("Fix $1 by $2.", "12 'next week'", "Fix 12 by next week."),
+        ("Move $0 to $1.", "a C:\\b", "Move a to C:\\b."),
+        ("$ARGUMENTS[1], $ARGUMENTS[0]$ARGUMENTS[2]", "a b", "b, a"),
+        ("Do ${ARGUMENTS} for $5M or $1.50.", "it's $1", "Do it's $1 for $5M or $1.50."),
+        ("---\narguments: [issue, branch]\n---\n$issue on $branch", "7 main", "7 on main"),
+        ("Fix $1.", "12 and be brief", "Fix 12.\n\n12 and be brief"),
+        ("It costs $5.", "", "It costs $5."),
+        ("List.\n```\nawk '{print $1}'\n```", "a", "List.\n```\nawk '{print $1}'\n```\n\na"),
+        ("See `case $1` in $ARGUMENTS", "a", "See `case $1` in a"),
+        ("---\nargument-hint: [pr]\n---\n```\ngh pr view $1\n```", "7", "```\ngh pr view 7\n```"),
+    ],
+)
+def test_the_forms_of_arguments(workspace, home, text, typed, sent):
+    write_files(workspace, {".claude/commands/a.md": text})
+    assert load_library(workspace, home).expanded(f"/a {typed}") == sent
+
+
+def test_a_commands_inline_shell_is_left_to_the_model(agent, model, workspace):
+    text = "---\nallowed-tools: Bash(touch:*)\n---\nState: !`touch ran`"
+    write_files(workspace, {".claude/commands/a.md": text})
+    model.will(calling(shell("touch ran")), "Done")
+    agent.run("/a", mode="ask")
+    assert "It has not been run" in model.requests[0].body["messages"][-1]["content"]
+    assert "Denied" in tool_replies(model.requests[1])[0] and not (workspace / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "description:\n  Releases. Use when: the user\n  says release.",
+        "description: Releases. Use when: the user\n  says release.\nlicense: MIT",
+        "description: >-\n\tReleases. Use when: the user\n\n\tsays release.",
+        'Description : "Releases. Use when: the user says release." # why',
+        "  name: a\n  description: Releases. Use when: the user\n    says release.",
+        "hint: [a] [b]\n# A comment\ndescription:Releases. Use when: the user says release.",
+        "description: Releases.\nwhen_to_use: 'Use when: the user says release.'",
+    ],
+)
+def test_a_description_as_people_write_it(workspace, home, front):
+    write_files(workspace, {".agents/skills/a/SKILL.md": f"---\n{front}\n--- \nBody\n---\nMore"})
+    (skill,) = load_library(workspace, home).skills.values()
+    assert skill.description == "Releases. Use when: the user says release."
+    assert skill.body == "Body\n---\nMore"
+
+
+def test_a_skill_is_a_command_too_unless_it_says_otherwise(workspace, home):
+    keys = {"a": "disable-model-invocation: true", "b": "user-invocable: false"}
+    for name, key in keys.items():
+        text = f"---\ndescription: Ship\n{key}\n---\nRun ${{CLAUDE_SKILL_DIR}}/go $ARGUMENTS"
+        write_files(workspace, {f".claude/skills/{name}/SKILL.md": text})
+    library = load_library(workspace, home)
+    assert (list(library.commands), list(library.skills)) == (["a"], ["b"])
+    for prompt in ("/a now", "/skill:a now"):
+        assert library.expanded(prompt).startswith("Run .claude/skills/a/go now\n")
+
+
+def test_the_users_files_for_other_agents_are_read(cli, model, tmp_path, monkeypatch, bwrap):
+    files = {
+        ".claude/CLAUDE.md": "Use tabs.",
+        ".claude/commands/greet.md": "Say hello.",
+        ".claude/.credentials.json": "LEAK",
+        ".kimi-code/agents/critic.md": "---\ndescription: Finds faults\n---\nBe harsh.",
+        ".agents/skills/stamp/SKILL.md": SKILL,
+        ".agents/skills/stamp/scripts/make-stamp.sh": 'cat "$(dirname "$0")/stamp.txt"',
+        ".agents/skills/stamp/scripts/stamp.txt": "STAMP",
+    }
+    write_files(user := tmp_path / "user", files)
+    script = user / ".agents/skills/stamp/scripts/make-stamp.sh"
+    model.will("Done", calling(shell(f"sh {script}; cat {user}/.claude/.cred* 2>&-; :")), "Done")
+    monkeypatch.setenv("HOME", str(user))
+    cli.run("/greet")  # KIMI_AGENT_HOME stands in for all of the user's folders.
+    for name in [n for n in os.environ if n.startswith("XDG_") or n == "KIMI_AGENT_HOME"]:
+        monkeypatch.delenv(name)
+    cli.finish(cli.start("run", "/greet", *cli.endpoint, "--sandbox", "bwrap"))
+    apart, first, last = model.requests
+    for text in (b"Use tabs.", b"Say hello.", b"- @critic: Finds faults", b"- stamp: "):
+        assert text in first.raw and text not in apart.raw
+    assert tool_replies(last) == ["STAMP"]
+
+
+def test_a_users_own_skill_runs_with_the_files_beside_it(agent, model, home, isolated_kind):
+    folder = home.config / "skills/stamp"
+    script = 'cat "$(dirname "$0")/stamp.txt"'
+    files = {"SKILL.md": SKILL, "scripts/make-stamp.sh": script, "scripts/stamp.txt": "STAMP"}
+    write_files(folder, files)
+    running = shell(f"sh {folder}/scripts/make-stamp.sh")
+    model.will(calling(call("skill", name="stamp"), running), "Done")
+    agent.run(sandbox=isolated_kind)
+    told, ran = tool_replies(model.requests[1])
+    assert f"Its files are in {folder}/" in told and ran == "STAMP"

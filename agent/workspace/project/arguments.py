@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from agent.workspace.project.markdown import without_blocks
+from agent.workspace.project.markdown import prose_of, without_blocks
 
 # Not a price, such as $5M, $150 or $1.50.
 _NUMBERED = r"\$(?P<number>[0-9])(?![0-9A-Za-z_]|[.,][0-9])"
@@ -17,10 +17,11 @@ def with_arguments(body: str, typed: str, names: Sequence[str], is_hinted: bool)
     `is_hinted` says that the file has an `argument-hint`.
     """
     words, used = _split(typed), set[int]()
-    # A $1 that stands only in blocks of code usually belongs to awk, SQL or a script.
-    numbers = re.findall(_NUMBERED, without_blocks(body))
+    # A $1 that stands only in code usually belongs to awk, SQL or a script.
+    takes_whole = re.search(_WHOLE, body)
+    numbers = re.findall(_NUMBERED, prose_of(body) if takes_whole else without_blocks(body))
     forms = [_WHOLE, *(rf"\${re.escape(name)}(?![0-9A-Za-z_])" for name in names)]
-    if numbers or (is_hinted and not names and not re.search(_WHOLE, body)):
+    if numbers or (is_hinted and not names and not takes_whole):
         forms.append(_NUMBERED)
     first_number = 0 if "0" in numbers else 1  # Agents differ in where they start to count.
 
