@@ -42,8 +42,8 @@ CODE = {
     "A prompt on stdin": "cli.headless.run _MAX_PROMPT_BYTES",
     "A settings file, `mcp.json` or an issue": "workspace.project.mcp_files MAX_BYTES",
     "Nesting in settings, `mcp.json` or a task": "text.user_files MOST_LEVELS",
-    "A skill or a command": "workspace.project.documents _MAX_BYTES",
-    "Skills, and commands": "workspace.project.documents _MOST",
+    "A skill, command or subagent": "workspace.project.documents _MAX_BYTES",
+    "Skills, commands and subagents": "workspace.project.documents _MOST _DEEPEST",
     "An image attached in the UI": "tui.input.attachments _MAX_IMAGE_BYTES",
     "Attached files": "session.attachments _MOST_FILES _MOST_MEDIA_BYTES",
     "Their text": "session.attachments _MOST_CHARACTERS",
@@ -144,7 +144,10 @@ CODE = {
     "A diff that is sent to the UI": "daemon.worker.requests _MAX_DIFF_BYTES",
     "A message from an editor": "acp.stdio MAX_REQUEST_BYTES",
 }
-WITHOUT_A_CONSTANT = {"An `AGENTS.md`", "Nesting in a server's message"}
+WITHOUT_A_CONSTANT = {
+    "A folder's instructions, with their imports",
+    "Nesting in a server's message",
+}
 
 
 def in_the_code(entry):

@@ -44,6 +44,19 @@ def _documents(place: Place) -> Ending:
     return ending.noting(f"{request.count(b'Handy')} skills, {request.count(b'Expanded.')} late")
 
 
+def _imports(place: Place) -> Ending:
+    place.write("CLAUDE.md", [b"@0.md"])
+    for number in range(640):
+        place.write(f"{number}.md", [f"@{number + 1}.md ".encode().ljust(1000, b"x")])
+    return place.ask("run", "Go")
+
+
+def _deep_command(place: Place) -> Ending:
+    place.write(f".agents/commands/{'a/' * 40}b.md", [b"Expanded."])
+    ending = place.ask("run", "/b")
+    return ending.noting(f"{place.model.requests[-1].raw.count(b'Expanded.')} expanded")
+
+
 def _pasted_image(place: Place) -> Ending:
     """Calls what the composer calls on a paste, without the screen."""
     place.program = [sys.executable, "-P", "-c", _PASTE]
@@ -74,13 +87,18 @@ TRIALS: Rows = {
         Trial("an mcp.json 320 deep", given(_MCP, _nested(b'{"a": ', b"}")), "32 levels"),
         Trial("a task 320 deep", given("t", _nested(b'{"a": ', b"}"), "batch", "t"), "32 levels"),
     ],
-    "An `AGENTS.md`": [Trial("an AGENTS.md of 10 MiB", given("AGENTS.md", _sized(10)), "64,000")],
-    "A skill or a command": [
+    "A folder's instructions, with their imports": [
+        Trial("an AGENTS.md of 10 MiB", given("AGENTS.md", _sized(10)), "64,000"),
+        Trial("a chain of 640 imports of 1,000 characters", _imports, "64,000"),
+    ],
+    "A skill, command or subagent": [
         Trial("a skill of 2.5 MiB", given(_SKILL, _sized(2.5)), "256 KiB"),
         Trial("a command of 2.5 MiB", given(".agents/commands/a.md", _sized(2.5)), "256 KiB"),
+        Trial("a subagent of 2.5 MiB", given(".agents/agents/a.md", _sized(2.5)), "256 KiB"),
     ],
-    "Skills, and commands": [
-        Trial("2,000 skills and 2,000 commands", _documents, "[200 skills, 0 late]")
+    "Skills, commands and subagents": [
+        Trial("a command 40 subfolders deep", _deep_command, "[0 expanded]"),
+        Trial("2,000 skills and 2,000 commands", _documents, "[200 skills, 0 late]"),
     ],
     "An image attached in the UI": [
         Trial("a pasted image of 200 MiB", _pasted_image, "left as a path")

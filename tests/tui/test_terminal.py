@@ -77,12 +77,14 @@ def test_resuming_without_an_id_offers_a_list_to_search(terminal, cli, model, ho
     cli.run("Mend the login")
     with terminal("--resume") as screen:
         assert "Mend the [b]cart" in screen.wait_for("Mend the login")
+        screen.type("zzz")
+        screen.wait_for("nothing fits")
         screen.press("Escape")
-        wait_until(lambda: "Mend the login" not in screen.screen())
+        wait_until(lambda: "Sessions" not in screen.screen())
     with terminal("Go on", "--resume", *UNSANDBOXED) as screen:
         screen.wait_for("type to search")
-        screen.type("cart")
-        assert "Mend the login" not in screen.wait_for("search: cart")
+        screen.type("cart mend")
+        assert "Mend the login" not in screen.wait_for("search: cart mend")
         screen.press("Enter")
         assert "Cart answer" in screen.wait_for("Resumed answer")
     assert prompts(model.requests[2]) == ["Mend the [b]cart", "Go on"]

@@ -241,6 +241,7 @@ def test_a_short_name_that_fits_two_commands_means_neither(workspace, home):
         ("Do ${ARGUMENTS} for $5M or $1.50.", "it's $1", "Do it's $1 for $5M or $1.50."),
         ("---\narguments: [issue, branch]\n---\n$issue on $branch", "7 main", "7 on main"),
         ("Fix $1.", "12 and be brief", "Fix 12.\n\n12 and be brief"),
+        ("In ${1:-7} points, ${2:-briefly}: $@", "3", "In 3 points, briefly: 3"),
         ("It costs $5.", "", "It costs $5."),
         ("List.\n```\nawk '{print $1}'\n```", "a", "List.\n```\nawk '{print $1}'\n```\n\na"),
         ("See `case $1` in $ARGUMENTS", "a", "See `case $1` in a"),

@@ -57,12 +57,13 @@ class Picker(Dialog):
                 self._typed += event.character or ""
             else:
                 self._typed = self._typed[:-1]
-            wanted = self._typed.lower()
-            self._choices.offer([c for c in self._all if wanted in " ".join(c).lower()])
+            words = self._typed.lower().split()
+            fitting = [c for c in self._all if all(w in " ".join(c).lower() for w in words)]
+            self._choices.offer(fitting)
             self._show_hint()
 
     def _show_hint(self) -> None:
-        hints = ["enter chooses", "esc closes"]
+        hints = ["enter chooses" if self._choices.choices else "nothing fits", "esc closes"]
         if self._searchable:
             hints.insert(0, f"search: {self._typed}" if self._typed else "type to search")
         self._footer.update(plain(" · ".join(hints)))

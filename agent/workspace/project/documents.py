@@ -152,7 +152,8 @@ def _load_all(
                 # A link that could not be followed may have led to this very file.
                 faults.pop(os.path.realpath(path), None)
             except ValueError as error:
-                faults[os.path.realpath(path)] = f"{path} is left out: {error}."
+                shown = os.path.relpath(path, workspace) if source.boundary else path
+                faults[os.path.realpath(path)] = f"{shown} is left out: {error}."
     problems += faults.values()
     return found
 
@@ -166,8 +167,8 @@ def _files_in(folder: Path, kind: Kind, boundary: Path | None, depth: int = 1) -
         logger.warning("Cannot list %s: %s", folder, error.strerror)
         return
     if kind != "skills":
-        is_wanted = (n for n in names if n.lower().endswith(".md") and n.lower() != "readme.md")
-        yield from (folder / name for name in is_wanted)
+        describes_folder = "README.md" if kind == "agents" or depth > 1 else ""
+        yield from (folder / n for n in names if n.endswith(".md") and n != describes_folder)
     elif depth > 1 and (own := [name for name in names if name.lower() == "skill.md"]):
         yield folder / own[0]
         return
@@ -225,7 +226,7 @@ def _read(
 def _text_of(path: Path, boundary: Path | None, workspace: Path, secrets: tuple[str, ...]) -> str:
     if boundary and is_secret(path, workspace, secrets):
         raise ValueError("it is, or links to, a file hidden from the agent")
-    if boundary and passes_through(path, workspace):
+    if boundary not in (None, workspace) and passes_through(path, workspace):
         boundary = workspace
     # A project's link could otherwise put any file of the user's into the prompt.
     is_markdown = os.path.realpath(path).lower().endswith(".md")

@@ -11,7 +11,7 @@ from agent.text.decoding import decode
 from agent.text.escaping import well_formed
 from agent.workspace.files import read_within
 from agent.workspace.git.repository import folders_from_root
-from agent.workspace.ignore.secrets import has_secret_name, is_secret
+from agent.workspace.ignore.secrets import has_secret_name, holds_credentials, is_secret
 from agent.workspace.project.markdown import prose_of
 from agent.workspace.project.places import other_agents_folders, passes_through
 
@@ -41,7 +41,7 @@ def imports_in(text: str) -> Iterator[Import]:
 
 def is_private(path: Path) -> bool:
     """Whether a file is too likely to hold keys for an import to send it unasked."""
-    return has_secret_name(path.name) or ".git" in path.parts
+    return has_secret_name(path.name) or holds_credentials(path.name) or ".git" in path.parts
 
 
 def only_imports(text: str) -> bool:
