@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.context.conversation import Conversation
-from agent.context.facts import ADDED_FOLDERS, INSTRUCTIONS, gather_facts
+from agent.context.facts import ADDED_FOLDERS, INSTRUCTIONS, SUBAGENTS, gather_facts
 from agent.context.machine import machine_facts
 from agent.context.overview import FIXED
 from agent.context.small_models.policy import ModelPolicy
@@ -62,11 +62,14 @@ class EnvironmentNotes:
             text = self._describe(known, facts, policy)
             self._conversation.record(Note(text and harness_note(text), facts))
 
-    def restate(self, policy: ModelPolicy) -> str:
+    def restate(self, policy: ModelPolicy, *, to_subagent: bool = False) -> str:
         """Returns all the facts, for a conversation that has only the session's header."""
         told = self._told()
         in_header = {name: value for name, value in told[0].items() if name == INSTRUCTIONS}
-        return self._describe(in_header, told[-1], policy)
+        facts = dict(told[-1])
+        if to_subagent:  # It cannot start one.
+            facts.pop(SUBAGENTS, None)
+        return self._describe(in_header, facts, policy)
 
     def _describe(self, known: dict[str, str], facts: dict[str, str], policy: ModelPolicy) -> str:
         changed = {name: value for name, value in facts.items() if known.get(name) != value}

@@ -13,7 +13,7 @@ from agent.workspace.project.documents import Library
 
 INSTRUCTIONS = "AGENTS.md"
 ADDED_FOLDERS = "Other folders that all tools can use, by their whole path"
-_SUBAGENTS = (
+SUBAGENTS = (
     "Subagents (begin task's prompt with the @name; it knows only that prompt, and needs `write` "
     "to run commands or edit)"
 )
@@ -57,7 +57,7 @@ def gather_facts(
     if skills := library.skills:
         facts["Skills"] = "".join(f"\n- {name}: {s.description}" for name, s in skills.items())
     if library.subagents:
-        facts[_SUBAGENTS] = "".join(
+        facts[SUBAGENTS] = "".join(
             f"\n- @{name}: {shorten(subagent.description, _LONGEST_ROLE)}"
             for name, subagent in library.subagents.items()
         )

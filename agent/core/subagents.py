@@ -230,7 +230,8 @@ def _fresh_conversation(compactor: Compactor, **changes: Any) -> Conversation:
         parent.header, preface=instructions, pack=None, seen={}, **changes
     )
     conversation = Conversation(MemoryLog(header, []), parent.masker)
-    conversation.record(Note(harness_note(compactor.notes.restate(compactor.policy))))
+    facts = compactor.notes.restate(compactor.policy, to_subagent=True)
+    conversation.record(Note(harness_note(facts)))
     return conversation
 
 

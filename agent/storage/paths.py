@@ -23,8 +23,6 @@ class Home:
     config: Path
     state: Path
     cache: Path
-    other_agents: tuple[Path, ...] = ()
-    """Where the user keeps instructions, skills, commands and subagents for other agents."""
 
     @classmethod
     def locate(cls) -> "Home":
@@ -38,8 +36,14 @@ class Home:
             folders.user_config_path.resolve(),
             folders.user_state_path.resolve(),
             folders.user_cache_path.resolve(),
-            tuple(Path.home() / name for name in (".agents", ".kimi-code", ".claude")),
         )
+
+    @property
+    def other_agents(self) -> tuple[Path, ...]:
+        """Where the user keeps instructions, skills, commands and subagents for other agents."""
+        if os.environ.get("KIMI_AGENT_HOME"):
+            return ()
+        return tuple(Path.home() / name for name in (".agents", ".kimi-code", ".claude"))
 
     @property
     def settings_file(self) -> Path:

@@ -58,7 +58,8 @@ def parse(words, whole):
             name, words = context.invoked_subcommand if context else "kimi-agent", list(words)
             subcommands = getattr(command, "commands", {})
             end = next((i for i, word in enumerate(words) if word in subcommands), len(words))
-            if subcommands and words and not words[0].startswith("-") and end:
+            is_prompt = command is PROGRAM and words and " " in words[0]
+            if subcommands and words and not words[0].startswith("-") and end and not is_prompt:
                 raise UsageError(f"No such command: {words[0]}")
             context = command.make_context(name, words[:end] or ["--"], parent=context)
             for setting, value in setting_flags(context).items():

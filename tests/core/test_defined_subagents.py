@@ -45,6 +45,7 @@ def test_it_is_listed_and_works_under_its_own_prompt(agent, model, workspace, fo
     assert b"- @critic: Finds faults" in first.raw and b"Be harsh." not in last.raw
     system = subagent.body["messages"][0]["content"]
     assert system.endswith("Be harsh.") and "Use tabs." in system
+    assert b"Finds faults" not in subagent.raw
     assert b"PRIVATE" not in subagent.raw and tools_in(subagent) == {"read", "search"}
     assert subagent.body["model"] == first.body["model"] and tool_replies(last) == ["Report"]
     assert_each_extends_the_last([first, last])

@@ -30,6 +30,13 @@ _MAX_PROMPT_BYTES = 16 * MIB
 _STDIN_NOT_READ = 'note: stdin was not read. To add it to the task: kimi-agent run "Your task" -'
 
 
+def _check_more(context: typer.Context, more: str | None) -> str | None:
+    """Of two arguments, one must be the dash and the other the prompt."""
+    if more is not None and (more == STDIN) == (context.params.get("prompt") == STDIN):
+        context.fail(f"Got unexpected extra argument ({more})")
+    return more
+
+
 @takes(options.session_settings)
 def run(
     context: typer.Context,
@@ -38,7 +45,9 @@ def run(
     ] = None,
     more: Annotated[
         str | None,
-        typer.Argument(metavar="[-]", help="Add stdin to the task.", show_default=False),
+        typer.Argument(
+            metavar="[-]", callback=_check_more, help="Add stdin to the task.", show_default=False
+        ),
     ] = None,
     trust: options.Trust = False,
     continue_latest: options.Continue = False,
@@ -53,8 +62,6 @@ def run(
     git diff | kimi-agent run "Explain this change" -
     kimi-agent run --continue "Now add a test for it"
     """
-    if more is not None and (more == STDIN) == (prompt == STDIN):
-        context.fail(f"Got unexpected extra argument ({more})")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     from agent.cli.output.report import JsonReport, TextReport
     from agent.session.controller import FrontEnd, SessionController

@@ -74,6 +74,7 @@ def _parse(value: str) -> tuple[str, ...] | int:
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         return min(mark.line, value.rstrip().count("\n")) if mark else 0
+    assert root
     node: yaml.Node = root.value[0][1]
     nodes = node.value if isinstance(node, yaml.SequenceNode) else [node]
     if not all(isinstance(each, yaml.ScalarNode) for each in nodes):

@@ -51,7 +51,7 @@ def only_imports(text: str) -> bool:
 
 def text_of(data: bytes) -> str | None:
     decoded = decode(data)
-    return decoded and "\n".join(well_formed(decoded.text).splitlines())
+    return "\n".join(well_formed(decoded.text).splitlines()) if decoded else None
 
 
 def cut(text: str, limit: int) -> str:
