@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -158,26 +159,32 @@ def _load_all(
     return found
 
 
-def _files_in(folder: Path, kind: Kind, boundary: Path | None, depth: int = 1) -> Iterator[Path]:
+def _files_in(top: Path, kind: Kind, boundary: Path | None) -> Iterator[Path]:
+    """Yields the nearest files first. Each folder is searched once, however many links it has."""
+    waiting, seen = deque([(top, 0)]), set()
+    while waiting:
+        folder, depth = waiting.popleft()
+        names = _names_in(folder)
+        own = [name for name in names if name.lower() == "skill.md"]
+        if kind == "skills" and depth and own:
+            yield folder / own[0]
+        elif names and (real := os.path.realpath(folder)) not in seen:
+            seen.add(real)
+            if kind != "skills":
+                readme = "README.md" if kind == "agents" or depth else ""
+                yield from (folder / n for n in names if n.endswith(".md") and n != readme)
+            if depth < _DEEPEST and (not depth or _lies_in(folder, boundary)):
+                waiting.extend((folder / name, depth + 1) for name in names)
+
+
+def _names_in(folder: Path) -> list[str]:
     try:
-        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except (FileNotFoundError, NotADirectoryError):
-        return
+        return []
     except OSError as error:
         logger.warning("Cannot list %s: %s", folder, error.strerror)
-        return
-    if kind != "skills":
-        describes_folder = "README.md" if kind == "agents" or depth > 1 else ""
-        yield from (folder / n for n in names if n.endswith(".md") and n != describes_folder)
-    elif depth > 1 and (own := [name for name in names if name.lower() == "skill.md"]):
-        yield folder / own[0]
-        return
-    if depth > _DEEPEST or (depth > 1 and not _lies_in(folder, boundary)):
-        return
-    real = Path(os.path.realpath(folder))
-    for inner in (folder / name for name in names):
-        if os.path.isdir(inner) and not real.is_relative_to(os.path.realpath(inner)):
-            yield from _files_in(inner, kind, boundary, depth + 1)
+        return []
 
 
 def _lies_in(path: Path, boundary: Path | None) -> bool:
