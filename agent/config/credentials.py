@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from agent.config.mcp_logins import all_saved_tokens
 from agent.errors import UsageError
 from agent.storage.paths import Home, write_private
 
@@ -21,10 +22,10 @@ def saved_key(home: Home, base_url: str) -> str | None:
 
 
 def all_saved_keys(home: Home) -> list[str]:
-    """Returns no keys if the file is broken. It must not log, since the log's masker calls it."""
+    """Returns no keys of a broken file. It must not log, since the log's masker calls it."""
     with contextlib.suppress(UsageError):
-        return list(_load(home).keys.values())
-    return []
+        return [*_load(home).keys.values(), *all_saved_tokens(home)]
+    return all_saved_tokens(home)
 
 
 def save_key(home: Home, base_url: str, key: str | None) -> None:

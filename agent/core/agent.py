@@ -116,6 +116,7 @@ class Agent:
             hooks=self._hooks,
             emit=emit,
         )
+        runtime.servers.on_new_prompts = self._offer_commands
         self._is_resumed = any(type(r) is AssistantMessage for r in conversation.live_records())
         self.fit_to_model()
         self._notes.read_files(runtime.sandbox.spec.secrets, self._policy)
@@ -158,6 +159,15 @@ class Agent:
         if commands != self._notes.library.commands:
             self._offer_commands()
         prompt = self._notes.library.expanded(message.text)
+        if message.text.startswith("/mcp__"):
+            from agent.mcp.prompts import fetch_prompt
+
+            try:
+                fetched = await fetch_prompt(message.text, self.runtime.servers, self.context)
+            except ToolError as error:
+                return TurnOutcome(Result("error", self.id, error=masker(well_formed(str(error)))))
+            prompt = fetched.text
+            message = structs.replace(message, images=(*message.images, *fetched.images))
         masker.look(prompt)
         self._begin_turn(structs.replace(message, text=masker(well_formed(prompt))))
         ending = await self._new_turn(is_last).run(prompt, self.settings.timeout)
@@ -210,6 +220,7 @@ class Agent:
         old = self.runtime
         runtime.safeguards.take_over(old.safeguards)
         runtime.three_d.live_blender = old.three_d.live_blender
+        runtime.servers.on_new_prompts = self._offer_commands
         self._calls.runtime, self._calls.context = runtime, self._tool_context(runtime)
         self.fit_to_model()
         await old.close()
@@ -325,7 +336,8 @@ class Agent:
 
     def _offer_commands(self) -> None:
         commands = self._notes.library.commands
-        self._emit(events.CommandsOffered({name: c.description for name, c in commands.items()}))
+        offered = {name: c.description for name, c in commands.items()}
+        self._emit(events.CommandsOffered(offered | self.runtime.servers.commands()))
 
     def _compactor(self) -> Compactor:
         return Compactor(

@@ -8,9 +8,11 @@ from typing import Any
 from agent.errors import UsageError
 from agent.mcp.entry import ServerEntry, parse_entry
 from agent.mcp.names import server_name
+from agent.storage.paths import Home, folder_key
 from agent.text.jsonc import JsonDocument
 from agent.text.wording import shorten
 from agent.workspace.project.mcp_files import MAX_BYTES
+from agent.workspace.worktrees.location import project_of
 
 _MOST_SERVERS = 100
 _SHAPE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
@@ -50,6 +52,10 @@ class Found:
     servers: dict[str, ServerConfig] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
+    def lacks(self, name: str) -> str:
+        known = ", ".join(self.servers) or "none"
+        return f"There is no MCP server {shorten(name, 60)!r}. The servers are: {known}."
+
     def add_file(self, path: Path, data: bytes, own: bool) -> None:
         try:
             document = JsonDocument(str(path), data)
@@ -57,8 +63,7 @@ class Found:
             self.problems.append(f"{error} Until then its MCP servers are left out.")
             return
         top = document.value
-        # `servers` is VS Code's word.
-        table = top.get("mcpServers", top.get("servers")) if isinstance(top, dict) else None
+        table = table_of(top)[1]
         if isinstance(table, dict) and len(table) > _MOST_SERVERS:
             self.problems.append(f"{path} lists more than {_MOST_SERVERS} servers. Remove some.")
         elif isinstance(table, dict):
@@ -87,6 +92,23 @@ class Found:
                 )
 
 
+def table_of(top: Any) -> tuple[str | None, Any]:
+    """Returns the key that holds a file's servers, and its value. A plugin's file has no key."""
+    if not isinstance(top, dict):
+        return None, None
+    for key in ("mcpServers", "servers", "mcp_servers"):  # The second is VS Code's word.
+        if key in top:
+            return key, top[key]
+    entries = {name: value for name, value in top.items() if isinstance(value, dict)}
+    is_bare = any("command" in entry or "url" in entry for entry in entries.values())
+    return None, entries if is_bare else None
+
+
+def local_file(home: Home, workspace: Path) -> Path:
+    """Returns the file of the user's own servers for one project."""
+    return home.local_mcp_files / f"{folder_key(project_of(workspace))}.json"
+
+
 def project_servers(workspace: Path, files: Iterable[tuple[str, bytes]]) -> Found:
     found = Found()
     for name, data in files:
@@ -95,7 +117,7 @@ def project_servers(workspace: Path, files: Iterable[tuple[str, bytes]]) -> Foun
 
 
 def all_servers(
-    config_folder: Path,
+    home: Home,
     workspace: Path,
     trusted_files: Iterable[tuple[str, bytes]],
     given: Mapping[str, Any],
@@ -105,13 +127,14 @@ def all_servers(
     The user's replace the project's, so that a project cannot take a name that the user's rules
     allow.
     """
-    found, path = project_servers(workspace, trusted_files), config_folder / "mcp.json"
-    try:
-        with path.open("rb") as file:
-            found.add_file(path, file.read(MAX_BYTES + 1), own=True)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError as error:
-        found.problems.append(f"Cannot read {path}: {error.strerror}. Correct or remove it.")
+    found = project_servers(workspace, trusted_files)
+    for path in (home.mcp_file, local_file(home, workspace)):
+        try:
+            with path.open("rb") as file:
+                found.add_file(path, file.read(MAX_BYTES + 1), own=True)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            found.problems.append(f"Cannot read {path}: {error.strerror}. Correct or remove it.")
     found.add([(name, entry, "the editor's settings") for name, entry in given.items()], own=True)
     return found

@@ -17,9 +17,29 @@ from agent.text.wording import shorten
 _Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00\ud800-\udfff]*\Z")]
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=86400)]
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_HTTP_TYPES = ("http", "streamablehttp", "remote")
-# Other clients' words for `url`.
-_URL_KEYS = ("httpUrl", "serverUrl")
+_HTTP_TYPES = ("http", "streamablehttp", "remote", "url", "sse")
+# Other clients' words for our keys.
+_SYNONYMS = {
+    "httpUrl": "url",
+    "serverUrl": "url",
+    "transport": "type",
+    "enabledTools": "enabled_tools",
+    "disabledTools": "disabled_tools",
+}
+_IN_MILLISECONDS = {"startupTimeoutMs": "startup_timeout_sec", "toolTimeoutMs": "tool_timeout_sec"}
+# Other clients' keys that are not mistakes for ours, though they look so.
+_NOT_OURS = ("auth", "startup_timeout_ms", "startupTimeout", "tool_timeout_ms")
+
+
+class OAuthEntry(msgspec.Struct, frozen=True, rename="camel"):
+    client_id: _Text = ""
+    client_secret: _Text = ""
+    callback_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+    scopes: _Text | tuple[_Text, ...] = ()
+
+    @property
+    def scope_list(self) -> list[str]:
+        return self.scopes.split() if isinstance(self.scopes, str) else list(self.scopes)
 
 
 class ServerEntry(msgspec.Struct, frozen=True):
@@ -29,10 +49,13 @@ class ServerEntry(msgspec.Struct, frozen=True):
     cwd: _Text = ""
     url: _Text = ""
     headers: dict[_Text, _Text] = {}
+    oauth: OAuthEntry = OAuthEntry()
     type: str = ""
     description: _Text = ""
     disabled: bool = False
     enabled: bool = True
+    enabled_tools: tuple[_Text, ...] | None = None
+    disabled_tools: tuple[_Text, ...] = ()
     sandbox: bool = False
     startup_timeout_sec: _Seconds = 30
     tool_timeout_sec: _Seconds = 300
@@ -47,11 +70,24 @@ class ServerEntry(msgspec.Struct, frozen=True):
     @property
     def host(self) -> Host:
         """The URL's host and port. A bad URL raises ValueError."""
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or re.search(r"[\s*\\]", parts.netloc):
-            raise ValueError
-        name = Host.parse(parts.netloc.rpartition("@")[2]).name
-        return Host(name, parts.port or (443 if parts.scheme == "https" else 80))
+        return host_of(self.url)
+
+    @property
+    def has_own_key(self) -> bool:
+        """Whether the entry fills the header that OAuth would."""
+        return "authorization" in map(str.lower, self.headers) or "@" in urlsplit(self.url).netloc
+
+    def offers(self, tool: str) -> bool:
+        is_enabled = self.enabled_tools is None or tool in self.enabled_tools
+        return is_enabled and tool not in self.disabled_tools
+
+
+def host_of(url: str) -> Host:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or re.search(r"[\s*\\]", parts.netloc):
+        raise ValueError
+    name = Host.parse(parts.netloc.rpartition("@")[2]).name
+    return Host(name, parts.port or (443 if parts.scheme == "https" else 80))
 
 
 def parse_entry(given: Any) -> ServerEntry | None:
@@ -61,12 +97,14 @@ def parse_entry(given: Any) -> ServerEntry | None:
     """
     if not isinstance(given, dict):
         raise ValueError('it must be an object with a "command" or a "url".')
-    fields = {"url" if k in _URL_KEYS else k: v for k, v in given.items() if v is not None}
+    fields = _in_our_words(given)
     if fields.get("disabled") is True or fields.get("enabled") is False:
         return None
     known = ServerEntry.__struct_fields__
     for key in fields:  # Other clients' keys pass, since the file may be theirs too.
-        if key not in known and (near := difflib.get_close_matches(key.lower(), known, 1, 0.85)):
+        if key in known or key in _NOT_OURS or key.startswith(("_", "$")):
+            continue
+        if near := difflib.get_close_matches(key.lower(), known, 1, 0.85):
             raise ValueError(f'there is no key "{shorten(key, 40)}". Did you mean "{near[0]}"?')
     try:
         entry = msgspec.convert(fields, ServerEntry)
@@ -78,9 +116,22 @@ def parse_entry(given: Any) -> ServerEntry | None:
     if kind and kind not in (_HTTP_TYPES if entry.url else ("stdio", "local")):
         raise ValueError(
             f'"type": "{shorten(entry.type, 40)}" is not supported here. Use "stdio" with a '
-            '"command", or "http" with the server\'s streamable HTTP "url", which often ends /mcp.'
+            '"command", or "http" or "sse" with a "url".'
         )
-    return entry
+    return replace(entry, type=kind)
+
+
+def _in_our_words(given: dict[str, Any]) -> dict[str, Any]:
+    fields = {_SYNONYMS.get(key, key): value for key, value in given.items() if value is not None}
+    for theirs, ours in _IN_MILLISECONDS.items():
+        if (value := fields.pop(theirs, None)) is not None:
+            fields.setdefault(ours, value / 1000 if isinstance(value, int | float) else value)
+    variable = fields.get("bearerTokenEnvVar") or fields.get("bearer_token_env_var")
+    if variable and isinstance(headers := fields.get("headers", {}), dict):
+        fields["headers"] = {"Authorization": f"Bearer ${{{variable}}}"} | headers
+    if isinstance(fields.get("oauth"), bool):
+        del fields["oauth"]
+    return fields
 
 
 def expand(entry: ServerEntry, variables: Mapping[str, str]) -> ServerEntry:
@@ -103,6 +154,11 @@ def expand(entry: ServerEntry, variables: Mapping[str, str]) -> ServerEntry:
         cwd=filled(entry.cwd),
         url=filled(entry.url).strip(),
         headers={name: filled(value).strip() for name, value in entry.headers.items()},
+        oauth=replace(
+            entry.oauth,
+            client_id=filled(entry.oauth.client_id),
+            client_secret=filled(entry.oauth.client_secret),
+        ),
     )
     _check_values(entry)
     return entry

@@ -14,6 +14,10 @@ class ServerUnavailable(ToolError):
     """The server cannot be used. The user is told too."""
 
 
+class LoginNeeded(ServerUnavailable):
+    """The server wants an OAuth token, and there is none that it takes."""
+
+
 class McpLink(Protocol):
     @property
     def broken(self) -> bool: ...

@@ -4,9 +4,12 @@ import base64
 import json
 import logging
 import zlib
+from dataclasses import replace
+from typing import Any
 
 from mcp import types
 
+from agent.mcp.link import MAX_MESSAGE_BYTES
 from agent.text.escaping import well_formed
 from agent.text.wording import count, shorten
 from agent.tools.base import ToolContext, ToolError, ToolOutput
@@ -35,12 +38,26 @@ def as_output(result: types.CallToolResult, context: ToolContext) -> ToolOutput:
             shown = _binary(encoded, part.mime_type or "binary", len(images), context)
             texts.append(f"[{shown.text}]")
             images += shown.images
-    # By convention the text repeats the structured content, so that is sent only in its absence.
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    data = result.structured_content
+    if data is not None and not _is_repeated(data, texts):
+        texts.append(json.dumps(data, ensure_ascii=False))
     text = bounded("\n".join(texts), context)
     return ToolOutput(text if text.strip() else "(no output)", result.is_error, tuple(images))
+
+
+def prompt_output(result: types.GetPromptResult, context: ToolContext) -> ToolOutput:
+    """Joins a prompt's messages as one of the user's. The roles are named if there are two."""
+    has_roles = any(message.role != "user" for message in result.messages)
+    blocks: list[types.ContentBlock] = []
+    for message in result.messages:
+        if has_roles:
+            blocks.append(types.TextContent(text=f"[{message.role}]"))
+        blocks.append(message.content)
+    if not blocks:
+        raise ToolError("The server gave an empty prompt.")
+    # A prompt is meant whole, and only the limit on a server's message bounds it.
+    whole = replace(context, output_limit=MAX_MESSAGE_BYTES)
+    return as_output(types.CallToolResult(content=blocks), whole)
 
 
 def bounded(text: str, context: ToolContext) -> str:
@@ -50,6 +67,25 @@ def bounded(text: str, context: ToolContext) -> str:
         gap = f"[… {count(len(text) - 2 * half, 'character')} omitted; ask for less …]"
         text = f"{text[:half]}\n{gap}\n{text[-half:]}"
     return readable(well_formed(text).encode())
+
+
+def _is_repeated(data: Any, texts: list[str]) -> bool:
+    """Tells whether the texts hold the data. SDKs wrap a bare value, and split up a list."""
+    values = [_parsed(text) for text in texts]
+    forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
+    if any(
+        form in values or form in texts or (texts and form in (values, texts)) for form in forms
+    ):
+        return True
+    compact = json.dumps(data, ensure_ascii=False)
+    return isinstance(data, dict) and "".join(compact.split()) in "".join("".join(texts).split())
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _binary(encoded: str, media_type: str, shown: int, context: ToolContext) -> ToolOutput:

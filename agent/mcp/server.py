@@ -4,21 +4,18 @@ import asyncio
 import contextlib
 import importlib
 import logging
-import os
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from agent.config.logs import mask_in_logs
+from agent.mcp.access import ServerAccess
 from agent.mcp.config import ServerConfig
-from agent.mcp.entry import ServerEntry, expand
-from agent.mcp.link import ServerUnavailable
-from agent.mcp.names import tool_names
+from agent.mcp.link import LoginNeeded, ServerUnavailable
+from agent.mcp.offer import ServerOffer
 from agent.sandbox.network.policy import Blocked
 from agent.sandbox.sandbox import Sandbox
+from agent.storage.paths import Home
 from agent.text.escaping import printable
 from agent.tools.base import ToolError
-from agent.workspace.keys.masker import Masker
-from agent.workspace.keys.values import in_variable, logins
 
 if TYPE_CHECKING:
     from mcp import types
@@ -27,17 +24,31 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+ServerState = Literal["idle", "ready", "needs_login", "failed"]
+
 
 class McpServer:
-    def __init__(self, config: ServerConfig, sandbox: Sandbox, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: ServerConfig, sandbox: Sandbox, home: Home, tell: Callable[[str], None]
+    ) -> None:
         """Raises ServerUnavailable if the server could never start. `tell` reaches the user."""
         self.config = config
         self.instructions = ""
+        self.offered = ServerOffer()
+        """What it offered when it was last asked."""
+        self.problem = ""
+        """Why it last failed, unless it has worked since."""
+        self.on_new_prompts: Callable[[], None] = lambda: None
         self._sandbox = sandbox
         self._tell = tell
-        self._entry = self._settle_entry()
-        self._masker = _masker_for(self._entry)
-        mask_in_logs(self._masker)
+        spec = sandbox.spec
+        try:
+            self.access = ServerAccess(
+                config, home=home, workspace=spec.workspace, passed=spec.env, policy=sandbox.policy
+            )
+        except ValueError as error:
+            raise self._left_out(str(error)) from None
         if config.in_sandbox and not sandbox.backend.isolated:
             raise self._left_out(
                 "it may run only in a sandbox. Choose one with --sandbox, or, to run it on this "
@@ -45,46 +56,64 @@ class McpServer:
             )
         self._lock = asyncio.Lock()
         self._connection: McpConnection | None = None
-        self._tools: dict[str, types.Tool] = {}
-        self._has_run = self._restarted = False
+        self._has_run = self._restarted = self._is_listed = self._needs_login = False
         self._told = ""
+
+    @property
+    def state(self) -> ServerState:
+        if self.problem:
+            return "needs_login" if self._needs_login else "failed"
+        return "ready" if self._connection and self._connection.usable else "idle"
 
     def take_restart(self) -> bool:
         """Tells whether the server was restarted, and so lost its state, since the last call."""
         restarted, self._restarted = self._restarted, False
         return restarted
 
-    async def tools(self, afresh: bool = True) -> dict[str, "types.Tool"]:
-        """Returns the server's tools, by the names that the model uses."""
-        with self._reporting("is not available"):
+    async def offer(self, afresh: bool = True, quietly: bool = False) -> ServerOffer:
+        """Starts the server if need be. With `quietly`, the caller tells the user of a failure."""
+        with self._reporting("is not available", quietly):
             connection = await self._connect()
-            if afresh or not self._tools:
+            if afresh or not self._is_listed:
+                before = self.offered
                 try:
-                    listed = await connection.list_tools()
+                    self.offered = await connection.offer(self.config.name)
+                except ServerUnavailable:
+                    raise
                 except ToolError as error:
                     raise ServerUnavailable(str(error)) from None
-                names = tool_names(self.config.name, {tool.name for tool in listed})
-                self._tools = {names[tool.name]: tool for tool in listed}
-        return self._tools
+                self._is_listed = True
+                if self.offered.prompts != before.prompts:
+                    self.on_new_prompts()
+        return self.offered
 
     async def call(self, name: str, arguments: dict[str, Any]) -> "types.CallToolResult":
-        """Calls a tool by the server's own name for it.
-
-        Only a call that certainly did nothing is sent again.
-        """
-        from agent.mcp.client import Forgotten
-
+        """Calls a tool by the server's own name for it."""
         with self._reporting("failed during a call, which may have had its effect"):
-            try:
-                return await (await self._connect()).call(name, arguments)
-            except Forgotten:
-                logger.info("The MCP server %s forgot its session; retrying", self.config.name)
-                return await (await self._connect()).call(name, arguments)
+            return await self._ask(lambda connection: connection.call(name, arguments))
+
+    async def read(self, uri: str) -> "types.ReadResourceResult":
+        with self._reporting("is not available"):
+            return await self._ask(lambda connection: connection.read(uri))
+
+    async def prompt(self, name: str, arguments: dict[str, str]) -> "types.GetPromptResult":
+        with self._reporting("is not available"):
+            return await self._ask(lambda connection: connection.prompt(name, arguments))
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             await connection.close()
+
+    async def _ask(self, request: Callable[["McpConnection"], Awaitable[T]]) -> T:
+        """Only a request that certainly did nothing is sent again."""
+        from agent.mcp.client import Forgotten
+
+        try:
+            return await request(await self._connect())
+        except Forgotten:
+            logger.info("The MCP server %s forgot its session; retrying", self.config.name)
+            return await request(await self._connect())
 
     async def _connect(self) -> "McpConnection":
         async with self._lock:
@@ -95,10 +124,10 @@ class McpServer:
             # The SDK takes a second to load, and the session must stay responsive.
             client = await asyncio.to_thread(importlib.import_module, "agent.mcp.client")
             connection: McpConnection = client.McpConnection(
-                self._entry, self._sandbox, self.config.confined
+                self.access, self._sandbox, self.config.confined
             )
             await connection.link.admit()
-            self._connection, self._tools = connection, {}
+            self._connection, self._is_listed = connection, False
             try:
                 await connection.open()
             except BaseException:
@@ -110,41 +139,27 @@ class McpServer:
             return connection
 
     @contextlib.contextmanager
-    def _reporting(self, what: str) -> Iterator[None]:
+    def _reporting(self, what: str, quietly: bool = False) -> Iterator[None]:
         try:
             yield
         except (ServerUnavailable, Blocked) as error:
-            config = self.config
-            message = printable(f"The MCP server {config.name} ({config.origin}) {what}. {error}")
+            config, problem = self.config, str(error)
+            self._needs_login = isinstance(error, LoginNeeded)
+            if self._needs_login:
+                what = "needs the user to log in"
+                problem = f"{problem} Run `kimi-agent mcp login {config.name}` in a terminal."
+            self.problem = printable(self.access.masker(problem.strip()))
+            message = printable(
+                f"The MCP server {config.name} ({config.origin}) {what}. {self.problem}"
+            )
             logger.warning("%s", message)
-            if message != self._told:
+            if message != self._told and not quietly:
                 self._told = message
                 self._tell(message)
             raise ServerUnavailable(message) from None
-
-    def _settle_entry(self) -> ServerEntry:
-        """Expands the entry's variables. A project's gets only those that its commands get."""
-        config, spec = self.config, self._sandbox.spec
-        variables = {**(os.environ if config.own else spec.env)}
-        try:
-            return expand(config.entry, variables | {"workspaceFolder": str(spec.workspace)})
-        except KeyError as error:
-            name = error.args[0]
-            remedy = "Set it." if config.own else f"Set it, and pass --env {name}."
-            raise self._left_out(f"it needs the variable {name}. {remedy}") from None
-        except ValueError as error:
-            raise self._left_out(str(error)) from None
+        self.problem = ""
 
     def _left_out(self, why: str) -> ServerUnavailable:
         message = f'{self.config.origin}: the MCP server "{self.config.name}" is left out: {why}'
         logger.warning("%s", message)
         return ServerUnavailable(message)
-
-
-def _masker_for(entry: ServerEntry) -> Masker:
-    """Returns a masker of the keys in the entry, which a failing server may print."""
-    masker = Masker()
-    masker.add(logins("url", entry.url))
-    for name, value in {**entry.env, **entry.headers}.items():
-        masker.add(in_variable(name, str(value)))
-    return masker

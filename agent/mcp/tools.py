@@ -86,9 +86,10 @@ def _declaration(name: str, tool: "types.Tool") -> dict[str, Any]:
 async def _load(
     server: McpServer, declare: Declare, arguments: LoadArguments, context: ToolContext
 ) -> ToolOutput:
-    tools = await server.tools()
+    offer = await server.offer()
     from agent.mcp.results import bounded
 
+    tools = offer.tools
     names = {tool.name: name for name, tool in tools.items()} | {name: name for name in tools}
     names = {name.split("__", 2)[2]: name for name in tools} | names
     if unknown := [name for name in arguments.tools if name not in names]:
@@ -109,28 +110,44 @@ async def _load(
         for name, tool in tools.items():
             short = name.split("__", 2)[2]
             lines.append(f"{short}: {first_line(tool)}"[: max(room, len(short))])
+    lines += offer.left_out[:10]
     if server.instructions and not arguments.tools:
         lines.append(f"The server says: {shorten(server.instructions, 4000)}")
+    context.masker.add(server.access.tokens)
     return ToolOutput(bounded("\n".join(lines), context))
 
 
 async def _call(
     server: McpServer, declare: Declare, name: str, arguments: Verbatim, context: ToolContext
 ) -> ToolOutput:
-    tools = await server.tools(afresh=False)
+    tools = (await server.offer(afresh=False)).tools
     from agent.mcp.results import as_output
 
     if name not in tools:  # The server may have added it since.
-        tools = await server.tools()
+        tools = (await server.offer()).tools
     if name not in tools:
         raise _unknown(name, server, tools)
     declare([_declaration(name, tools[name])])  # AGENTS.md may have named it before any loading.
     values = without_added_nulls(tools[name].input_schema, arguments.values)
-    result = await server.call(tools[name].name, values)
+    try:
+        if name == server.offered.reader:
+            result = await _read_resource(server, values.get("uri"))
+        else:
+            result = await server.call(tools[name].name, values)
+    finally:
+        context.masker.add(server.access.tokens)  # The call may have refreshed them.
     output = await asyncio.to_thread(as_output, result, context)
     notes = context.sandbox.take_problems() if server.config.in_sandbox else []
     text = "\n".join([output.text, *(f"[{note}]" for note in notes)])
     return replace(output, text=_RESTARTED + text if server.take_restart() else text)
+
+
+async def _read_resource(server: McpServer, uri: object) -> "types.CallToolResult":
+    from agent.mcp.resources import as_listing, as_result
+
+    if uri:
+        return as_result(await server.read(str(uri)))
+    return as_listing((await server.offer()).resources)
 
 
 async def _absent(name: str, servers: Mapping[str, McpServer], *_: object) -> ToolOutput:

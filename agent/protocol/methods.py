@@ -99,6 +99,11 @@ class Setup(Struct):
     command: str | None = None
 
 
+class McpConnect(Struct):
+    name: _Text
+    restart: bool = False
+
+
 class DoorParams(Struct):
     kind: Literal["host", "port", "service", "folder"]
     target: _Text

@@ -54,6 +54,19 @@ class Home:
         return self.config / "credentials.json"
 
     @property
+    def mcp_file(self) -> Path:
+        return self.config / "mcp.json"
+
+    @property
+    def local_mcp_files(self) -> Path:
+        """The folder of the user's own servers for single projects."""
+        return self.config / "mcp-local"
+
+    @property
+    def mcp_logins_file(self) -> Path:
+        return self.config / "mcp-logins.json"
+
+    @property
     def sessions(self) -> Path:
         return self.state / "sessions"
 

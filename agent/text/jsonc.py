@@ -19,9 +19,7 @@ class JsonDocument:
 
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
-        self._text = as_user_text(path, data)
-        for pattern in (_COMMENT, _TRAILING_COMMA):
-            self._text = pattern.sub(_blanked, self._text)
+        self._text = without_trailing_commas(without_comments(as_user_text(path, data)))
         check_depth(path, self._text)
         self.value = self._parse() if self._text.strip() else {}
 
@@ -56,6 +54,14 @@ class JsonDocument:
                 raise UsageError(f'{place}: "{shorten(key, 60)}" is given twice. Keep one.')
             result[key] = value
         return result
+
+
+def without_comments(text: str) -> str:
+    return _COMMENT.sub(_blanked, text)
+
+
+def without_trailing_commas(text: str) -> str:
+    return _TRAILING_COMMA.sub(_blanked, text)
 
 
 def _blanked(match: re.Match[str]) -> str:

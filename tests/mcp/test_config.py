@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 from agent.mcp.config import project_servers
+from agent.mcp.entry import expand, parse_entry
+from rigs.script import call
 from tests.harness import write_files
-from tests.support.mcp import ON_HOST, added_tools, own_servers, project_plain
+from tests.support.mcp import ON_HOST, PLAIN, added_tools, own_servers, project_plain
 
 TEXT = """\
 { // "mine"
@@ -44,7 +46,7 @@ def test_json_as_editors_save_it(encoding, newline):
         ('{"command": "x", "args": "-y"}', "Expected `array`, got `str` - at `args`"),
         ('{"command": "x", "arg": []}', 'no key "arg". Did you mean "args"?'),
         ('{"command": "x", "url": "y"}', 'line 3: the MCP server "bad" is left out: it needs'),
-        ('{"type": "sse", "url": "y"}', '"type": "sse" is not supported'),
+        ('{"type": "ws", "url": "y"}', '"type": "ws" is not supported'),
         ('"npx"', "it must be an object"),
         pytest.param("[" * 100_000, "nested more than 32", id="deep"),
     ],
@@ -56,9 +58,28 @@ def test_a_mistake_is_named_with_its_place(entry, problem):
     assert list(found.servers) == (["good"] if '"bad"' in told else [])
 
 
-@pytest.mark.parametrize("data", [b"[]", b'{"git": {"command": "x"}}', b"\0\1\2\0\0\3" * 9])
+@pytest.mark.parametrize("data", [b"[]", b'{"mcpservers": {"a": {}}}', b"\0\1\2\0\0\3" * 9])
 def test_another_kind_of_file_is_not_taken_for_an_empty_one(data):
     assert len(read(data).problems) == 1
+
+
+def test_a_file_in_the_form_of_plugins_loads(start, workspace, bwrap):
+    entry = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
+    text = json.dumps({"$schema": "x", "shop": entry})
+    write_files(workspace, {".mcp.json": text, "server.py": PLAIN.read_text()})
+    session = start(sandbox="bwrap")
+    assert session.turn(call("mcp__shop__echo", value="hi"))[0].text == '{"value": "hi"}'
+    assert session.notices == ""
+
+
+def test_kimi_codes_keys_are_obeyed(start):
+    theirs = {"transport": "http", "url": "http://a/", "auth": "oauth", "toolTimeoutMs": 1500}
+    entry = parse_entry(theirs | {"bearerTokenEnvVar": "TOKEN", "startupTimeoutMs": 60000})
+    assert (entry.startup_timeout_sec, entry.tool_timeout_sec) == (60, 1.5)
+    assert expand(entry, {"TOKEN": "abc"}).headers == {"Authorization": "Bearer abc"}
+    chosen = ON_HOST | {"enabledTools": ["echo", "crash"], "disabledTools": ["crash"]}
+    loaded, crash = start(given={"a": chosen}).turn(call("mcp__a"), call("mcp__a__crash"))
+    assert loaded.text.startswith("Loaded: mcp__a__echo.\n") and "no tool" in crash.text
 
 
 def test_a_broken_file_does_not_stop_a_session(start, home, model):

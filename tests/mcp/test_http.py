@@ -31,14 +31,14 @@ class Web:
         self.seen = []
 
     @contextlib.contextmanager
-    def serving(self, key=None, sessions=False, certificate=None):
+    def serving(self, key=None, sessions=False, certificate=None, sse=False):
         server = MCPServer("web", log_level="CRITICAL")
 
         @server.tool()
         def add(numbers: Pair) -> int:
             return numbers.a + (numbers.b or 0)
 
-        inner = server.streamable_http_app(json_response=sessions)
+        inner = server.sse_app() if sse else server.streamable_http_app(json_response=sessions)
 
         async def app(scope, receive, send):
             chosen, headers = inner, dict(scope.get("headers", ()))
@@ -98,6 +98,15 @@ def test_a_projects_server_is_under_the_allow_list(start, workspace, web):
         assert "a local or private address" in private.text and not web.seen
         assert start(allow_hosts=["localhost", f"127.0.0.1:{web.port}"]).turn(ADD)[0].text == "5"
     assert {headers[b"host"] for headers in web.seen} == {b"localhost:%d" % web.port}
+
+
+def test_a_server_of_the_older_kind_works(start, web):
+    entry = {"type": "sse", "url": web.url.replace("/mcp", "/sse")}
+    with web.serving(sse=True):
+        session = start(given={"web": entry, "lost": entry | {"url": web.url}})
+        added, lost = session.turn(ADD, call("mcp__lost"))
+        session.close()
+    assert added.text == "5" and "HTTP 404" in lost.text
 
 
 def test_https_is_verified(start, workspace, web, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from tests.harness import write_files
 
 PLAIN = Path(__file__).with_name("plain_server.py")
 ON_HOST = {"command": sys.executable, "args": [str(PLAIN)]}
+SHOP = {"command": sys.executable, "args": [str(PLAIN.with_name("shop_server.py"))]}
 
 
 def own_servers(home, **servers):

@@ -16,7 +16,7 @@ from agent.core.grants import Grants
 from agent.core.host_questions import HostQuestions
 from agent.core.permissions import PermissionGate
 from agent.core.rules import Rules
-from agent.core.runtime.mcp_servers import prepare_servers
+from agent.core.runtime.mcp_servers import McpServers
 from agent.core.runtime.recorder import checkpoint_store, store_of
 from agent.core.runtime.runtime import Runtime
 from agent.core.runtime.safeguards import Safeguards
@@ -166,7 +166,7 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
             gate=gate,
             safeguards=safeguards,
             git=None,
-            servers={},
+            servers=McpServers(sandbox, home, emit),
             setup_facts=setup_facts,
             project=project,
             home=home,
@@ -174,7 +174,7 @@ class RuntimeFactory(Struct, frozen=True, kw_only=True):
         )
         if not spec.copy:
             runtime.git = GitAccess(sandbox, session, safeguards)
-            runtime.servers = prepare_servers(self.loaded, mcp_servers or {}, home, sandbox, emit)
+            runtime.servers.prepare(self.loaded, mcp_servers or {})
         return runtime
 
     def _network_policy(self, spec: SandboxSpec, ask: Ask | None) -> NetworkPolicy:

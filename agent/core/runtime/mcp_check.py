@@ -4,40 +4,29 @@ import asyncio
 import contextlib
 import dataclasses
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agent.config.layers import LoadedSettings
 from agent.core.runtime.preparation import prepare_factory
 from agent.errors import UsageError
-from agent.mcp.config import ServerConfig, all_servers
+from agent.mcp.config import all_servers
 from agent.mcp.link import ServerUnavailable
 from agent.mcp.names import server_name
 from agent.mcp.server import McpServer
-from agent.mcp.tools import first_line
+from agent.mcp.status import ServerStatus, try_server
 from agent.protocol.events import Emit
-from agent.sandbox.sandbox import Sandbox
 from agent.storage.paths import Home
-from agent.text.wording import shorten
-
-
-class Checked(NamedTuple):
-    config: ServerConfig
-    tools: dict[str, str]
-    """What each does, in a line."""
-    problem: str = ""
 
 
 async def check_servers(
     loaded: LoadedSettings, home: Home, workspace: Path, only: str | None, emit: Emit
-) -> tuple[list[Checked], list[str]]:
+) -> tuple[list[ServerStatus], list[str]]:
     """Starts each server. Returns what each offers, and the problems of the settings' files."""
-    found = all_servers(home.config, workspace, loaded.mcp_files, {})
+    found = all_servers(home, workspace, loaded.mcp_files, {})
     configs = [c for name, c in found.servers.items() if not only or name == server_name(only)]
     if only and not (configs or found.problems):
-        known = ", ".join(found.servers) or "none"
-        raise UsageError(f"There is no MCP server {shorten(only, 60)!r}. The servers are: {known}.")
+        raise UsageError(found.lacks(only))
     if not configs:
         return [], found.problems
     settings = replace(loaded.settings, mode=loaded.settings.mode or "auto")
@@ -53,16 +42,17 @@ async def check_servers(
         sandbox = factory.start_sandbox(factory.spec, emit)
         cleanup.push_async_callback(sandbox.close)
         await sandbox.ready()
-        return await asyncio.gather(*(_check(c, sandbox) for c in configs)), found.problems
+        servers = []
+        for config in configs:
+            try:
+                servers.append(McpServer(config, sandbox, home, lambda _: None))
+            except ServerUnavailable as error:
+                found.problems.append(str(error))
+        return await asyncio.gather(*map(_check, servers)), found.problems
 
 
-async def _check(config: ServerConfig, sandbox: Sandbox) -> Checked:
+async def _check(server: McpServer) -> ServerStatus:
     try:
-        server = McpServer(config, sandbox, lambda _: None)
-        try:
-            tools = await server.tools()
-            return Checked(config, {name: first_line(tool) for name, tool in tools.items()})
-        finally:
-            await server.close()
-    except ServerUnavailable as error:
-        return Checked(config, {}, str(error))
+        return await try_server(server)
+    finally:
+        await server.close()

@@ -36,7 +36,11 @@ NOT_PRELOADED = (
     # Their libraries take seconds to load, and most sessions never need them.
     "agent.mcp.client",
     "agent.mcp.http",
+    "agent.mcp.leniency",
+    "agent.mcp.oauth",
+    "agent.mcp.resources",
     "agent.mcp.results",
+    "agent.mcp.route",
     "agent.mcp.stdio",
     "agent.model.transports.litellm",
     "agent.model.local.convert",

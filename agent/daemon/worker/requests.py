@@ -15,6 +15,7 @@ from agent.core.runtime.setup_questions import describe_trust
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.file_names import FileNames
 from agent.daemon.worker.hosting import WorkerSession
+from agent.daemon.worker.mcp_requests import McpRequests
 from agent.errors import UsageError
 from agent.model.login import log_in
 from agent.protocol import methods
@@ -66,6 +67,7 @@ class Requests:
                 *("terminals", "terminal_input"),
             )
         }
+        self._handlers |= McpRequests(lambda: self._controller).handlers
 
     @property
     def _controller(self) -> SessionController:

@@ -1,4 +1,4 @@
-"""`kimi-agent mcp`."""
+"""`kimi-agent mcp [NAME]`."""
 
 import sys
 from typing import Annotated
@@ -7,9 +7,12 @@ import typer
 
 from agent.cli import options
 from agent.cli.output.terminal import Terminal
+from agent.cli.verbose import log_command
+
+_STATES = {"needs_login": "needs a login", "failed": "failed"}
 
 
-def mcp(
+def check(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="Only this server, with its tools.")] = None,
     sandbox: options.Sandbox = None,
@@ -18,7 +21,14 @@ def mcp(
     allow_hosts: options.AllowHosts = None,
     trust: options.Trust = False,
 ) -> None:
-    """Start each MCP server, and show how it stands. Exits with 1 if any has a problem."""
+    """Check, add and remove MCP servers, and log in to them.
+
+    With no command, it starts each server, and shows how it stands.
+    It exits with 1 if any has a problem.
+    """
+    if context.invoked_subcommand:
+        return
+    log_command("kimi-agent mcp")
     import asyncio
 
     from agent.config.layers import load_settings
@@ -41,21 +51,25 @@ def mcp(
         emit(Notice(notice))
     checked, problems = asyncio.run(check_servers(loaded, home, workspace, name, emit))
     err.end_line()
-    for config, tools, problem in checked:
-        state = "failed" if problem else f"ready, {count(len(tools), 'tool')}"
-        out.line(f"{config.name}: {state}", "red" if problem else "green")
-        out.line(f"  {config.entry.target} ({config.whereabouts})")
-        for line in (problem or config.origin).splitlines():
-            out.line(f"  {line}", "plain" if problem else "dim")
+    for server in checked:
+        offered = {"tool": server.tools, "prompt": server.prompts, "resource": server.resources}
+        counts = [
+            count(len(each), kind) for kind, each in offered.items() if each or kind == "tool"
+        ]
+        state = _STATES.get(server.state) or ", ".join(["ready", *counts])
+        out.line(f"{server.name}: {state}", "red" if server.problem else "green")
+        out.line(f"  {server.target} ({server.where})")
+        out.line(f"  {server.origin}", "dim")
+        for line in server.problem.splitlines():
+            out.line(f"  {line}")
+        for line in server.left_out:
+            out.line(f"  {line}", "yellow")
         if name:
-            for tool, purpose in tools.items():
-                out.line(f"  {tool}  {purpose}")
+            for item, purpose in (server.tools | server.prompts | server.resources).items():
+                out.line(f"  {item}  {purpose}")
     for problem in problems:
         out.line(problem, "red")
     if not (checked or problems):
-        out.line(
-            f"There are no MCP servers. List your own in {home.config / 'mcp.json'}, or the "
-            "project's in .mcp.json, and trust that."
-        )
+        out.line("There are no MCP servers. Add one with `kimi-agent mcp add`.")
     if problems or any(server.problem for server in checked):
         raise typer.Exit(1)

@@ -1,0 +1,122 @@
+"""`kimi-agent mcp login` and `logout`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agent.cli import options
+from agent.cli.output.terminal import Terminal
+from agent.errors import UsageError
+
+if TYPE_CHECKING:
+    from agent.mcp.access import ServerAccess
+    from agent.storage.paths import Home
+
+_Name = Annotated[str, typer.Argument(help="The server's name.")]
+
+
+def login(
+    context: typer.Context,
+    name: _Name,
+    no_browser: Annotated[
+        bool, typer.Option("--no-browser", help="Only print the address to open.")
+    ] = False,
+    env: options.Env = None,
+    allow_hosts: options.AllowHosts = None,
+    trust: options.Trust = False,
+) -> None:
+    """Log in to a server with OAuth, in your browser."""
+    import asyncio
+    import threading
+    import webbrowser
+    from urllib.parse import urlsplit
+
+    access, out = _access(context, name, trust), Terminal(sys.stdout)
+    if access.entry.has_own_key:
+        raise UsageError(f"The entry of {name} has a key of its own. Remove that to log in.")
+    from agent.mcp.oauth import log_in
+
+    async def open_url(url: str) -> None:
+        port = urlsplit(url).port
+        out.line(f"To log in to {access.entry.host.name}, open this in a browser:\n  {url}")
+        if "SSH_CONNECTION" in os.environ:
+            out.line(
+                f"First forward its port from your computer: ssh -L {port}:127.0.0.1:{port} HOST"
+            )
+        elif not no_browser:  # Some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+
+    asyncio.run(log_in(access, open_url))
+    out.line(f"Logged in to {name}. Open sessions use the login at their next call.", "green")
+
+
+def logout(
+    context: typer.Context,
+    name: _Name,
+    env: options.Env = None,
+    allow_hosts: options.AllowHosts = None,
+    trust: options.Trust = False,
+) -> None:
+    """Forget a server's login, and ask its issuer to revoke it."""
+    import asyncio
+
+    from agent.config.mcp_logins import forget_login, load_logins
+
+    access, out = _access(context, name, trust), Terminal(sys.stdout)
+    filed_under = (access.entry.url, access.account)
+    if not any(
+        (each.url, each.account) == filed_under for each in load_logins(access.home).values()
+    ):
+        out.line(f"There is no login to {name}.")
+        return
+    from agent.mcp.oauth import revoke
+
+    is_revoked = asyncio.run(revoke(access))
+    forget_login(access.home, *filed_under)
+    rest = "" if is_revoked else " Its issuer did not confirm that the tokens are revoked."
+    out.line(f"Logged out of {name}.{rest}")
+
+
+def forget(name: str, given: Any, own: bool, home: "Home", workspace: Path) -> bool:
+    """Forgets the login of a removed entry, and says whether it had one."""
+    from agent.config.mcp_logins import forget_login
+    from agent.mcp.access import ServerAccess
+    from agent.mcp.config import ServerConfig
+    from agent.mcp.entry import parse_entry
+
+    try:
+        entry = parse_entry({**given, "disabled": None, "enabled": None})
+        assert entry
+        config = ServerConfig(name, entry, "", own)
+        access = ServerAccess(
+            config, home=home, workspace=workspace, passed=os.environ, policy=None
+        )
+    except (ValueError, TypeError):  # A broken entry names no URL.
+        return False
+    return bool(entry.url) and forget_login(home, access.entry.url, access.account)
+
+
+def _access(context: typer.Context, name: str, trust: bool) -> "ServerAccess":
+    from agent.config.layers import load_settings
+    from agent.mcp.access import ServerAccess
+    from agent.mcp.config import all_servers
+    from agent.mcp.names import server_name
+    from agent.sandbox.network.policy import NetworkPolicy
+    from agent.storage.paths import Home, current_workspace
+
+    home, workspace = Home.locate(), current_workspace()
+    loaded = load_settings(home, workspace, options.setting_flags(context), trust=trust)
+    found, settings = all_servers(home, workspace, loaded.mcp_files, {}), loaded.settings
+    if (config := found.servers.get(server_name(name))) is None:
+        raise UsageError("\n".join([found.lacks(name), *found.problems, *loaded.notices]))
+    if not config.entry.url:
+        raise UsageError(f'{name} is a program, so it has no login. Give it its key in "env".')
+    passed = {each: os.environ[each] for each in settings.env if each in os.environ}
+    policy = NetworkPolicy(settings.allow_hosts)
+    try:
+        return ServerAccess(config, home=home, workspace=workspace, passed=passed, policy=policy)
+    except ValueError as error:
+        raise UsageError(f"{config.origin}: {error}") from None
