@@ -40,7 +40,7 @@ _PAGE = 100
 _CAPABILITIES = schema.AgentCapabilities(
     load_session=True,
     prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
-    mcp_capabilities=schema.McpCapabilities(http=True),
+    mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
     session_capabilities=schema.SessionCapabilities(
         list=schema.SessionListCapabilities(),
         resume=schema.SessionResumeCapabilities(),
@@ -261,7 +261,10 @@ def mcp_settings(servers: Sequence[object], warn: Callable[[str], None]) -> dict
         elif isinstance(server, schema.HttpMcpServer):
             headers = {header.name: header.value for header in server.headers}
             settings[server.name] = {"url": server.url, "headers": headers}
+        elif isinstance(server, schema.SseMcpServer):
+            headers = {header.name: header.value for header in server.headers}
+            settings[server.name] = {"type": "sse", "url": server.url, "headers": headers}
         else:
             name = getattr(server, "name", "")
-            warn(f"The MCP server {name} is left out. Give it a command, or a streamable HTTP URL.")
+            warn(f"The MCP server {name} is left out. Give it a command, or a URL.")
     return settings

@@ -104,12 +104,17 @@ def parse_entry(given: Any) -> ServerEntry | None:
     for key in fields:  # Other clients' keys pass, since the file may be theirs too.
         if key in known or key in _NOT_OURS or key.startswith(("_", "$")):
             continue
-        if near := difflib.get_close_matches(key.lower(), known, 1, 0.85):
+        near = difflib.get_close_matches(key.lower(), known, 1, 0.85)
+        if near and near != ["description"]:  # It works as well without that.
             raise ValueError(f'there is no key "{shorten(key, 40)}". Did you mean "{near[0]}"?')
     try:
-        entry = msgspec.convert(fields, ServerEntry)
+        entry = msgspec.convert(fields, ServerEntry, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"{in_plain_words(error)}. Correct it.") from None
+    if entry.disabled or not entry.enabled:  # It was given as text.
+        return None
+    if not entry.command and fields.get("url") == "":
+        raise ValueError('its "url" is empty. Fill it in, or remove the entry.')
     if bool(entry.command) == bool(entry.url):
         raise ValueError('it needs either a "command" or a "url".')
     kind = re.sub("[-_]", "", entry.type.lower())

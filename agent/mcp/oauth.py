@@ -1,9 +1,11 @@
 """OAuth, which the SDK carries out. This gives it our store and our rules for the network."""
 
 import asyncio
+import contextlib
 import logging
+import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
 import httpx2
@@ -20,15 +22,17 @@ from agent.text.wording import shorten
 logger = logging.getLogger(__name__)
 
 _LOGIN_SECONDS = 300
+_UNATTENDED_PORT = 47615
 
 
-def user_auth(access: ServerAccess) -> oauth.UserAuth:
+def user_auth(access: ServerAccess, default_port: int = 0) -> oauth.UserAuth:
     """Returns what sends and refreshes a server's saved token. It never starts a login."""
     given = access.entry.oauth
+    port = given.callback_port or default_port
     if given.client_id:  # Its owner registered one fixed address.
-        redirect = f"http://localhost:{given.callback_port}/callback"
+        redirect = f"http://localhost:{port}/callback"
     else:
-        redirect = f"http://127.0.0.1:{given.callback_port}/{{issuer_hash}}/callback"
+        redirect = f"http://127.0.0.1:{port}/{{issuer_hash}}/callback"
     settings = oauth.ServerSettings(
         scopes=given.scope_list or None,
         redirect_uri=redirect,
@@ -46,12 +50,17 @@ def user_auth(access: ServerAccess) -> oauth.UserAuth:
 
 async def log_in(access: ServerAccess, open_url: Callable[[str], Awaitable[None]]) -> None:
     """Has the user agree in a browser. `open_url` gets a loopback URL that leads to that page."""
-    load_logins(access.home)  # A broken file is reported before the user does anything.
-    try:
+    with _logging_in(access):
         auth = user_auth(access)
         await oauth.authorize_in_browser(auth, open_url=open_url, timeout=_LOGIN_SECONDS)
-    except oauth.OAuthError as error:
-        raise UsageError(access.masker(f"Cannot log in. {explain(error)}")) from None
+
+
+def log_in_by_pasting(access: ServerAccess, ask: Callable[[str], str]) -> None:
+    """Serves a browser on another machine. `ask` shows a URL, and returns where that ended."""
+    with _logging_in(access):
+        auth, session = user_auth(access, _UNATTENDED_PORT), secrets.token_hex(16)
+        request = asyncio.run(auth.start_authorization(session_id=session))
+        asyncio.run(auth.finish_authorization(ask(request.url), session_id=session))
 
 
 async def revoke(access: ServerAccess) -> bool:
@@ -61,6 +70,15 @@ async def revoke(access: ServerAccess) -> bool:
     except oauth.OAuthError as error:
         logger.warning("Cannot revoke an MCP server's tokens: %s", error)
         return False
+
+
+@contextlib.contextmanager
+def _logging_in(access: ServerAccess) -> Iterator[None]:
+    load_logins(access.home)  # A broken file is reported before the user does anything.
+    try:
+        yield
+    except oauth.OAuthError as error:
+        raise UsageError(access.masker(f"Cannot log in. {explain(error)}")) from None
 
 
 def explain(error: oauth.OAuthError) -> str:

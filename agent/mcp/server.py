@@ -147,7 +147,7 @@ class McpServer:
             self._needs_login = isinstance(error, LoginNeeded)
             if self._needs_login:
                 what = "needs the user to log in"
-                problem = f"{problem} Run `kimi-agent mcp login {config.name}` in a terminal."
+                problem = f"{problem}\nIn a terminal, run: kimi-agent mcp login {config.name}"
             self.problem = printable(self.access.masker(problem.strip()))
             message = printable(
                 f"The MCP server {config.name} ({config.origin}) {what}. {self.problem}"

@@ -58,7 +58,7 @@ def with_member(text: str, path: Sequence[str], key: str, value: Any) -> str:
         text = f"{text.rstrip()}{newline}{{}}{newline}".lstrip()
     holder = _Object(text, path)
     outer = holder.indent_at(holder.start)
-    step = next(iter(re.findall(r'(?m)^([ \t]+)"', text)), "  ")
+    step = next(iter(re.findall(r'(?m)^([ \t]+)"', holder.code)), "  ")
     written = f"{json.dumps(key, ensure_ascii=False)}: "
     written += json.dumps(value, ensure_ascii=False, indent=step)
     added = "".join(f"{newline}{outer}{step}{line}" for line in written.split("\n"))

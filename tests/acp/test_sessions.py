@@ -189,12 +189,14 @@ def test_the_editors_mcp_servers_take_the_usual_shape():
         schema.McpServerStdio(name="git", command="/bin/server", args=["-v"], env=pair),
         schema.HttpMcpServer(name="docs", url=url, headers=pair),
         schema.SseMcpServer(name="old", url=url, headers=[]),
+        object(),
     ]
     assert mcp_settings(servers, warnings.append) == {
         "git": {"command": "/bin/server", "args": ["-v"], "env": {"A": "b"}},
         "docs": {"url": url, "headers": {"A": "b"}},
+        "old": {"type": "sse", "url": url, "headers": {}},
     }
-    assert len(warnings) == 1 and "old is left out" in warnings[0]
+    assert len(warnings) == 1 and "is left out" in warnings[0]
 
 
 async def test_an_editors_mcp_server_is_used_and_ends_with_its_session(start, model):

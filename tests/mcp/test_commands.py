@@ -33,6 +33,7 @@ COMMENTED = """\
     ("line", "entry"),
     [
         (f"add a {URL}", HTTP),
+        (f"add a --url {URL}", HTTP),
         (f"add --transport http --auth oauth a {URL}", HTTP),
         (f"add a {URL} -t http -s user -H 'X-Key: k:1'", HTTP | {"headers": {"X-Key": "k:1"}}),
         (f"add --transport sse a {URL}", HTTP | {"type": "sse"}),

@@ -47,6 +47,7 @@ def test_json_as_editors_save_it(encoding, newline):
         ('{"command": "x", "arg": []}', 'no key "arg". Did you mean "args"?'),
         ('{"command": "x", "url": "y"}', 'line 3: the MCP server "bad" is left out: it needs'),
         ('{"type": "ws", "url": "y"}', '"type": "ws" is not supported'),
+        ('{"type": "http", "url": ""}', 'its "url" is empty'),
         ('"npx"', "it must be an object"),
         pytest.param("[" * 100_000, "nested more than 32", id="deep"),
     ],
@@ -63,6 +64,12 @@ def test_another_kind_of_file_is_not_taken_for_an_empty_one(data):
     assert len(read(data).problems) == 1
 
 
+def test_harmless_slips_cost_no_server():
+    entry = parse_entry({"command": "x", "descrption": "y", "tool_timeout_sec": "60"})
+    assert entry.tool_timeout_sec == 60
+    assert parse_entry({"command": "x", "disabled": "true"}) is None
+
+
 def test_a_file_in_the_form_of_plugins_loads(start, workspace, bwrap):
     entry = {"command": "python3", "args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}
     text = json.dumps({"$schema": "x", "shop": entry})
@@ -70,6 +77,14 @@ def test_a_file_in_the_form_of_plugins_loads(start, workspace, bwrap):
     session = start(sandbox="bwrap")
     assert session.turn(call("mcp__shop__echo", value="hi"))[0].text == '{"value": "hi"}'
     assert session.notices == ""
+
+
+def test_kimi_codes_file_needs_trust_like_ours(start, workspace, model):
+    text = '{"mcpServers": {"a": {"url": "http://a.invalid/"}}}'
+    write_files(workspace, {".kimi-code/mcp.json": text})
+    for trust in (False, True):
+        start(trust=trust).turn()
+        assert ("mcp__a" in added_tools(model.requests[-1])) == trust
 
 
 def test_kimi_codes_keys_are_obeyed(start):

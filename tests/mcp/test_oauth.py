@@ -4,6 +4,7 @@ import json
 import sys
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
@@ -80,6 +81,17 @@ def test_a_token_goes_only_to_its_url_and_never_into_the_sandbox(
     assert all("mcp login" in result.text for result in refused)
     assert not (other.presented or issuer.presented)
     assert "No such file" in looked.text and "[masked:" not in looked.text
+
+
+@pytest.mark.extended
+def test_over_ssh_the_last_address_is_pasted(cli, home, issuer):
+    own_servers(home, safe={"url": issuer.server_url})
+    assert "whole address" in cli("mcp", "login", "safe", "--no-browser", stdin=b"what?").stderr
+    login = cli.start("mcp", "login", "safe", env={"SSH_CONNECTION": "a 1 b 22"})
+    address = next(line for line in login.stdout if line.startswith(issuer.url.encode()))
+    last = httpx.get(address.decode().strip(), trust_env=False).headers["location"]
+    assert cli.finish(login, f"{last}\n".encode()).code == 0
+    assert "safe: ready" in cli("mcp").stdout
 
 
 @pytest.mark.extended

@@ -20,8 +20,10 @@ async def test_a_server_shows_what_it_offers_and_its_prompt_is_a_command(ui, mod
         await user.sees("starts when needed")
         await user.press("enter")
         await user.sees("3 tools · 1 prompt · 2 resources · 1 left out")
-        for text in ("Finds [b]orders[/b].", "The tool bad is left out", "shop://policy"):
+        for text in ("Finds [b]orders[/b].", "The tool bad is left out"):
             await user.sees(text)
+        await user.press("end")
+        await user.sees("shop://policy")
         assert "\x1b" not in user.screen
         await user.press("escape")
         await user.sees("MCP servers")

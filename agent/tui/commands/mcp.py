@@ -30,8 +30,8 @@ class ServerPage(Dialog):
     DEFAULT_CSS = """
     ServerPage .dialog { width: 130; height: auto; }
     ServerPage VerticalScroll { height: auto; max-height: 100h; }
-    ServerPage .title { dock: top; height: 2; }
-    ServerPage .hint { dock: bottom; padding-top: 1; }
+    ServerPage .title { dock: top; }
+    ServerPage .hint { dock: bottom; }
     ServerPage .rows { text-wrap: nowrap; text-overflow: ellipsis; margin-top: 1; }
     """
 

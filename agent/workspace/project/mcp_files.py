@@ -6,7 +6,7 @@ from pathlib import Path
 from agent.workspace.files import read_within
 
 MAX_BYTES = 2**20
-NAMES = (".mcp.json", ".kimi-agent/mcp.json")
+NAMES = (".mcp.json", ".kimi-code/mcp.json", ".kimi-agent/mcp.json")
 
 
 def read_mcp_files(workspace: Path) -> tuple[tuple[str, bytes], ...]:

@@ -9,6 +9,7 @@ from agent.cli.manage.mcp import check, edit, login
 
 # Other agents' words for our commands. With no name after it, such a word is a server's name.
 _SYNONYMS = {"get": [], "test": [], "auth": ["login"], "reset-auth": ["logout"]}
+_HAS_COMMAND = "mcp.has_command"
 
 
 class McpGroup(TyperGroup):
@@ -16,30 +17,25 @@ class McpGroup(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         start = 1 if args[:1] == ["--verbose"] else 0
-        first, rest = "".join(args[start : start + 1]), args[start + 1 :]
-        if first in self.commands:
-            return self._parse_command(ctx, args)
-        if first in _SYNONYMS and rest and not rest[0].startswith("-"):
-            if _SYNONYMS[first]:
-                return self._parse_command(ctx, [*args[:start], *_SYNONYMS[first], *rest])
-            args = [*args[:start], *rest]
-        elif first == "list":
-            args = [*args[:start], *rest]
-        ctx.allow_interspersed_args = True
-        return super().parse_args(ctx, args)
+        first, rest = args[start : start + 1], args[start + 1 :]
+        if first == ["list"]:
+            first = []
+        elif rest and not rest[0].startswith("-"):
+            first = _SYNONYMS.get(first[0], first)
+        ctx.meta[_HAS_COMMAND] = bool(first) and first[0] in self.commands
+        ctx.allow_interspersed_args = not ctx.meta[_HAS_COMMAND]
+        return super().parse_args(ctx, [*args[:start], *first, *rest])
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        params = super().get_params(ctx)
+        if ctx.meta.get(_HAS_COMMAND):
+            return [each for each in params if each.param_type_name != "argument"]
+        return params
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if name := ctx.params.get("name"):  # Two words, so the first was meant as a command.
             args = [name, *args]
         return super().resolve_command(ctx, args)
-
-    def _parse_command(self, ctx: Any, args: list[str]) -> list[str]:
-        own = self.params
-        self.params = [each for each in own if each.param_type_name != "argument"]
-        try:
-            return super().parse_args(ctx, args)
-        finally:
-            self.params = own
 
 
 app = typer.Typer(cls=McpGroup, subcommand_metavar="| COMMAND")

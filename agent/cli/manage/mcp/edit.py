@@ -23,7 +23,8 @@ _Scope = Annotated[
     typer.Option(
         "--scope",
         "-s",
-        help="Yours everywhere, yours in this folder, or in the project's .mcp.json.",
+        metavar="SCOPE",
+        help="user: yours everywhere. local: yours here. project: in .mcp.json.",
     ),
 ]
 _Name = Annotated[str, typer.Argument(help="The server's name.")]
@@ -60,8 +61,11 @@ def add(
     scope: _Scope = "user",
     transport: Annotated[
         Literal["stdio", "http", "streamable-http", "sse"] | None,
-        typer.Option("--transport", "-t", help="By default, the URL or command tells."),
+        typer.Option(
+            "--transport", "-t", metavar="KIND", help="stdio, http or sse. The target tells."
+        ),
     ] = None,
+    url: Annotated[str | None, typer.Option(hidden=True)] = None,
     env: Annotated[
         list[str] | None,
         typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="A variable for the program."),
@@ -96,7 +100,9 @@ def add(
     from agent.mcp.adding import entry_from, with_whole_paths
     from agent.storage.paths import current_workspace
 
-    name, entry = entry_from(words or [], transport, env or [], header or [])
+    name, entry = entry_from(
+        [*(words or []), *filter(None, [url])], transport, env or [], header or []
+    )
     given = {"clientId": client_id, "callbackPort": callback_port}
     if client_secret:
         secret = os.environ.get("MCP_CLIENT_SECRET")

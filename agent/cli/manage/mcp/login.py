@@ -22,7 +22,7 @@ def login(
     context: typer.Context,
     name: _Name,
     no_browser: Annotated[
-        bool, typer.Option("--no-browser", help="Only print the address to open.")
+        bool, typer.Option("--no-browser", help="Use another machine's browser, as over SSH.")
     ] = False,
     env: options.Env = None,
     allow_hosts: options.AllowHosts = None,
@@ -32,24 +32,33 @@ def login(
     import asyncio
     import threading
     import webbrowser
-    from urllib.parse import urlsplit
 
     access, out = _access(context, name, trust), Terminal(sys.stdout)
     if access.entry.has_own_key:
         raise UsageError(f"The entry of {name} has a key of its own. Remove that to log in.")
-    from agent.mcp.oauth import log_in
+    from agent.mcp.oauth import log_in, log_in_by_pasting
+
+    def show(url: str) -> None:
+        out.line(f"To log in to {access.entry.host.name}, open this in a browser:\n{url}")
 
     async def open_url(url: str) -> None:
-        port = urlsplit(url).port
-        out.line(f"To log in to {access.entry.host.name}, open this in a browser:\n  {url}")
-        if "SSH_CONNECTION" in os.environ:
-            out.line(
-                f"First forward its port from your computer: ssh -L {port}:127.0.0.1:{port} HOST"
-            )
-        elif not no_browser:  # Some browsers do not return until they are closed.
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        show(url)
+        out.line("If your browser is on another machine, add --no-browser.", "dim")
+        # Some browsers do not return until they are closed.
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
-    asyncio.run(log_in(access, open_url))
+    def ask(url: str) -> str:
+        show(url)
+        out.line("It ends on a page that cannot be loaded. Paste that page's address here:")
+        pasted = sys.stdin.readline().strip() if sys.stdin else ""
+        if "state=" not in pasted:
+            raise UsageError("That is not the last page's whole address. Log in again.")
+        return pasted
+
+    if no_browser or "SSH_CONNECTION" in os.environ:
+        log_in_by_pasting(access, ask)
+    else:
+        asyncio.run(log_in(access, open_url))
     out.line(f"Logged in to {name}. Open sessions use the login at their next call.", "green")
 
 
