@@ -129,7 +129,7 @@ CODE = {
     "A server's start": ServerEntry().startup_timeout_sec,
     "A call to a server": ServerEntry().tool_timeout_sec,
     "Servers in one file": "mcp.config _MOST_SERVERS",
-    "Pages in a list of tools": "mcp.client _MOST_PAGES",
+    "Pages in a list of tools": "mcp.connection.client _MOST_PAGES",
     "A tool's schema": "mcp.schemas _DEEPEST _MOST_STEPS _LARGEST",
     "Images in a result": "mcp.results _MOST_IMAGES",
     "A test run": FixJob.test_timeout,

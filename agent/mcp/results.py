@@ -4,12 +4,10 @@ import base64
 import json
 import logging
 import zlib
-from dataclasses import replace
 from typing import Any
 
 from mcp import types
 
-from agent.mcp.link import MAX_MESSAGE_BYTES
 from agent.text.escaping import well_formed
 from agent.text.wording import count, shorten
 from agent.tools.base import ToolContext, ToolError, ToolOutput
@@ -55,9 +53,7 @@ def prompt_output(result: types.GetPromptResult, context: ToolContext) -> ToolOu
         blocks.append(message.content)
     if not blocks:
         raise ToolError("The server gave an empty prompt.")
-    # A prompt is meant whole, and only the limit on a server's message bounds it.
-    whole = replace(context, output_limit=MAX_MESSAGE_BYTES)
-    return as_output(types.CallToolResult(content=blocks), whole)
+    return as_output(types.CallToolResult(content=blocks), context)
 
 
 def bounded(text: str, context: ToolContext) -> str:

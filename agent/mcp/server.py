@@ -20,7 +20,7 @@ from agent.tools.base import ToolError
 if TYPE_CHECKING:
     from mcp import types
 
-    from agent.mcp.client import McpConnection
+    from agent.mcp.connection.client import McpConnection
 
 logger = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class McpServer:
 
     async def _ask(self, request: Callable[["McpConnection"], Awaitable[T]]) -> T:
         """Only a request that certainly did nothing is sent again."""
-        from agent.mcp.client import Forgotten
+        from agent.mcp.connection.client import Forgotten
 
         try:
             return await request(await self._connect())
@@ -122,7 +122,7 @@ class McpServer:
                 return self._connection
             await self.close()
             # The SDK takes a second to load, and the session must stay responsive.
-            client = await asyncio.to_thread(importlib.import_module, "agent.mcp.client")
+            client = await asyncio.to_thread(importlib.import_module, "agent.mcp.connection.client")
             connection: McpConnection = client.McpConnection(
                 self.access, self._sandbox, self.config.confined
             )

@@ -110,7 +110,7 @@ async def _load(
         for name, tool in tools.items():
             short = name.split("__", 2)[2]
             lines.append(f"{short}: {first_line(tool)}"[: max(room, len(short))])
-    lines += offer.left_out[:10]
+    lines += offer.left_out
     if server.instructions and not arguments.tools:
         lines.append(f"The server says: {shorten(server.instructions, 4000)}")
     context.masker.add(server.access.tokens)

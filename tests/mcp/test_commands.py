@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from agent.mcp.config import all_servers
-from agent.mcp.editing import ServerFile
+from agent.mcp.files.editing import ServerFile
 from agent.text.jsonc import JsonDocument
 from tests.harness import write_files
 from tests.support.keys import KEY

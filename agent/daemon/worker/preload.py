@@ -34,14 +34,9 @@ NOT_PRELOADED = (
     "agent.tools.git.scratch",
     "agent.tools.office.render",
     # Their libraries take seconds to load, and most sessions never need them.
-    "agent.mcp.client",
-    "agent.mcp.http",
-    "agent.mcp.leniency",
-    "agent.mcp.oauth",
+    "agent.mcp.connection",
     "agent.mcp.resources",
     "agent.mcp.results",
-    "agent.mcp.route",
-    "agent.mcp.stdio",
     "agent.model.transports.litellm",
     "agent.model.local.convert",
 )

@@ -28,7 +28,7 @@ _HOW_TO_ADD = "Add one in a terminal: kimi-agent mcp add NAME URL, or NAME -- CO
 class ServerPage(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [("q,enter", "close"), ("r", "dismiss('reconnect')")]
     DEFAULT_CSS = """
-    ServerPage .dialog { width: 130; height: auto; }
+    ServerPage .dialog { height: auto; }
     ServerPage VerticalScroll { height: auto; max-height: 100h; }
     ServerPage .title { dock: top; }
     ServerPage .hint { dock: bottom; }
@@ -94,7 +94,7 @@ async def _show(ui: Surface, name: str, restart: bool) -> None:
         # A failure is shown as it was, until the user asks for another try.
         if restart or not server or server["state"] in ("idle", "needs_login"):
             if server:
-                ui.say(f"Connecting to the MCP server {name}…")
+                ui.say(f"Trying the MCP server {name}.")
             server = (await ui.link.call("session.mcp_connect", name=name, restart=restart))[
                 "server"
             ]

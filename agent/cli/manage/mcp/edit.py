@@ -14,7 +14,7 @@ from agent.cli.output.terminal import Terminal
 from agent.errors import UsageError
 
 if TYPE_CHECKING:
-    from agent.mcp.editing import ServerFile
+    from agent.mcp.files.editing import ServerFile
     from agent.storage.paths import Home
 
 _ScopeName = Literal["user", "local", "project"]
@@ -97,7 +97,7 @@ def add(
     kimi-agent mcp add git -- uvx mcp-server-git
     kimi-agent mcp add --scope project db --env DB_URL -- python3 tools/db.py
     """
-    from agent.mcp.adding import entry_from, with_whole_paths
+    from agent.mcp.files.adding import entry_from, with_whole_paths
     from agent.storage.paths import current_workspace
 
     name, entry = entry_from(
@@ -167,7 +167,7 @@ def remove(
 
 
 def _add(name: str, entry: Any, scope: _ScopeName, needs_login: bool) -> None:
-    from agent.mcp.adding import check_entry
+    from agent.mcp.files.adding import check_entry
     from agent.mcp.names import server_name
     from agent.storage.paths import Home, current_workspace
 
@@ -213,7 +213,7 @@ def _paths(home: "Home", workspace: Path) -> list[tuple[str, Path]]:
 
 
 def _open(scope: str, path: Path, workspace: Path) -> "ServerFile":
-    from agent.mcp.editing import ServerFile
+    from agent.mcp.files.editing import ServerFile
 
     return ServerFile(path, workspace if scope == "project" else None)
 

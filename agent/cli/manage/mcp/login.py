@@ -36,7 +36,7 @@ def login(
     access, out = _access(context, name, trust), Terminal(sys.stdout)
     if access.entry.has_own_key:
         raise UsageError(f"The entry of {name} has a key of its own. Remove that to log in.")
-    from agent.mcp.oauth import log_in, log_in_by_pasting
+    from agent.mcp.connection.oauth import log_in, log_in_by_pasting
 
     def show(url: str) -> None:
         out.line(f"To log in to {access.entry.host.name}, open this in a browser:\n{url}")
@@ -81,7 +81,7 @@ def logout(
     ):
         out.line(f"There is no login to {name}.")
         return
-    from agent.mcp.oauth import revoke
+    from agent.mcp.connection.oauth import revoke
 
     is_revoked = asyncio.run(revoke(access))
     forget_login(access.home, *filed_under)

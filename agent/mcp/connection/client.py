@@ -11,15 +11,15 @@ from mcp.shared import exceptions
 from pydantic import ValidationError
 
 from agent import __version__
-from agent.mcp import oauth
 from agent.mcp.access import ServerAccess
-from agent.mcp.http import HttpLink
-from agent.mcp.leniency import Leniency
+from agent.mcp.connection import oauth
+from agent.mcp.connection.http import HttpLink
+from agent.mcp.connection.leniency import Leniency
+from agent.mcp.connection.stdio import StdioLink
 from agent.mcp.link import LoginNeeded, McpLink, ServerUnavailable
 from agent.mcp.names import tool_names
 from agent.mcp.offer import ServerOffer
 from agent.mcp.resources import reader_tool
-from agent.mcp.stdio import StdioLink
 from agent.sandbox.sandbox import Sandbox
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -14,14 +15,14 @@ from mcp.client import oauth
 from agent.config.mcp_logins import LoginRecord, changing_logins, load_logins, tokens_in
 from agent.errors import UsageError
 from agent.mcp.access import ServerAccess
+from agent.mcp.connection.route import Route, innermost_cause
 from agent.mcp.entry import OAuthEntry, host_of
-from agent.mcp.route import Route, innermost_cause
 from agent.sandbox.network.policy import Blocked, NetworkPolicy
 from agent.text.wording import shorten
 
 logger = logging.getLogger(__name__)
 
-_LOGIN_SECONDS = 300
+# Nothing listens there, but a login must name a port.
 _UNATTENDED_PORT = 47615
 
 
@@ -52,7 +53,7 @@ async def log_in(access: ServerAccess, open_url: Callable[[str], Awaitable[None]
     """Has the user agree in a browser. `open_url` gets a loopback URL that leads to that page."""
     with _logging_in(access):
         auth = user_auth(access)
-        await oauth.authorize_in_browser(auth, open_url=open_url, timeout=_LOGIN_SECONDS)
+        await oauth.authorize_in_browser(auth, open_url=open_url, timeout=math.inf)
 
 
 def log_in_by_pasting(access: ServerAccess, ask: Callable[[str], str]) -> None:

@@ -10,9 +10,9 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agent.mcp.access import ServerAccess
+from agent.mcp.connection.oauth import user_auth
+from agent.mcp.connection.route import Route, innermost_cause
 from agent.mcp.link import MAX_MESSAGE_BYTES, TOO_LARGE, ServerUnavailable
-from agent.mcp.oauth import user_auth
-from agent.mcp.route import Route, innermost_cause
 
 _ADVICE = {
     401: 'Check the key in its "headers".',

@@ -1,0 +1,1 @@
+"""Connections to servers. All of this needs the SDK, which is slow to load."""

@@ -1,0 +1,1 @@
+"""Changing the files that list servers."""
