@@ -60,6 +60,8 @@ def parse(words, whole):
             end = next((i for i, word in enumerate(words) if word in subcommands), len(words))
             is_prompt = command is PROGRAM and words and " " in words[0]
             if subcommands and words and not words[0].startswith("-") and end and not is_prompt:
+            is_a_name = name == "mcp"  # `mcp NAME` shows that server.
+            if subcommands and words and not words[0].startswith("-") and end and not is_a_name:
                 raise UsageError(f"No such command: {words[0]}")
             context = command.make_context(name, words[:end] or ["--"], parent=context)
             for setting, value in setting_flags(context).items():

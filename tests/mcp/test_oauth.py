@@ -87,6 +87,8 @@ def test_a_token_goes_only_to_its_url_and_never_into_the_sandbox(
 def test_over_ssh_the_last_address_is_pasted(cli, home, issuer):
     own_servers(home, safe={"url": issuer.server_url})
     assert "whole address" in cli("mcp", "login", "safe", "--no-browser", stdin=b"what?").stderr
+    stale = cli("mcp", "login", "safe", "--no-browser", stdin=b"http://127.0.0.1/?state=a&code=b")
+    assert stale.code == 2 and "Cannot log in" in stale.stderr
     login = cli.start("mcp", "login", "safe", env={"SSH_CONNECTION": "a 1 b 22"})
     address = next(line for line in login.stdout if line.startswith(issuer.url.encode()))
     last = httpx.get(address.decode().strip(), trust_env=False).headers["location"]

@@ -121,7 +121,11 @@ def add_json(
     entry: Annotated[str, typer.Argument(metavar="JSON", help="Its entry, as in mcp.json.")],
     scope: _Scope = "user",
 ) -> None:
-    """Add a server from its entry in JSON."""
+    """Add a server from its entry in JSON.
+
+    Examples:
+    kimi-agent mcp add-json docs '{"url": "https://example.com/mcp"}'
+    """
     from agent.mcp.config import table_of
     from agent.text.jsonc import JsonDocument
 
@@ -138,7 +142,11 @@ def remove(
         _ScopeName | None, typer.Option("--scope", "-s", help="Needed if several have that name.")
     ] = None,
 ) -> None:
-    """Remove a server, and forget its login."""
+    """Remove a server, and forget its login.
+
+    Examples:
+    kimi-agent mcp remove docs
+    """
     from agent.cli.manage.mcp.login import forget
     from agent.storage.paths import Home, current_workspace
     from agent.text.wording import shorten

@@ -28,7 +28,11 @@ def login(
     allow_hosts: options.AllowHosts = None,
     trust: options.Trust = False,
 ) -> None:
-    """Log in to a server with OAuth, in your browser."""
+    """Log in to a server with OAuth, in your browser.
+
+    Examples:
+    kimi-agent mcp login docs
+    """
     import asyncio
     import threading
     import webbrowser
@@ -69,7 +73,11 @@ def logout(
     allow_hosts: options.AllowHosts = None,
     trust: options.Trust = False,
 ) -> None:
-    """Forget a server's login, and ask its issuer to revoke it."""
+    """Forget a server's login, and ask its issuer to revoke it.
+
+    Examples:
+    kimi-agent mcp logout docs
+    """
     import asyncio
 
     from agent.config.mcp_logins import forget_login, load_logins
