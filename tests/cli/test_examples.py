@@ -59,9 +59,9 @@ def parse(words, whole):
             subcommands = getattr(command, "commands", {})
             end = next((i for i, word in enumerate(words) if word in subcommands), len(words))
             is_prompt = command is PROGRAM and words and " " in words[0]
-            if subcommands and words and not words[0].startswith("-") and end and not is_prompt:
             is_a_name = name == "mcp"  # `mcp NAME` shows that server.
-            if subcommands and words and not words[0].startswith("-") and end and not is_a_name:
+            is_free_text = is_prompt or is_a_name
+            if subcommands and words and not words[0].startswith("-") and end and not is_free_text:
                 raise UsageError(f"No such command: {words[0]}")
             context = command.make_context(name, words[:end] or ["--"], parent=context)
             for setting, value in setting_flags(context).items():
