@@ -30,6 +30,7 @@ _HELP = """A sandboxed coding agent for Kimi K3.1 Pro. With no command, opens th
 _COMMANDS = {
     "run": "headless.run",
     "fix": "headless.fix",
+    "review": "headless.review",
     "batch": "headless.batch",
     "scene": "headless.scene",
     "pack": "pack",

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from math import inf
 
@@ -43,6 +43,7 @@ class Budget:
         self.cost_usd = 0.0 if priced else None
         self.estimated = False
         self.quotas: tuple[Quota, ...] | UnsetType = UNSET
+        self.on_charge: Callable[[Charge], None] = lambda _: None
         self._begun = 0
         self._max_steps = max_steps
         self._max_cost = max_cost
@@ -52,6 +53,7 @@ class Budget:
         self.estimated |= charge.estimated
         if charge.cost_usd is not None:  # An endpoint may report it, where no price is known.
             self.cost_usd = round((self.cost_usd or 0) + charge.cost_usd, 12)
+        self.on_charge(charge)
 
     @property
     def exhausted(self) -> LimitReached | None:

@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from agent.errors import AgentError
-from agent.fix.prompts import Prompts
 from agent.protocol.events import Emit, Verified
 from agent.session.controller import SessionController
 from agent.storage.records import UserMessage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.judge import TestRun
+from agent.verify.prompts import Prompts
 from agent.verify.verifier import Verdict, Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
 from agent.workspace.patch import Edits

@@ -16,10 +16,9 @@ from agent.context.small_models.policy import policy_for
 from agent.core.agent import AgentParts
 from agent.core.limits import Budget
 from agent.core.runtime.preparation import prepare_factory
-from agent.errors import SandboxError, UsageError
+from agent.errors import UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
 from agent.fix.job import OUTPUT_FILES, FixJob
-from agent.fix.prompts import Prompts, TersePrompts
 from agent.model.client import ModelClient
 from agent.model.connect import connect_model
 from agent.protocol.events import Emit, Event, MessageFinished, Notice, Progress, Result, Tested
@@ -33,10 +32,10 @@ from agent.storage.records import Header
 from agent.storage.sessions import SessionStore, new_id
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
-from agent.verify.baseline import Baseline, found_no_tests, take_baseline
-from agent.verify.definition import define
+from agent.verify.baseline import Baseline, found_no_tests
+from agent.verify.preparation import prepare_judging
+from agent.verify.prompts import Prompts, TersePrompts
 from agent.verify.protection import Protection
-from agent.verify.runner_faults import check_environment, check_some_test_ran
 from agent.verify.verifier import Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
 from agent.workspace.keys.project import WHOLE_TREE
@@ -115,14 +114,15 @@ class Fixer:
     ) -> None:
         job, settings = self.job, copies.factory.settings
         self._emit(Progress(well_formed(f"Testing: {job.test}")))
-        definition = define(job.test, copies.start)
-        baseline = await take_baseline(copies, {}, job.reruns)
+        baseline, protection = await prepare_judging(
+            copies,
+            reruns=job.reruns,
+            needs_tests=job.issue is None,
+            protect=job.protect,
+            unprotect=job.unprotect,
+            allow_test_changes=job.allow_test_changes,
+        )
         run = baseline.run
-        check_environment(run, definition, copies)
-        if found_no_tests(run) and job.issue is None:
-            raise SandboxError("The test command found no tests. Correct --test, or give --issue.")
-        if job.issue is None:
-            check_some_test_ran(run)
         self.baseline = baseline
         self._emit(Tested(run.passed, run.results.evidence, [*map(well_formed, run.failures)]))
         # Without names, a flaky failure cannot be told from the one that a new test causes.
@@ -131,15 +131,6 @@ class Fixer:
             return
         if baseline.flaky:
             self._emit(Notice(well_formed(f"Flaky, so not counted: {name_paths(baseline.flaky)}.")))
-        protection = Protection(
-            definition,
-            copies.existing,
-            command=job.test,
-            protect=job.protect,
-            unprotect=job.unprotect,
-            allow_test_changes=job.allow_test_changes,
-        )
-        protection.recognise([*run.results.tests, *run.results.unloadable])
         model = await connect_model(
             settings, self._home, lambda text: self._emit(Progress(text)), cleanup
         )

@@ -197,6 +197,68 @@ class Verified(Event, tag="verification", frozen=True):
     problems: list[str]
 
 
+GoalState = Literal[
+    "baseline", "working", "checking", "refused", "met", "passes_already", "not_met", "stopped"
+]
+
+
+class GoalUpdated(Event, tag="goal", frozen=True):
+    """How a goal stands. Each replaces the last."""
+
+    command: str
+    state: GoalState
+    max_rounds: int
+    max_cost: float
+    max_seconds: float
+    round: int = 0
+    cost_usd: float | None = None
+    seconds: float = 0
+    problems: list[str] = []
+    """Why the latest check failed."""
+    reason: str = ""
+    """Why it ended unmet, or what to know about how it was met."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("met", "passes_already", "not_met", "stopped")
+
+
+Severity = Literal["high", "medium", "low"]
+
+
+class Finding(Struct, frozen=True):
+    file: str
+    line: int
+    severity: Severity
+    title: str
+    body: str
+    code: str
+    """The text of that line."""
+    in_diff: bool
+    """The line is in a hunk of the diff, so a pull request can take a comment there."""
+
+
+class Reviewed(Event, tag="review", frozen=True):
+    """The end of a review. With no `files`, there was nothing to review."""
+
+    status: Status
+    error: str | None = None
+    against: str | None = None
+    """The base as the user named it."""
+    base: str | None = None
+    head: str | None = None
+    folder: str = ""
+    files: list[str] = []
+    summary: str = ""
+    findings: list[Finding] = []
+    dropped: list[str] = []
+    """What is wrong with each finding that the reviewer never got right."""
+
+    @property
+    def scope(self) -> str:
+        return f"changed since {self.against}" if self.against else "with uncommitted changes"
+
+
 class Reset(Event, tag="reset", frozen=True):
     """Forget all earlier events: the session's history follows."""
 

@@ -15,6 +15,7 @@ PROTOCOL_VERSION = 1
 _Text = Annotated[str, Meta(pattern=r"\S")]
 _Plain = Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")]
 _Path = Annotated[str, Meta(pattern=r"\A/[^\x00]*\Z")]
+_Amount = Annotated[float, Meta(gt=0, le=10**6)]
 _Variable = Annotated[str, Meta(pattern=r"\A[^\x00=]+\Z")]
 
 
@@ -93,6 +94,26 @@ class TerminalInput(Struct):
 
 class Compact(Struct):
     focus: str = ""
+
+
+class Goal(Struct):
+    command: Annotated[str, Meta(pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
+    max_cost: _Amount | None = None
+    minutes: _Amount | None = None
+    rounds: Annotated[int, Meta(ge=1, le=10**6)] | None = None
+    test_timeout: _Amount = 900
+    allow_test_changes: bool = False
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+
+
+class Review(Struct):
+    base: str | None = None
+    focus: str = ""
+
+
+class SideQuestion(Struct):
+    question: _Text
 
 
 class Setup(Struct):

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent.protocol import events
+from agent.protocol import events, verdicts
 from agent.protocol.events import USER_COMMAND, Event
 from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
@@ -157,6 +157,10 @@ class Transcript:
                     block.began = time
             case events.Notice():
                 self.add(Block("notice", event.text))
+            case events.GoalUpdated():
+                self._describe_goal(event)
+            case events.Reviewed():
+                self._describe_review(event)
             case events.FilesChanged():
                 self._describe(event)
             case events.Result():
@@ -210,6 +214,24 @@ class Transcript:
                 block.running, block.ended, block.is_error = False, time, event.is_error
                 block.diff, block.images = event.diff, event.images or ()
                 del self._calls[event.index]
+
+    def _describe_goal(self, goal: events.GoalUpdated) -> None:
+        if goal.state == "baseline":
+            self.add(Block("info", verdicts.describe_budget(goal)))
+        elif verdict := verdicts.describe_verdict(goal):
+            name, summary, details = verdict
+            failed = goal.state not in ("met", "passes_already")
+            self.add(Block("tool", details, name=name, summary=summary, is_error=failed))
+            if output := goal.reason.partition("\n")[2]:
+                self.add(Block("info", output))
+
+    def _describe_review(self, review: events.Reviewed) -> None:
+        for number, finding in enumerate(review.findings, 1):
+            self.add(Block("text", verdicts.finding_as_markdown(number, finding)))
+        for problem in verdicts.review_problems(review):
+            self.add(Block("error" if review.status == "error" else "notice", problem))
+        hint = '\nThe agent has them: tell it "mend 1", for example.' if review.findings else ""
+        self.add(Block("info", f"{verdicts.describe_review(review)} {review.summary}{hint}"))
 
     def _describe(self, changes: events.FilesChanged) -> None:
         if changes.files:

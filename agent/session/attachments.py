@@ -126,11 +126,12 @@ class PendingAttachments:
         records = conversation.live_records if self._were_offered else conversation.recent_records
         self._were_offered = True
         for record in (r for r in records() if type(r) is UserMessage):
-            is_same = record.attached == stored.attached
+            is_same = record.attached.startswith(stored.attached)
             if is_same and record.images[: len(stored.images)] == stored.images:
                 return message
         # A prompt that undo gave back to the user has the names and the pictures already.
         names = f"\n\n{contents.text}"
         own = tuple(image for image in message.images if image not in contents.images)
         text = message.text.replace(names, "") + names
-        return replace(contents, text=text, images=contents.images + own)
+        attached = "\n\n".join(filter(None, [contents.attached, message.attached]))
+        return replace(contents, text=text, images=contents.images + own, attached=attached)

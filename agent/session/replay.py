@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from msgspec import UNSET
+from msgspec import UNSET, to_builtins
 
 from agent.context.request import INTERRUPTED
 from agent.core.usage import usage_event
@@ -58,6 +58,8 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield events.MessageFinished(record.text)
             case log.Charge():
                 yield usage_event(record)
+            case log.Note() if record.event:
+                yield from filter(None, [events.parse_event(record.event)])
             case log.PlanSet():
                 yield events.Planned(record.steps, record.done)
             case log.CompactionSummary():
@@ -71,6 +73,11 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield events.TurnMoved(record.turn, record.removed)
     if in_turn and finished:
         yield from close_turn("interrupted", _CUT_SHORT)
+
+
+def note_of(event: Event, text: str) -> log.Note:
+    """Makes a note for the model, which may be empty, that is replayed as that event."""
+    return log.Note(text, event=to_builtins(event))
 
 
 def _call_events(

@@ -10,7 +10,7 @@ import msgspec
 from agent.errors import UsageError
 from agent.storage.log import SessionLog, parse_header, parse_record, read_log
 from agent.storage.paths import folder_key, is_locked, unwritable, write_private
-from agent.storage.records import UserCommand, UserMessage
+from agent.storage.records import Note, UserCommand, UserMessage
 from agent.storage.renames import follow_rename
 from agent.storage.sessions import new_id
 from agent.text.escaping import well_formed
@@ -91,6 +91,8 @@ def _summarise(path: Path, workspace: Path | None) -> Summary:
                 break
             if isinstance(record, UserCommand) and not title:
                 title = f"! {record.command}"
+            if isinstance(record, Note) and record.event and not title:
+                title = f"/{record.event.get('type')}"
     if header.cache_key:
         is_attempt = path.parent.name == folder_key(Path(header.workspace, ".kimi-agent/fix"))
         title = ("fix: " if is_attempt else "fork: ") + title

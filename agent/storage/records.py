@@ -92,6 +92,8 @@ class Note(Record, tag="note", frozen=True):
     about: str = ""
     """The file that it quotes, so that it is not quoted again."""
     seen: dict[str, str] = {}
+    event: dict[str, Any] = {}
+    """What the user was shown with it, such as a goal's verdict. The history shows it again."""
 
 
 class PlanSet(Record, tag="plan", frozen=True):

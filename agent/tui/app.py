@@ -37,6 +37,7 @@ from agent.tui.themes import THEMES, resolve_theme
 from agent.tui.widgets.approval import Approval
 from agent.tui.widgets.content import MUTED, plain
 from agent.tui.widgets.conversation import ConversationView
+from agent.tui.widgets.goal import GoalLine
 from agent.tui.widgets.status import ActivityLine, PlanList, StatusLine, Waiting
 
 logger = logging.getLogger(__name__)
@@ -100,6 +101,7 @@ class AgentApp(App[str]):
         self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
         self._plan = PlanList()
         self._changed = asyncio.Event()
+        self._goal = GoalLine()
         self._last_press = ("", 0.0)
         self._hint = ("", 0.0)
 
@@ -111,6 +113,7 @@ class AgentApp(App[str]):
             yield Static(Content("\n").join(lines), id="banner")
         yield self._plan
         yield self._activity
+        yield self._goal
         yield self._waiting
         yield self.questions
         yield self.completion
@@ -291,6 +294,7 @@ class AgentApp(App[str]):
             state = self.state
             hint = self._hint[0] if time.monotonic() < self._hint[1] else ""
             self._activity.show(state, hint)
+            self._goal.show(state)
             self._waiting.show(state)
             self._plan.show(state)
             self._status.show(state)

@@ -32,6 +32,9 @@ class SessionState:
     approvals: dict[str, events.ApprovalAsked] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
     needs_key: bool = False
+    goal: events.GoalUpdated | None = None
+    """The goal that is being pursued."""
+    goal_began: float = 0.0
     _doing: Event | None = None
     _since: float = 0.0
     _call_characters: int = 0
@@ -44,7 +47,12 @@ class SessionState:
             case events.Activity():
                 self.activity = event
                 if not event.busy:
-                    self._doing = None
+                    self._doing = self.goal = None
+            case events.GoalUpdated() if moment:
+                self.goal = None if event.has_ended else event
+                self.goal_began = moment - event.seconds
+                if event.state in ("baseline", "checking"):
+                    self._doing, self._since = event, moment
             case events.CommandsOffered():
                 self.commands = event.commands
             case events.ApprovalAsked():
@@ -82,6 +90,8 @@ class SessionState:
                 return f"Waiting for retry {doing.attempt}: {doing.reason}"
             case events.StepStarted():
                 return self._describe_wait(waited)
+            case events.GoalUpdated():
+                return f"Running the goal's command on a clean copy · {waited:.0f} s"
             case events.ReasoningDelta():
                 return "Thinking"
             case events.TextDelta():

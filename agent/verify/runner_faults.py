@@ -82,6 +82,7 @@ def _remedy(run: TestRun, definition: Definition, copies: WorkspaceCopies) -> st
         return (
             f"The service {run.services_down[0]} does not answer. Start it, or correct --connect."
         )
+    correct = f"Correct {copies.command_name}"
     install = "Pass --setup auto, or your own install command with --setup."
     if copies.factory.plan:
         install = "Set-up did not bring it. Try --setup auto, or a --setup command that does."
@@ -89,9 +90,7 @@ def _remedy(run: TestRun, definition: Definition, copies: WorkspaceCopies) -> st
         install = "--setup auto did not bring it. Give --setup a command that does."
     has_failed_tests = bool(run.results.named("failed"))
     if not has_failed_tests and (program := _missing_program(run, definition, copies)):
-        return (
-            "Correct --test." if "/" in program else copies.factory.backend.missing_program(program)
-        )
+        return f"{correct}." if "/" in program else copies.factory.backend.missing_program(program)
     if not run.results.count("passed") and (module := _missing_dependency(run.output, copies)):
         return f"{module} is not installed. {install}"
     if has_failed_tests:
@@ -101,8 +100,8 @@ def _remedy(run: TestRun, definition: Definition, copies: WorkspaceCopies) -> st
     if run.results.evidence == EXIT_CODE and _DOWNLOAD.search(run.output) and _lacks_network(run):
         return f"It tries to download something. {install} Or pass --allow-host @packages."
     if _MISSING_PLUGIN.search(run.output):
-        return f"Correct --test, unless the runner lacks a plugin or a package. {install}"
-    return "Correct --test." if _MISUSED.search(run.output) else None
+        return f"{correct}, unless the runner lacks a plugin or a package. {install}"
+    return f"{correct}." if _MISUSED.search(run.output) else None
 
 
 def _lacks_network(run: TestRun) -> bool:

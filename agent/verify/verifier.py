@@ -26,6 +26,7 @@ class Verdict:
     tampering: dict[str, str] = field(default_factory=dict)
     test_changes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    failing_new_tests: list[str] = field(default_factory=list)
 
 
 class Verifier:
@@ -60,6 +61,7 @@ class Verifier:
             if with_them.problems:
                 names = name_paths(list(parts.new_tests))
                 verdict.notes.append(f"Left out new tests that do not pass: {names}.")
+                verdict.failing_new_tests = list(parts.new_tests)
             else:
                 verdict = with_them
         verdict.tampering, verdict.test_changes = parts.tampering, parts.test_changes

@@ -55,7 +55,13 @@ class WorkspaceCopies:
     existing: copies.Stamps
 
     def __init__(
-        self, factory: RuntimeFactory, command: str, timeout: float, redact: Masker, emit: Emit
+        self,
+        factory: RuntimeFactory,
+        command: str,
+        timeout: float,
+        redact: Masker,
+        emit: Emit,
+        command_name: str = "--test",
     ) -> None:
         scratch = factory.environment.storage.layers
         self.builds = Builds(factory, emit)
@@ -63,6 +69,8 @@ class WorkspaceCopies:
         self.checkout = factory.spec.workspace
         self.start = scratch / "start"
         self.command = command
+        self.command_name = command_name
+        """What a message calls the command when the user should correct it."""
         self.redact = redact
         self._scratch = scratch
         self._timeout = timeout

@@ -8,7 +8,18 @@ from agent.daemon.worker import desktop
 from agent.daemon.worker.approvals import Approvals
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.preload import preload
-from agent.protocol.events import Activity, ApprovalAsked, Event, Failure, Prompted, Reset, Result
+from agent.protocol.events import (
+    Activity,
+    ApprovalAsked,
+    Event,
+    Failure,
+    GoalUpdated,
+    Prompted,
+    Reset,
+    Result,
+    Reviewed,
+)
+from agent.protocol.verdicts import describe_review, describe_verdict
 from agent.session.controller import FrontEnd, SessionController
 from agent.session.options import SessionOptions
 from agent.session.replay import replay
@@ -33,6 +44,7 @@ class WorkerSession:
         self.is_watched = False
         """Somebody is looking at a client, so no desktop notification is needed."""
         self._sender = sender
+        self._has_goal = False
         self._log: SessionLog | None = None
         self._records_shown: int | None = None
 
@@ -47,6 +59,8 @@ class WorkerSession:
 
     def emit(self, event: Event) -> None:
         self._sender.emit(event)
+        if isinstance(event, GoalUpdated):
+            self._has_goal = not event.has_ended
         if isinstance(event, Prompted) and event.steered:
             self._report_state()
         agent = self.controller.agent
@@ -90,6 +104,13 @@ class WorkerSession:
             desktop.notify(f"{folder}: {needed} needed", f"{event.tool} {event.subject}")
         elif isinstance(event, Failure):
             desktop.notify(f"{folder}: stopped", event.text)
+        elif isinstance(event, GoalUpdated):
+            if event.has_ended and event.state != "stopped" and (words := describe_verdict(event)):
+                desktop.notify(f"{folder}: {words[0].lower()}", words[2])
+        elif isinstance(event, Reviewed) and event.status != "interrupted":
+            desktop.notify(f"{folder}: reviewed", describe_review(event))
+        elif self._has_goal:  # A round's end is only the model's word.
+            return
         elif isinstance(event, Result) and event.status != "interrupted":
             outcome = "done" if event.status == "done" else "stopped"
             desktop.notify(f"{folder}: {outcome}", event.error or event.text)

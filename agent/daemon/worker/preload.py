@@ -21,7 +21,6 @@ NOT_PRELOADED = (
     "agent.fix",
     "agent.scene",
     "agent.tui",
-    "agent.verify",
     "agent.worker",
     # These run in other processes.
     "agent.model.local.server",

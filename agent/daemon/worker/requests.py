@@ -16,6 +16,7 @@ from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.file_names import FileNames
 from agent.daemon.worker.hosting import WorkerSession
 from agent.daemon.worker.mcp_requests import McpRequests
+from agent.daemon.worker.side_work import SideWork
 from agent.errors import UsageError
 from agent.model.login import log_in
 from agent.protocol import methods
@@ -68,6 +69,7 @@ class Requests:
             )
         }
         self._handlers |= McpRequests(lambda: self._controller).handlers
+        self._handlers |= SideWork(lambda: self._session).handlers
 
     @property
     def _controller(self) -> SessionController:

@@ -10,10 +10,13 @@ from agent.tui.commands import (
     diff,
     doors,
     general,
+    goal,
     mcp,
     permissions,
+    review,
     sessions,
     settings,
+    side_question,
     terminals,
     undo,
     usage,
@@ -44,7 +47,7 @@ _KEYS = {
 async def run_command(
     ui: Surface, name: str, argument: str = "", images: Sequence[bytes] = ()
 ) -> None:
-    if name in BUILT_IN:
+    if name in BUILT_IN and not (name in ui.state.commands and BUILT_IN[name].yields):
         await BUILT_IN[name].run(ui, argument)
     elif full_command_name(name, ui.state.commands):
         await ui.link.call("session.send", text=f"/{name} {argument}".strip(), images=images)
@@ -53,11 +56,10 @@ async def run_command(
 
 
 def with_custom(custom: Mapping[str, str]) -> list[Choice]:
-    """Lists the built-in commands and the custom ones, which cannot take a built-in's name."""
+    """Lists the built-in commands and the custom ones, which can take the names of only a few."""
     own = {f"/{command.name}": command.description for command in _COMMANDS}
-    return choices_from(
-        own | {f"/{name}": text for name, text in custom.items() if name not in BUILT_IN}
-    )
+    free = (name for name in custom if name not in BUILT_IN or BUILT_IN[name].yields)
+    return choices_from(own | {f"/{name}": custom[name] for name in free})
 
 
 async def _help(ui: Surface, _: str) -> None:
@@ -74,6 +76,9 @@ _COMMANDS = (
     *sessions.COMMANDS,
     *undo.COMMANDS,
     *diff.COMMANDS,
+    *goal.COMMANDS,
+    *review.COMMANDS,
+    *side_question.COMMANDS,
     *settings.COMMANDS,
     *permissions.COMMANDS,
     *doors.COMMANDS,

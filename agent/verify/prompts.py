@@ -1,4 +1,4 @@
-"""What the model is asked."""
+"""What the model is asked when its work will be verified."""
 
 import re
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agent.text.escaping import fenced
 from agent.text.wording import excerpt, shorten
 from agent.verify.judge import TestRun
+from agent.workspace.patch import Edit, Edits, make_patch
 
 _EXCERPT = 12_000
 _TELLING_LINE = re.compile(
@@ -17,6 +18,14 @@ _JUDGED = (
     "and the command is run. What fails must then pass, and nothing may be skipped or vanish. "
     "Installed packages, ignored files and build output do not carry over. Do not commit. "
     "End with two short paragraphs, beginning `Cause:` and `Change:`."
+)
+_JUDGED_IN_PLACE = (
+    "When you end your turn, your changes are applied to a clean copy in a fresh sandbox, and the "
+    "command is run there. Only that counts. What fails must pass, and nothing may be skipped or "
+    "vanish. Installed packages, ignored files and build output do not carry over. {kept} "
+    "runner's settings and whatever defines the command must stay exactly as they are. Put any new "
+    "test in a new file. If the goal cannot be met honestly, say why and change nothing more. Do "
+    "not commit."
 )
 _KEEP_TESTS = (
     "the existing tests, the runner's settings and whatever defines the command are restored (put "
@@ -74,6 +83,27 @@ class Prompts:
         return _JUDGED.format(
             restored=_MAY_CHANGE_TESTS if self.allow_test_changes else _KEEP_TESTS
         )
+
+
+class GoalPrompts(Prompts):
+    """The model works in the user's folder, where nothing is restored for it."""
+
+    def fix(self, run: TestRun) -> str:
+        return f"It fails now:\n\n{self._shown(run)}\n\n{self._rules()}"
+
+    def again(self, problems: list[str], run: TestRun | None) -> str:
+        shown = [self._shown(run)] if run and not run.passed else []
+        return "\n\n".join(["The check on a clean copy failed.", *problems, *shown, self._rules()])
+
+    def put_back(self, tampered: Edits) -> str:
+        patch = make_patch({path: Edit(new, old) for path, (old, new) in tampered.items()})
+        shown = fenced(excerpt(patch.decode(errors="replace"), _EXCERPT), "diff")
+        return f"\n\nThis is what would make those files as they were:\n\n{shown}"
+
+    def _rules(self) -> str:
+        if self.allow_test_changes:
+            return f"{_JUDGED_IN_PLACE.format(kept='The')} You may correct a test that is wrong."
+        return _JUDGED_IN_PLACE.format(kept="Existing tests, the")
 
 
 class TersePrompts(Prompts):

@@ -1,0 +1,1 @@
+"""Reviews: findings on a diff, from a subagent that works on a copy."""

@@ -1,0 +1,43 @@
+"""What `fix` and a goal do before the model is asked: find the baseline, and what to protect."""
+
+from collections.abc import Collection
+
+from agent.errors import SandboxError
+from agent.verify.baseline import Baseline, found_no_tests, take_baseline
+from agent.verify.definition import define
+from agent.verify.protection import Protection
+from agent.verify.runner_faults import check_environment, check_some_test_ran
+from agent.verify.workspace_copies import WorkspaceCopies
+
+
+async def prepare_judging(
+    copies: WorkspaceCopies,
+    *,
+    reruns: int | None = None,
+    needs_tests: bool = True,
+    protect: Collection[str] = (),
+    unprotect: Collection[str] = (),
+    allow_test_changes: bool = False,
+) -> tuple[Baseline, Protection]:
+    """Runs the command on the starting state. Raises SandboxError if it can judge nothing."""
+    definition = define(copies.command, copies.start)
+    baseline = await take_baseline(copies, {}, reruns)
+    run = baseline.run
+    check_environment(run, definition, copies)
+    if needs_tests and found_no_tests(run):
+        other_way = ", or give --issue" if copies.command_name == "--test" else ""
+        raise SandboxError(
+            f"The test command found no tests. Correct {copies.command_name}{other_way}."
+        )
+    if needs_tests:
+        check_some_test_ran(run)
+    protection = Protection(
+        definition,
+        copies.existing,
+        command=copies.command,
+        protect=protect,
+        unprotect=unprotect,
+        allow_test_changes=allow_test_changes,
+    )
+    protection.recognise([*run.results.tests, *run.results.unloadable])
+    return baseline, protection
