@@ -25,3 +25,9 @@ async def delaying_cancellation(work: Awaitable[T]) -> T:
     except asyncio.CancelledError:
         await uninterrupted(task)
         raise
+
+
+def is_cancelled() -> bool:
+    """Says whether this task was cancelled, even if that has been dropped since."""
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

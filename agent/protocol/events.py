@@ -198,7 +198,7 @@ class Verified(Event, tag="verification", frozen=True):
 
 
 GoalState = Literal[
-    "baseline", "working", "checking", "refused", "met", "passes_already", "not_met", "stopped"
+    "started", "working", "checking", "refused", "met", "passes_already", "not_met", "stopped"
 ]
 
 
@@ -226,7 +226,7 @@ class GoalUpdated(Event, tag="goal", frozen=True):
 Severity = Literal["high", "medium", "low"]
 
 
-class Finding(Struct, frozen=True):
+class ReviewFinding(Struct, frozen=True):
     file: str
     line: int
     severity: Severity
@@ -250,7 +250,7 @@ class Reviewed(Event, tag="review", frozen=True):
     folder: str = ""
     files: list[str] = []
     summary: str = ""
-    findings: list[Finding] = []
+    findings: list[ReviewFinding] = []
     dropped: list[str] = []
     """What is wrong with each finding that the reviewer never got right."""
 

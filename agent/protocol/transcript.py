@@ -216,14 +216,14 @@ class Transcript:
                 del self._calls[event.index]
 
     def _describe_goal(self, goal: events.GoalUpdated) -> None:
-        if goal.state == "baseline":
+        if goal.state == "started":
             self.add(Block("info", verdicts.describe_budget(goal)))
         elif verdict := verdicts.describe_verdict(goal):
             name, summary, details = verdict
             failed = goal.state not in ("met", "passes_already")
+            if failed and (output := goal.reason.partition("\n")[2]):
+                self.add(Block("tool", output, name="check", summary=goal.command, is_error=True))
             self.add(Block("tool", details, name=name, summary=summary, is_error=failed))
-            if output := goal.reason.partition("\n")[2]:
-                self.add(Block("info", output))
 
     def _describe_review(self, review: events.Reviewed) -> None:
         for number, finding in enumerate(review.findings, 1):

@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from agent.protocol.events import Finding, GoalUpdated, Reviewed
+from agent.protocol.events import GoalUpdated, Reviewed, ReviewFinding
 from agent.text.escaping import printable
 from agent.text.wording import count
 
+_WHAT_IT_IS = "A goal is a shell command, as in: /goal pytest -q"
 _UNDO = "The changes stay: /diff shows them, and /undo takes back a round."
 
 
@@ -22,7 +23,7 @@ def describe_verdict(goal: GoalUpdated) -> tuple[str, str, str] | None:
     if goal.cost_usd is not None:
         spent.append(f"${goal.cost_usd:.{2 if goal.cost_usd >= 1 else 3}f}")
     totals = f"after {' · '.join(spent)}" if goal.round else ""
-    after = [_UNDO] if goal.round else []
+    reason = goal.reason.partition("\n")[0]
     match goal.state:
         case "refused":
             summary = f"round {goal.round} of {goal.max_rounds} did not meet the goal"
@@ -32,10 +33,12 @@ def describe_verdict(goal: GoalUpdated) -> tuple[str, str, str] | None:
             return "Goal met", totals, f"{proof} {goal.reason}".strip()
         case "passes_already":
             return "Nothing to do", "", f"`{goal.command}` passes already, on a clean copy."
+        case "not_met" if not goal.round:
+            return "Goal not started", "", f"{reason}\n{_WHAT_IT_IS}"
         case "not_met":
-            return "Goal not met", totals, "\n".join([goal.reason.partition("\n")[0], *after])
+            return "Goal not met", totals, f"{reason}\n{_UNDO}"
         case "stopped":
-            return "Goal stopped", totals, "\n".join(after)
+            return "Goal stopped", totals, f"{reason}\n{_UNDO}".strip() if goal.round else ""
     return None
 
 
@@ -64,7 +67,7 @@ def review_problems(review: Reviewed) -> list[str]:
     return [*dropped, review.error] if review.error else dropped
 
 
-def finding_as_markdown(number: int, finding: Finding) -> str:
+def finding_as_markdown(number: int, finding: ReviewFinding) -> str:
     """Only the body is Markdown of the model's, as a reply is."""
     place = _as_code(f"{finding.file}:{finding.line}")
     title = "".join(

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agent.context.masking import masking
 from agent.context.small_models.policy import policy_for
 from agent.core.agent import Agent
+from agent.core.cancellation import is_cancelled, uninterrupted
 from agent.core.limits import Budget, Limit, LimitReached
 from agent.core.runtime.preparation import prepare_factory
 from agent.errors import AgentError, UsageError
@@ -70,7 +71,7 @@ class _Pursuit:
         self._budget.on_charge = lambda _: self._report("working")
         self._status = GoalUpdated(
             command=self._masker(well_formed(goal.command)),
-            state="baseline",
+            state="started",
             max_rounds=goal.rounds or ROUNDS,
             max_cost=max_cost,
             max_seconds=60 * (goal.minutes or MINUTES),
@@ -80,13 +81,17 @@ class _Pursuit:
         self._prompts = kind(self._status.command, None, goal.allow_test_changes)
 
     async def run(self) -> GoalUpdated:
-        self._report("baseline")
+        self._report("started")
         if self._budget.cost_usd is None:
             self._emit(Notice(_UNPRICED))
         try:
             async with contextlib.AsyncExitStack() as cleanup:
                 cleanup.enter_context(self._as_one_turn())
-                state, reason = await self._pursue(await self._prepare(cleanup))
+                judge = await self._prepare(cleanup)
+                try:
+                    state, reason = await self._pursue(judge)
+                except asyncio.CancelledError:
+                    state, reason = "stopped", await uninterrupted(_warning(judge))
         except AgentError as error:
             state, reason = "not_met", well_formed(str(error))
         except asyncio.CancelledError:
@@ -124,6 +129,7 @@ class _Pursuit:
         )
         stamps = await asyncio.to_thread(stamps_of, options.workspace)
         await copies.prepare(())
+        self._report("checking")
         baseline, protection = await prepare_judging(
             copies,
             protect=goal.protect,
@@ -179,7 +185,7 @@ class _Pursuit:
         self._controller.turn_running = True
         if deadline.expired():
             return self._out_of_time()
-        if result.status == "interrupted":
+        if result.status == "interrupted" or is_cancelled():  # A turn's end drops an interruption.
             raise asyncio.CancelledError
         return result.error
 
@@ -211,6 +217,12 @@ class _Pursuit:
         """Keeps the latest event for whoever returns to the session."""
         if self._status.round and (agent := self._controller.agent):
             agent.conversation.record(note_of(self._status, text))
+
+
+async def _warning(judge: InPlaceVerifier) -> str:
+    """Names what the next check would have refused, since a new goal would start from it."""
+    tampering = await judge.tampering((await judge.edits())[0])
+    return well_formed(f"Not as they were: {name_paths(tampering)}.") if tampering else ""
 
 
 def _remarks(verdict: Verdict) -> list[str]:

@@ -51,7 +51,7 @@ class SessionState:
             case events.GoalUpdated() if moment:
                 self.goal = None if event.has_ended else event
                 self.goal_began = moment - event.seconds
-                if event.state in ("baseline", "checking"):
+                if event.state == "checking":
                     self._doing, self._since = event, moment
             case events.CommandsOffered():
                 self.commands = event.commands

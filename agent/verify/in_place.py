@@ -34,8 +34,11 @@ class InPlaceVerifier:
 
         return {p: edit for p, edit in edits.items() if not is_hidden(p)}, ignored
 
+    async def tampering(self, edits: Edits) -> dict[str, str]:
+        return (await asyncio.to_thread(self.protection.sort, edits)).tampering
+
     async def verify(self, edits: Edits, ignored: list[str]) -> Verdict:
-        tampering = (await asyncio.to_thread(self.protection.sort, edits)).tampering
+        tampering = await self.tampering(edits)
         verdict = await self.verifier.verify({p: e for p, e in edits.items() if p not in tampering})
         verdict.tampering = tampering
         if verdict.problems and ignored:

@@ -6,6 +6,7 @@ from bench.limits import (
     fixing,
     front_ends,
     git,
+    goals,
     inputs,
     mcp,
     model,
@@ -26,5 +27,6 @@ TRIALS: Rows = {
     **workspace.TRIALS,
     **mcp.TRIALS,
     **fixing.TRIALS,
+    **goals.TRIALS,
     **front_ends.TRIALS,
 }

@@ -215,3 +215,13 @@ async def test_the_desktop_is_told_unless_somebody_is_looking(desktop, join, mod
         ("project: approval needed", "shell echo &lt;b&gt;"),
         ("project: done", "-u A &amp; B"),
     ]
+
+
+async def test_the_desktop_hears_a_goals_verdict_and_not_the_models_word(desktop, join, model):
+    address, received = desktop
+    model.will("Done!", calling(shell("touch made")), "Done now.")
+    environment = {**os.environ, "DBUS_SESSION_BUS_ADDRESS": address}
+    client = await join(flags={"notifications": True}, environment=environment)
+    assert (await client.call("goal", command="test -f made"))["state"] == "met"
+    await until(lambda: received)
+    assert received == [("project: goal met", "`test -f made` passes on a clean copy.")]

@@ -1,11 +1,9 @@
 """A goal is met only when its command passes on a clean copy, and the tests are as they were."""
 
-import asyncio
-
 import pytest
 
 from agent.errors import UsageError
-from agent.protocol.events import GoalUpdated, Prompted, ToolStarted
+from agent.protocol.events import FilesChanged, GoalUpdated, Prompted, ToolFinished, ToolStarted
 from agent.protocol.methods import Goal
 from agent.session.goal import pursue_goal
 from agent.session.replay import replay
@@ -120,15 +118,17 @@ async def test_the_time_limit_ends_a_running_command(pursue, model):
     assert not running(sleep)
 
 
-@pytest.mark.parametrize("moment", ["baseline", "call", "checking"])
+@pytest.mark.parametrize("moment", [("checking", 0), ToolFinished, FilesChanged, ("checking", 1)])
 async def test_an_interruption_stops_it_at_any_stage(pursue, model, moment):
     def interrupt(session, event):
-        if ("call" if isinstance(event, ToolStarted) else getattr(event, "state", "")) == moment:
-            asyncio.get_running_loop().call_later(0.05, session.interrupt)
+        stage = (event.state, event.round) if isinstance(event, GoalUpdated) else type(event)
+        if stage == moment:
+            session.interrupt()
 
-    model.will(calling(shell("sleep 0.5"), HONEST), "Done.")
-    assert (await pursue(on_event=interrupt)).state == "stopped"
-    assert len(model.requests) == {"baseline": 0, "call": 1, "checking": 2}[moment]
+    model.will(calling(shell("rm test_calc.py")), "Done.")
+    goal = await pursue(on_event=interrupt)
+    assert (goal.state, goal.round) == ("stopped", int(moment != ("checking", 0)))
+    assert ("test_calc.py (deleted a test)" in goal.reason) == bool(goal.round)
 
 
 async def test_steering_during_a_check_joins_the_next_round(pursue, model, seen):

@@ -6,6 +6,8 @@ import json
 import pytest
 
 from agent.protocol.events import ToolPrinted, UsageCounted
+from agent.session.controller import FrontEnd, SessionController
+from agent.session.options import SessionOptions
 from agent.session.review.changes import find_changes
 from agent.session.review.findings import check_report
 from agent.session.review.running import review_changes
@@ -65,6 +67,21 @@ async def test_an_interruption_leaves_nothing_behind(agent, model, changed, bwra
         assert (await review_changes(session, None, "", interrupt)).review.status == "interrupted"
         assert (await say(session, "Hi")).text == "Hello"
     assert not (changed / "new").exists() and not list(home.subagent_copies(changed).glob("*"))
+
+
+@pytest.mark.anyio
+async def test_the_reviewer_cannot_ask_its_way_out_of_the_copy(agent, model, changed, bwrap, home):
+    async def agree(request):
+        return "once"
+
+    escape = call("access", kind="command", target="touch escaped", reason="To test.")
+    model.will(calling(escape), report())
+    options = SessionOptions(changed, agent.flags | {"sandbox": "bwrap"})
+    front_end = FrontEnd(lambda _: None, agree, asks_a_person=True)
+    async with SessionController(options, home, front_end) as session:
+        await review_changes(session, None, "", lambda _: None)
+        assert session.agent.runtime.gate.asks_a_person
+    assert "Refused" in tool_replies(model.requests[1])[0] and not (changed / "escaped").exists()
 
 
 def test_a_wrong_line_goes_back_and_the_json_has_a_version(review, model, changed):

@@ -36,12 +36,15 @@ async def test_escape_stops_a_goal(ui, model, project):
     async with ui() as user:
         await user.enter(f"/goal {UNITTEST}")
         await user.sees("until test")
+        await user.enter("/goal status")
+        await user.sees("This is round 1.")
         await user.press("escape")
         await user.sees("✗ Goal stopped after 1 round")
         await user.sees("round 1/10", present=False)
         await user.turn("Hi", "Hello")
         await user.enter("/goal python3 nowhere.py")
-        await user.sees("cannot run")
+        await user.sees("✗ Goal not started")
+        await user.sees("can't open file")
 
 
 def test_options_come_first_and_the_command_stays_as_typed():

@@ -9,7 +9,7 @@ from typing import get_args
 
 import msgspec
 
-from agent.protocol.events import Finding, Severity
+from agent.protocol.events import ReviewFinding, Severity
 from agent.session.review.changes import ReviewedChanges
 from agent.text.escaping import well_formed
 from agent.text.wording import count, in_one_line, shorten
@@ -30,7 +30,7 @@ class _Claim(msgspec.Struct):
     code: str = ""
 
 
-class _Answer(msgspec.Struct):
+class _RawReport(msgspec.Struct):
     findings: list[object]
     summary: str = ""
 
@@ -43,7 +43,7 @@ class _WrongPlace(ValueError):
 class CheckedReport:
     is_readable: bool = False
     summary: str = ""
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[ReviewFinding] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """What is wrong with the report, or with each finding that is not among `findings`."""
 
@@ -73,18 +73,18 @@ def check_report(
     return report
 
 
-def _parse(text: str) -> _Answer:
+def _parse(text: str) -> _RawReport:
     """Takes the report from among any prose and fences. Of several, the last counts."""
     starts = [found.start() for found in _REPORT_START.finditer(text)]
     if not starts:
         raise ValueError('it has no JSON object with "summary" and "findings"')
     value, _ = json.JSONDecoder(strict=False).raw_decode(text, starts[-1])
-    return msgspec.convert(value, _Answer)
+    return msgspec.convert(value, _RawReport)
 
 
 def _checked(
     claim: _Claim, workspace: Path, secrets: tuple[str, ...], changes: ReviewedChanges
-) -> Finding:
+) -> ReviewFinding:
     path, lines = _read(claim.file, workspace, secrets)
     quoted = _squeezed(claim.code.strip().partition("\n")[0])
     is_in_file = 1 <= claim.line <= len(lines)
@@ -99,7 +99,7 @@ def _checked(
         raise _WrongPlace(problem)
     if not claim.title.strip():
         raise ValueError("it has no title")
-    return Finding(
+    return ReviewFinding(
         file=path,
         line=claim.line,
         severity=claim.severity,

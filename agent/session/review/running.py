@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agent.context.masking import masked, masking
 from agent.core.agent import Agent, TurnOutcome
+from agent.core.cancellation import is_cancelled
 from agent.core.limits import Budget
 from agent.errors import AgentError
 from agent.protocol import events
@@ -135,6 +136,8 @@ class _ReviewRun:
                 self._report = report
             if not report.problems:
                 break
+            if is_cancelled():  # A turn's end drops an interruption.
+                raise asyncio.CancelledError
             self._show(f"sent back: {report.problems[0]}")
             message = UserMessage(prompts.correction(report.problems))
         if not self._report.is_readable:

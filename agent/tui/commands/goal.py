@@ -7,6 +7,7 @@ import msgspec
 
 from agent.errors import UsageError
 from agent.protocol.methods import Goal
+from agent.protocol.verdicts import describe_budget
 from agent.text.wording import shorten
 from agent.tui.commands.command import Command, Surface
 
@@ -17,6 +18,7 @@ _USAGE = (
 )
 _OPTION = re.compile(r"--([\w-]+)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_STOP = ("stop", "cancel", "pause", "clear")
 _NUMBERS = ("max_cost", "minutes", "rounds", "test_timeout")
 
 
@@ -57,10 +59,15 @@ def _number(option: str, name: str, value: str) -> Any:
 
 
 async def _goal(ui: Surface, argument: str) -> None:
-    if argument:
+    goal = ui.state.goal
+    if argument not in (*_STOP, "", "status", "resume"):
         await ui.link.call("session.goal", **parse_goal(argument))
+    elif goal is None:
+        ui.say(f"No goal is being pursued. {_USAGE}")
+    elif argument in _STOP:
+        await ui.link.call("session.interrupt")
     else:
-        ui.say(_USAGE)
+        ui.say("\n".join([describe_budget(goal), f"This is round {goal.round}.", *goal.problems]))
 
 
 COMMANDS = (Command("goal", "work until a command passes, within a budget", _goal, yields=True),)
