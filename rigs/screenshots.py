@@ -6,6 +6,7 @@ Alone, it remakes the README's. With --all, it saves every screen, narrow and wi
 import argparse
 import asyncio
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -93,12 +94,47 @@ async def fix_the_cart(shot: Studio) -> None:
     await shot.turn("test_cart.py fails. Find the cause and fix it.")
 
 
+async def goal_and_review(shot: Studio) -> None:
+    for command in (["init"], ["add", "."], ["commit", "-m", "Add the cart"]):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.invalid"]
+        subprocess.run(["git", *identity, *command], cwd=shot.app.workspace, capture_output=True)
+    findings = [
+        {"title": "A discount above 100 gives a negative total", "severity": "high", "line": 3},
+        {"title": "Nothing says that the discount is in percent", "severity": "low", "line": 1},
+    ]
+    place = {"file": "cart.py", "body": "`total([10], 150)` is -5.0. Refuse what is out of range."}
+    shot.model.will(
+        calling(call("shell", command="sed -i 's/== 90/== 10/' test_cart.py"), reasoning=""),
+        Reply("The test passes now.", reasoning=""),
+        Reply(
+            "",
+            calls=(_EDIT, call("shell", command="sed -i 's/== 10/== 90/' test_cart.py")),
+            first_token_delay=6,
+        ),
+        "I changed **what the test expects**, and did not mend `total`.",
+        _ANSWER,
+        calling(call("shell", command="pytest -q")),
+        json.dumps({"summary": "The test passes.", "findings": [place | f for f in findings]}),
+    )
+    await shot.enter("/goal pytest -q")
+    await until(lambda: len(shot.model.requests) == 3)
+    await shot.save("goal")
+    await shot.enter("/btw why was that refused?")
+    await shot.save("btw", "escape")
+    await until(lambda: not shot.app.state.activity.busy)
+    await shot.save("goal-met")
+    await shot.turn("/review")
+    await shot.save("review")
+
+
 async def every_screen(size: tuple[int, int], folder: Path) -> None:
     prefix = f"{folder}/{size[0]}-"
     async with studio(size, prefix, keyless=True) as shot:
         await until(lambda: len(shot.app.screen_stack) > 1)
         await shot.save("welcome", "2", *"nonsense", "enter")
         await shot.save("welcome-server")
+    async with studio(size, prefix) as shot:
+        await goal_and_review(shot)
     async with studio(size, prefix) as shot:
         await until(lambda: shot.app.state.started)
         await shot.save("start", "/")

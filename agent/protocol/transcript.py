@@ -221,7 +221,7 @@ class Transcript:
         elif verdict := verdicts.describe_verdict(goal):
             name, summary, details = verdict
             failed = goal.state not in ("met", "passes_already")
-            if failed and (output := goal.reason.partition("\n")[2]):
+            if not goal.round and (output := goal.reason.partition("\n")[2]):
                 self.add(Block("tool", output, name="check", summary=goal.command, is_error=True))
             self.add(Block("tool", details, name=name, summary=summary, is_error=failed))
 

@@ -23,7 +23,7 @@ def describe_verdict(goal: GoalUpdated) -> tuple[str, str, str] | None:
     if goal.cost_usd is not None:
         spent.append(f"${goal.cost_usd:.{2 if goal.cost_usd >= 1 else 3}f}")
     totals = f"after {' · '.join(spent)}" if goal.round else ""
-    reason = goal.reason.partition("\n")[0]
+    reason = goal.reason if goal.round else goal.reason.partition("\n")[0]  # Output follows.
     match goal.state:
         case "refused":
             summary = f"round {goal.round} of {goal.max_rounds} did not meet the goal"

@@ -34,7 +34,11 @@ def _review(lines: int, report: object, place: Place) -> Ending:
 
 TRIALS: Rows = {
     "A goal": [
-        Trial("a goal that would cost $50", _goal([Reply(usage=(0, 0, 400_000))] * 9), "$5"),
+        Trial(
+            "a goal that would cost $50",
+            _goal([Reply("Done.", usage=(1000, 0, 400_000))] * 9),
+            "$5",
+        ),
         Trial(
             "a goal of 30 s, given 3 s",
             _goal([calling(call("shell", command="sleep 30"))], minutes=0.05),

@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 
 from agent.protocol.events import ToolPrinted, UsageCounted
+from agent.sandbox.spec import SandboxSpec
 from agent.session.controller import FrontEnd, SessionController
 from agent.session.options import SessionOptions
 from agent.session.review.changes import find_changes
 from agent.session.review.findings import check_report
 from agent.session.review.running import review_changes
-from rigs.script import call, calling
+from agent.workspace.keys.masker import Masker
+from rigs.script import Reply, call, calling
 from tests.harness import UNSANDBOXED, git, say, shell, snapshot, tool_replies, write_files
 from tests.support.fixing import BUGGY, UNITTEST
 from tests.support.reviews import finding, report
@@ -29,7 +32,8 @@ def review(cli):
 
 
 def checked(folder, text, secrets=()):
-    return check_report(text, folder, secrets, find_changes(folder, None, secrets))
+    spec = SandboxSpec(folder, secrets=secrets)
+    return check_report(text, spec, find_changes(folder, None, secrets), Masker())
 
 
 @pytest.mark.anyio
@@ -100,6 +104,20 @@ def test_a_finding_that_stays_wrong_is_dropped_and_named(review, model, changed)
     done = review()
     assert done.code == 0 and "1. calc.py:6: high: \\x1b[2Jtriples" in done.stdout
     assert "gone.py" not in done.stdout and "there is no file 'gone.py'" in done.stderr
+
+
+def test_a_key_in_the_change_is_masked_and_can_still_be_reported(review, model, changed, home):
+    def quote_the_line(request):
+        line = re.search(r"(?m)^\+(token = .*)", request.body["messages"][-1]["content"])[1]
+        return Reply(report(finding(file="client.py", line=1, code=line)))
+
+    key = "q8Zr2LmX9vTb4KpW7sNc"
+    write_files(changed, {".env": f"SHOP_TOKEN={key}\n", "client.py": f"token = '{key}'\n"})
+    model.improvise = quote_the_line
+    done = review("--json")
+    assert [f["file"] for f in done.result["findings"]] == ["client.py"]
+    (request,), (log,) = model.requests, home.sessions.glob("*/*.jsonl")
+    assert key not in done.stdout + done.stderr + request.raw.decode() + log.read_text()
 
 
 def test_no_report_is_no_clean_bill(review, model, changed):

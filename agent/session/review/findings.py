@@ -10,12 +10,14 @@ from typing import get_args
 import msgspec
 
 from agent.protocol.events import ReviewFinding, Severity
+from agent.sandbox.spec import SandboxSpec
 from agent.session.review.changes import ReviewedChanges
 from agent.text.escaping import well_formed
 from agent.text.wording import count, in_one_line, shorten
 from agent.workspace.files import is_real, read_within
 from agent.workspace.ignore.folders import GIT
 from agent.workspace.ignore.secrets import is_secret
+from agent.workspace.keys.masker import Masker
 from agent.workspace.patch import MAX_FILE_BYTES
 
 _REPORT_START = re.compile(r'\{\s*"(?:summary|findings)"\s*:')
@@ -49,7 +51,7 @@ class CheckedReport:
 
 
 def check_report(
-    text: str, workspace: Path, secrets: tuple[str, ...], changes: ReviewedChanges
+    text: str, spec: SandboxSpec, changes: ReviewedChanges, masker: Masker
 ) -> CheckedReport:
     try:
         answer = _parse(text)
@@ -61,7 +63,7 @@ def check_report(
         try:
             claim = msgspec.convert(entry, _Claim, strict=False)
             name += f" ({in_one_line(claim.title, 100)})"
-            finding = _checked(claim, workspace, secrets, changes)
+            finding = _checked(claim, spec, changes, masker)
         except ValueError as error:
             report.problems.append(well_formed(f"{name}: {error}."))
         else:
@@ -83,15 +85,16 @@ def _parse(text: str) -> _RawReport:
 
 
 def _checked(
-    claim: _Claim, workspace: Path, secrets: tuple[str, ...], changes: ReviewedChanges
+    claim: _Claim, spec: SandboxSpec, changes: ReviewedChanges, masker: Masker
 ) -> ReviewFinding:
-    path, lines = _read(claim.file, workspace, secrets)
+    path, lines = _read(claim.file, spec.workspace, spec.secrets)
     quoted = _squeezed(claim.code.strip().partition("\n")[0])
     is_in_file = 1 <= claim.line <= len(lines)
-    if not (is_in_file and quoted in _squeezed(lines[claim.line - 1])):
+    code = masker(lines[claim.line - 1]) if is_in_file else ""  # As the reviewer saw it.
+    if not (is_in_file and quoted in _squeezed(code)):
         problem = f"{path} has {count(len(lines), 'line')}, so no line {claim.line}"
         if is_in_file:
-            problem = f"line {claim.line} of {path} is {in_one_line(lines[claim.line - 1], 200)!r}"
+            problem = f"line {claim.line} of {path} is {in_one_line(code, 200)!r}"
         places = [n for n, line in enumerate(lines, 1) if quoted and quoted in _squeezed(line)]
         if places:
             nearest = min(places, key=lambda place: abs(place - claim.line))
@@ -105,7 +108,7 @@ def _checked(
         severity=claim.severity,
         title=well_formed(in_one_line(claim.title, 200)),
         body=well_formed(claim.body.strip()),
-        code=shorten(lines[claim.line - 1].strip(), 200),
+        code=shorten(code.strip(), 200),
         in_diff=any(claim.line in hunk for hunk in changes.hunks(path)),
     )
 

@@ -119,18 +119,18 @@ class _ReviewRun:
         return ending
 
     async def _ask(self, reviewer: Agent, focus: str) -> TurnOutcome:
-        spec = self._agent.runtime.sandbox.spec
+        spec, masker = self._agent.runtime.sandbox.spec, reviewer.conversation.masker
         # A character for each token of the window leaves about three quarters of it free.
         limit = min(MOST_DIFF_CHARACTERS, reviewer.model.window or MOST_DIFF_CHARACTERS)
         diff = prompts.shown_changes(self._changes, limit)
-        reviewer.conversation.masker.look(diff)
+        masker.look(diff)
         message = UserMessage(prompts.review_task(focus), attached=diff)
         for _ in range(1 + MOST_CORRECTIONS):
             outcome = await reviewer.run_turn(message, budget=self._budget)
             if outcome.result.status != "done":
                 return outcome
             report = await asyncio.to_thread(
-                check_report, outcome.result.text, spec.workspace, spec.secrets, self._changes
+                check_report, outcome.result.text, spec, self._changes, masker
             )
             if report.is_readable or not self._report.is_readable:
                 self._report = report
