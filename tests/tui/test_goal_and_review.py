@@ -119,3 +119,21 @@ async def test_a_side_question_during_a_turn(ui, model, workspace):
         await user.sees("Over")
         await user.idle()
         assert user.app.state.transcript.spending.requests == 4
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("key", ["enter", "escape"])
+async def test_closing_a_side_answer_never_answers_the_question_behind_it(ui, model, key):
+    model.will(calling(shell("touch made"), first_token_delay=0.5), "Aside", "Over")
+    async with ui(mode="ask") as user:
+        await user.enter("Go")
+        await until(lambda: model.requests)
+        await user.enter("/btw why?")
+        await user.sees("Aside")
+        await until(lambda: user.app.questions in user.app.screen_stack[0].focused.ancestors)
+        await user.press("1", key)
+        await user.sees("Aside", present=False)
+        await user.settle()
+        assert user.app.state.approvals and not user.app.composer.text
+        await user.press("1")
+        await user.sees("Over")

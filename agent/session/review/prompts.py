@@ -34,6 +34,8 @@ def review_task(focus: str) -> str:
 def shown_changes(changes: ReviewedChanges, limit: int) -> str:
     diff, is_whole = changes.fitted(limit)
     parts = [f"Changed files: {name_paths(changes.files, _MOST_NAMES)}."]
+    if changes.base:
+        parts.append(f"They are compared with commit {changes.base[:12]}.")
     if changes.new_files:
         names = name_paths(changes.new_files, _MOST_NAMES)
         parts.append(f"Git does not track these yet, so read any that the diff lacks: {names}.")
