@@ -31,6 +31,15 @@ _CART = """def total(prices, discount=0):
 """
 _TEST = "from cart import total\n\n\ndef test_discount():\n    assert total([40, 60], 10) == 90\n"
 _EDIT = call("edit", path="cart.py", old="* discount /", new="* (100 - discount) /")
+_TAX = '''"""Sales tax."""
+
+RATES = {"uk": 0.2, "de": 0.19}
+
+
+def with_tax(amount: float, country: str = "uk") -> float:
+    # An unknown country is an error, and not a rate of nothing, since that would undercharge.
+    return round(amount * (1 + RATES[country]), 2)
+'''
 _ANSWER = (
     "`total` returned **the discount itself** instead of what is left after it.\n\n"
     "- It now multiplies by `100 - discount`.\n- `pytest` passes."
@@ -127,6 +136,40 @@ async def goal_and_review(shot: Studio) -> None:
     await shot.save("review")
 
 
+async def changes_and_work(shot: Studio) -> None:
+    """A turn with a plan, jobs and subagents, and the screens that look into it."""
+    server = "echo Serving on port 8000; sleep 600"
+    steps = ["Find the callers", "Add the tax", "Test it", "Write it up", "Tidy", "Commit"]
+    slow = Reply("Found none.", pieces=10, pause=0.6)
+    shot.model.will(
+        calling(
+            call("plan", steps=steps, done=1),
+            call("write", path="shop/tax.py", content=_TAX),
+            call(
+                "edit", path="test_cart.py", old="[40, 60], 10) == 90", new="[40, 80], 10) == 108"
+            ),
+            call("shell", command=server, background=True),
+            call("shell", command="echo 2 failed; exit 1", background=True),
+        ),
+        calling(*(call("task", prompt=f"Find who uses {what}") for what in ("total", "discount"))),
+        *[calling(call("search", pattern="total"))] * 2,
+        *[slow] * 2,
+        "Tax is added.",
+    )
+    await shot.enter("/title Sales tax")
+    await shot.enter("Add a sales tax.")
+    await until(lambda: [b for b in shot.app.state.transcript.subagents if b.text][1:])
+    await shot.save("work")
+    await until(lambda: not shot.app.state.activity.busy)
+    for command in ("jobs", "status", "context"):
+        await shot.enter(f"/{command}")
+        await shot.save(command, "escape")
+    await shot.enter("/diff all")
+    await shot.save("diff-all", "right")
+    await shot.save("diff-new", "right", "r")
+    await shot.save("diff-put-back", "escape")
+
+
 async def every_screen(size: tuple[int, int], folder: Path) -> None:
     prefix = f"{folder}/{size[0]}-"
     async with studio(size, prefix, keyless=True) as shot:
@@ -177,6 +220,13 @@ async def every_screen(size: tuple[int, int], folder: Path) -> None:
         await shot.save("light-table")
         await shot.enter("/undo")
         await shot.save("light")
+    for theme in ("dark", "light"):
+        async with studio(size, f"{prefix}{theme}-") as shot:
+            subprocess.run(["git", "init", "-qb", "main", shot.app.workspace], check=True)
+            shot.app.choose_theme(theme)
+            await fix_the_cart(shot)
+            await shot.save("edit")
+            await changes_and_work(shot)
 
 
 async def main() -> None:

@@ -145,7 +145,10 @@ CODE = {
     "Corrections of a review's report": "session.review.running MOST_CORRECTIONS",
     "A request to the daemon": "protocol.wire MAX_REQUEST_BYTES",
     "Requests at once on a connection": "protocol.wire _MAX_IN_FLIGHT",
-    "A diff that is sent to the UI": "daemon.worker.requests _MAX_DIFF_BYTES",
+    "A diff that is sent to the UI": "daemon.worker.inspection _MAX_DIFF_BYTES",
+    "Colours in a diff": "tui.widgets.diff colours._MOST_COLOURED syntax._LONGEST_LINE",
+    "A job's output in `/jobs`": "sandbox.guest.capture _RECENT_BYTES",
+    "A session's title": "storage.catalogue _LONGEST_TITLE",
     "A message from an editor": "acp.stdio MAX_REQUEST_BYTES",
 }
 WITHOUT_A_CONSTANT = {

@@ -71,22 +71,34 @@ def redo(
     _move(_history(session, worktree), UndoRequest(False, force, skip_conflicts, files_only))
 
 
-def diff(session: Session = None, worktree: InWorktree = None) -> None:
+def diff(
+    session: Session = None,
+    worktree: InWorktree = None,
+    whole_session: Annotated[
+        bool, typer.Option("--all", help="All the turns of its session that are not undone.")
+    ] = False,
+) -> None:
     """Show what the last turn changed. Piped, it is a patch that `git apply` takes.
 
-    Example:
+    Examples:
     kimi-agent diff > turn.patch
+    kimi-agent diff --all
     """
+    from agent.session.changes import difference
     from agent.workspace.checkpoints.plan import unsaved
 
-    turn, changes, patch, too_large = _history(session, worktree).diff()
+    found = difference(_history(session, worktree), whole_session)
+    changes, patch, too_large = found.changes, found.patch, found.too_large
     out, notes = Terminal(sys.stdout), Terminal(sys.stderr)
     if not sys.stdout.isatty():
         send(sys.stdout, patch)
     elif patch:
         out.diff(patch.decode(errors="replace").removesuffix("\n"))
-    if not changes:
-        notes.line(f"No file was changed for: {turn.prompt}")
+    if found.put_back:
+        notes.line(f"note: left out, since you put them back: {name_paths(found.put_back)}")
+    elif not changes:
+        scope = "in this session." if whole_session else f"for: {found.prompt}"
+        notes.line(f"No file was changed {scope}")
     for path, (old, new) in changes.items():
         if old and new and old.kind == new.kind and (old.mode ^ new.mode) & ~0o111:
             notes.line(

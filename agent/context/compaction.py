@@ -227,7 +227,7 @@ class Compactor:
         return self.model.window or ASSUMED_WINDOW
 
     def _threshold(self) -> int:
-        return self._window() - min(self._window() // 4, _MOST_RESERVED)
+        return compaction_threshold(self._window())
 
     def _drop_images(self, request: Request, most: int) -> bool:
         sizes = [
@@ -245,6 +245,10 @@ class Compactor:
         self.conversation.record(ImagesDropped(keep))
         self.model.estimator = InputEstimator()
         self.emit(Notice(notice))
+
+
+def compaction_threshold(window: int) -> int:
+    return window - min(window // 4, _MOST_RESERVED)
 
 
 def _image_bytes(parts: Sequence[dict[str, Any]]) -> int:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from agent.context.pack import Pack
 
 _LARGEST_SHARE = 0.7
-_INSTRUCTIONS_HEADING = (
+INSTRUCTIONS_HEADING = (
     "# Project instructions\n\nFollow these. Later ones win, and the user wins over all."
 )
 
@@ -97,7 +97,7 @@ class HeaderBuilder(Struct, frozen=True, kw_only=True):
         text, _ = load_instructions(
             self.workspace, self.home, policy.instructions_limit, self.secrets
         )
-        return defused(self.masker(f"{_INSTRUCTIONS_HEADING}\n\n{text}")) if text else ""
+        return defused(self.masker(f"{INSTRUCTIONS_HEADING}\n\n{text}")) if text else ""
 
 
 def _fingerprints(pack: "Pack", workspace: Path) -> dict[str, str]:

@@ -430,7 +430,8 @@ class Agent:
             mask_error(ending.error, masker)
         logger.info("Session %s ends its turn: %s %s", self.id, ending.status, problem or "")
         try:
-            self.conversation.record(TurnEnded(ending.status, problem))
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            self.conversation.record(TurnEnded(ending.status, problem, now))
         except AgentError as error:  # The disk may be what failed.
             logger.warning("The turn's end was not stored: %s", error)
         self.log.sync()

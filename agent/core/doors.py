@@ -46,7 +46,7 @@ def checked_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
         refuse_stricter_mode(path, runtime.gate.mode)
         return Door(kind, str(path), f"all tools can read and change {well_formed(str(path))}")
     if kind != "host":
-        return _door_of(_forward(kind, items[0]))
+        return door_of(_forward(kind, items[0]))
     if items[0] == PACKAGES:
         return Door(kind, PACKAGES, "commands can reach the hosts that packages come from")
     host = Host.parse(items[0])
@@ -104,7 +104,7 @@ async def list_ports(agent: "Agent") -> list[Door]:
     """Lists the open ports and services, and then those that the user may want."""
     sandbox = agent.runtime.sandbox
     await sandbox.ready()
-    doors = [_door_of(forward, is_open=True) for forward in sandbox.ports.open]
+    doors = [door_of(forward, is_open=True) for forward in sandbox.ports.open]
     taken = {forward.port for forward in sandbox.ports.open}
     for port, command in sandbox.ports.servers.items():
         if port not in taken:
@@ -122,6 +122,6 @@ def _forward(kind: DoorKind, target: str) -> Forward:
     return PublishedPort.parse(target) if kind == "port" else TcpService.parse(target)
 
 
-def _door_of(forward: Forward, is_open: bool = False) -> Door:
+def door_of(forward: Forward, is_open: bool = False) -> Door:
     kind: DoorKind = "port" if isinstance(forward, PublishedPort) else "service"
     return Door(kind, str(forward), forward.describe(), is_open)

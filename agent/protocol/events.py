@@ -278,6 +278,20 @@ class Activity(Event, tag="activity", frozen=True):
     """Messages that will join this turn at its next step."""
 
 
+class SessionStatus(Event, tag="status", frozen=True):
+    """Each replaces the last."""
+
+    title: str = ""
+    named: bool = False
+    """The user gave the title. Otherwise it is the start of the first message."""
+    branch: str | None = None
+    seconds: int = 0
+    """How long the turns that have ended took."""
+    jobs: tuple[str, ...] = ()
+    """The commands that run in the background."""
+    notifications: bool = True
+
+
 class Failure(Event, tag="failure", frozen=True):
     """Something went wrong outside a turn."""
 

@@ -82,6 +82,19 @@ class Shell(Struct):
     command: _Text
 
 
+class Jobs(Struct):
+    job: int | None = None
+    """The one whose output is wanted."""
+
+
+class StopJob(Struct):
+    job: int
+
+
+class Title(Struct):
+    title: str
+
+
 class Terminals(Struct):
     job: int | None = None
 
@@ -146,6 +159,18 @@ class Rewind(Struct):
     force: bool = False
     skip_conflicts: bool = False
     git: bool = False
+
+
+class DiffScope(Struct):
+    all: bool = False
+    path: str | None = None
+
+
+class PutBack(Struct):
+    path: str
+    all: bool = False
+    reverse: bool = False
+    force: bool = False
 
 
 class Export(Struct):

@@ -103,6 +103,11 @@ class Transcript:
         plans = (plan for turn, plan in reversed(self._plans.items()) if turn not in self._removed)
         return next(plans, None)
 
+    @property
+    def subagents(self) -> list[Block]:
+        """The subagents at work. The last line of each one's `text` is its latest call."""
+        return [block for block in self._calls.values() if block.name == "task"]
+
     def live_prompts(self) -> dict[str, Block]:
         return {turn: block for turn, block in self.prompts.items() if turn not in self._removed}
 

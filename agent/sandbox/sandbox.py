@@ -224,10 +224,34 @@ class Sandbox:
         return STORAGE / "git" if self.backend.isolated else self.spec.storage.git
 
     async def running_jobs(self) -> int:
-        if not self._background:
-            return 0
-        header, _ = await self.request("count", jobs=self._background)
-        return int(header.get("running", 0))
+        return sum(state["exit_code"] is None for state in (await self.job_states()).values())
+
+    async def job_states(self) -> dict[int, dict[str, Any]]:
+        """Says how each background job stands, by its id. It never starts the sandbox."""
+        header, _ = await self._glance("jobs", jobs=self._background)
+        known = {state["job"]: state for state in header.get("jobs", ())}
+        return {id: known[job] for id, job in enumerate(self._background, 1) if job in known}
+
+    async def job_tail(self, job_id: int) -> bytes:
+        """Returns the end of a job's output, whether or not `poll_job` has given it."""
+        return (await self._glance("recent", job=self._background[job_id - 1]))[1]
+
+    async def stop_job(self, job_id: int) -> None:
+        """Stops a job, and leaves its output for `poll_job`."""
+        job = self._background[job_id - 1]
+        await self.request("poll", job=job, wait=0, stop=True, keep_output=True)
+
+    async def _glance(self, op: str, **fields: Any) -> Reply:
+        channel = self._started_channel()
+        if self._background and channel and not channel.lost:
+            with contextlib.suppress(ChannelLost, TimeoutError):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    return await channel.request(op, **fields)
+        return {}, b""
+
+    def note_problem(self, text: str) -> None:
+        """The model is told of it with the next command's result."""
+        self._problems.append(text)
 
     def forget_answers(self) -> None:
         self.policy.forget_answers()

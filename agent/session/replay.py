@@ -86,14 +86,14 @@ def _call_events(
     index = record.index
     if index not in running:
         running.add(index)
-        yield events.ToolStarted(index, call.id, call.name, call.arguments, _summary(call))
+        yield events.ToolStarted(index, call.id, call.name, call.arguments, summary_of(call))
     if isinstance(record, log.CallResult):
         running.remove(index)
         outcome = (record.text, record.is_error, record.diff)
         yield events.ToolFinished(index, call.id, call.name, *outcome, record.images or UNSET)
 
 
-def _summary(call: log.ToolCall) -> str:
+def summary_of(call: log.ToolCall) -> str:
     with contextlib.suppress(ToolError):
         if tool := TOOLS.get(call.name) or tool_on_demand(call.name):
             return tool.summarise(parse_arguments(tool, call.arguments))

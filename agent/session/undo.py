@@ -19,9 +19,8 @@ from agent.storage.renames import follow_rename
 from agent.storage.sessions import SessionStore
 from agent.text.harness_tags import harness_note
 from agent.text.wording import count
-from agent.workspace.checkpoints.entries import Changes, prefix_of, prefixed, restorable
 from agent.workspace.checkpoints.store import CheckpointStore, SavedTurn, one_at_a_time
-from agent.workspace.checkpoints.timeline import Moved, TurnPart, changes_of, move
+from agent.workspace.checkpoints.timeline import Moved, TurnPart, move
 from agent.workspace.files import is_real
 from agent.workspace.git.undo import move_pointer
 
@@ -86,19 +85,23 @@ class UndoHistory:
         with self.store.locked("list the turns"):
             return sorted(self._own_turns(), key=lambda turn: turn.began), self.store.dropped
 
-    def diff(self) -> tuple[SavedTurn, Changes, bytes, set[bytes]]:
-        """Returns the last turn, its changes, their patch, and the paths too large for that."""
-        changes, patch, too_large = Changes(), b"", set[bytes]()
-        with self._locked("show the diff"), contextlib.ExitStack() as locks:
-            turn = self._choose(True, "show")
-            for store, part, _ in self._parts(turn, "show the diff", locks)[0]:
-                prefix = prefix_of(store.workspace, self.store.workspace)
-                if own := changes_of(store, part):
-                    saved = restorable(own)
-                    changes |= prefixed(prefix, own)
-                    patch += store.objects.patch(saved, os.fsdecode(prefix))
-                    too_large |= {prefix + path for path in store.objects.too_large_to_show(saved)}
-        return turn, changes, patch, too_large
+    @contextlib.contextmanager
+    def turns_by_folder(
+        self, action: str, whole_session: bool, to_change: bool = False
+    ) -> Iterator[dict[CheckpointStore, list[SavedTurn]]]:
+        """Gives the last turn, or its session's that are not undone, with their stores locked."""
+        with self._locked(action), contextlib.ExitStack() as locks:
+            last = self._choose(True, action if to_change else "show")
+            others = [t for t in self.store.turns if t.session == last.session and not t.undone]
+            turns = {turn.id: turn for turn in [*(others if whole_session else ()), last]}
+            folders: dict[CheckpointStore, list[SavedTurn]] = {}
+            locked: dict[Path, CheckpointStore] = {}
+            for turn in sorted(turns.values(), key=lambda turn: turn.began):
+                for store, part, _ in self._parts(turn, action, locks, locked)[0]:
+                    folders.setdefault(store, []).append(part)
+            for store in folders if to_change else ():
+                self._refuse_during_a_turn(store, action, but=last.session)
+            yield folders
 
     @contextlib.contextmanager
     def _locked(self, action: str) -> Iterator[None]:
@@ -106,11 +109,16 @@ class UndoHistory:
             yield
 
     def _parts(
-        self, turn: SavedTurn, action: str, locks: contextlib.ExitStack
+        self,
+        turn: SavedTurn,
+        action: str,
+        locks: contextlib.ExitStack,
+        locked: dict[Path, CheckpointStore],
     ) -> tuple[list[TurnPart], list[bytes]]:
         """Finds the turn in each of its folders, and locks their stores. This folder's is first.
 
-        It also returns the folders in which the turn cannot be found.
+        It also returns the folders in which the turn cannot be found. `locked` has the stores
+        that are locked already, and gets the new ones.
         """
         parts, unreached = [TurnPart(self.store, turn)], []
         seen = {os.fsencode(self.store.workspace)}
@@ -119,9 +127,11 @@ class UndoHistory:
                 seen.add(name)
                 folder, found = Path(os.fsdecode(name)), []
                 if is_real(folder):
-                    follow_rename(self._home.state, folder)
-                    store = store_of(self._home, folder)
-                    locks.enter_context(store.locked(action))
+                    if folder not in locked:
+                        follow_rename(self._home.state, folder)
+                        locked[folder] = store_of(self._home, folder)
+                        locks.enter_context(locked[folder].locked(action))
+                    store = locked[folder]
                     found = [TurnPart(store, own) for own in store.turns if own.id == turn.id]
                 parts += found
                 if not found:
@@ -130,7 +140,7 @@ class UndoHistory:
 
     def _move(self, turn: SavedTurn, log: SessionLog | None, how: UndoRequest) -> Moved:
         with contextlib.ExitStack() as locks:
-            parts, unreached = self._parts(turn, how.verb, locks)
+            parts, unreached = self._parts(turn, how.verb, locks, {})
             for part in parts[1:]:
                 self._refuse_during_a_turn(part.store, how.verb, but=turn.session)
 

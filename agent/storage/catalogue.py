@@ -18,6 +18,8 @@ from agent.text.wording import in_one_line
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_TITLE = 100
+
 
 class Summary(msgspec.Struct):
     session: str
@@ -53,7 +55,34 @@ def fork(path: Path) -> str:
     )
     lines = msgspec.json.Encoder().encode_lines([header, *contents.records])
     write_private(path.with_stem(id), lines)
+    if title := given_title(path):
+        rename(path.with_stem(id), f"fork: {title}")
     return id
+
+
+def title_of(path: Path) -> str:
+    try:
+        return _summarise(path, None).title
+    except OSError as error:
+        logger.warning("Cannot read a session's title: %s", error)
+        return ""
+
+
+def given_title(path: Path) -> str:
+    """Returns the user's own title. It lies beside the log, so that a list reads no whole log."""
+    try:
+        return tidy_title(path.with_suffix(".title").read_text("utf-8", "replace"))
+    except OSError:
+        return ""
+
+
+def rename(path: Path, title: str) -> None:
+    """Gives a session a title. With an empty one, its first message is the title again."""
+    write_private(path.with_suffix(".title"), tidy_title(title).encode())
+
+
+def tidy_title(text: str) -> str:
+    return in_one_line(text[:1000], _LONGEST_TITLE)
 
 
 def typed_in(path: Path) -> set[str]:
@@ -73,6 +102,7 @@ def delete(path: Path) -> None:
         SessionLog.open(path).close()  # Waits a moment, then says that it is in use.
     try:
         path.unlink()
+        path.with_suffix(".title").unlink(missing_ok=True)
     except OSError as error:
         raise unwritable(path, error) from None
 
@@ -96,7 +126,7 @@ def _summarise(path: Path, workspace: Path | None) -> Summary:
     if header.cache_key:
         is_attempt = path.parent.name == folder_key(Path(header.workspace, ".kimi-agent/fix"))
         title = ("fix: " if is_attempt else "fork: ") + title
-    title = in_one_line(title[:1000], 100)
+    title = given_title(path) or tidy_title(title)
     place = well_formed(str(workspace)) if workspace else header.workspace
     return Summary(path.stem, place, updated, title, "open" if is_locked(path) else "stored")
 

@@ -197,6 +197,7 @@ class CallResult(Record, tag="call_result", frozen=True):
 class TurnEnded(Record, tag="turn_end", frozen=True):
     status: str
     error: str | None = None
+    time: str = ""
 
 
 AnyRecord = (

@@ -10,14 +10,14 @@ from typing import ClassVar
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import HorizontalGroup, VerticalScroll
+from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Input, Static
 
 from agent import __version__
 from agent.errors import AgentError
-from agent.protocol.events import Activity, ApprovalAsked, Event, Failure, Reset, Result
+from agent.protocol.events import Activity, Event, Failure, Reset
 from agent.protocol.methods import Open
 from agent.protocol.transcript import Block, Kind
 from agent.storage.paths import Home
@@ -33,12 +33,20 @@ from agent.tui.link import DaemonLink
 from agent.tui.plan_review import PLAN, PlanReview
 from agent.tui.questions import Questions
 from agent.tui.state import SessionState
+from agent.tui.terminal_signals import TerminalSignals
 from agent.tui.themes import THEMES, resolve_theme
 from agent.tui.widgets.approval import Approval
 from agent.tui.widgets.content import MUTED, plain
 from agent.tui.widgets.conversation import ConversationView
 from agent.tui.widgets.goal import GoalLine
-from agent.tui.widgets.status import ActivityLine, PlanList, StatusLine, Waiting
+from agent.tui.widgets.status import (
+    ActivityLine,
+    BackgroundWork,
+    Entry,
+    PlanList,
+    StatusLine,
+    Waiting,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +107,8 @@ class AgentApp(App[str]):
         self._toggling = asyncio.Lock()
         self._sender = Sender(self, self.composer)
         self._activity, self._waiting, self._status = ActivityLine(), Waiting(), StatusLine()
-        self._plan = PlanList()
+        self._plan, self._work, self._entry = PlanList(), BackgroundWork(), Entry(id="entry")
+        self._signals = TerminalSignals(self._write_to_terminal, self.workspace)
         self._changed = asyncio.Event()
         self._goal = GoalLine()
         self._last_press = ("", 0.0)
@@ -112,12 +121,13 @@ class AgentApp(App[str]):
         with self.conversation:
             yield Static(Content("\n").join(lines), id="banner")
         yield self._plan
+        yield self._work
         yield self._activity
         yield self._goal
         yield self._waiting
         yield self.questions
         yield self.completion
-        with HorizontalGroup(id="entry"):
+        with self._entry:
             yield Static("❯", id="prompt")  # noqa: RUF001
             yield self.composer
         yield self._status
@@ -135,6 +145,7 @@ class AgentApp(App[str]):
 
     def on_unmount(self) -> None:
         self.link.close()
+        self._signals.restore_title()
 
     def say(self, text: str, kind: Kind = "info") -> None:
         self.state.transcript.add(Block(kind, text))
@@ -235,6 +246,8 @@ class AgentApp(App[str]):
 
     def on_app_focus(self) -> None:
         self.link.report_focus(True)
+        self._signals.seen()
+        self._changed.set()
 
     def on_app_blur(self) -> None:
         self.link.report_focus(False)
@@ -266,11 +279,15 @@ class AgentApp(App[str]):
         self._plan_review.apply(event)
         self._changed.set()
         just_now = moment is not None and time.time() - moment < 2
-        if just_now and isinstance(event, Result | ApprovalAsked) and not self.app_focus:
-            self.bell()
+        if just_now and not self.app_focus:
+            self._signals.call(event, self.state)
         if isinstance(event, Failure) and event.kind == "no_key":
             # In a replay, the log-in that answered it follows at once.
             self.set_timer(_REPLAY_SECONDS, self._offer_login)
+
+    def _write_to_terminal(self, codes: str) -> None:
+        if self._driver and not self.is_headless:
+            self._driver.write(codes)
 
     def _offer_login(self) -> None:
         if self.state.needs_key and len(self.screen_stack) == 1:
@@ -297,11 +314,13 @@ class AgentApp(App[str]):
             self._goal.show(state)
             self._waiting.show(state)
             self._plan.show(state)
+            self._work.show(state)
+            self._entry.show(state)
             self._status.show(state)
+            question = next(iter(state.approvals.values()), self._plan_review.question)
+            self._signals.show(state, is_asking=question is not None)
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
-            await self.questions.show(
-                next(iter(state.approvals.values()), self._plan_review.question)
-            )
+            await self.questions.show(question)
             await self.conversation.show(state.transcript.blocks)
             await asyncio.sleep(_FRAME_SECONDS + self.conversation.seconds_to_rest)
             with contextlib.suppress(TimeoutError):

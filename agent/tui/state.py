@@ -31,17 +31,25 @@ class SessionState:
     activity: events.Activity = field(default_factory=lambda: events.Activity(busy=False))
     approvals: dict[str, events.ApprovalAsked] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
+    status: events.SessionStatus = field(default_factory=events.SessionStatus)
     needs_key: bool = False
     goal: events.GoalUpdated | None = None
     """The goal that is being pursued."""
     goal_began: float = 0.0
+    _turn_began: float | None = None
     _doing: Event | None = None
     _since: float = 0.0
     _call_characters: int = 0
 
     def apply(self, event: Event, moment: float | None) -> None:
         self.transcript.apply(event, moment)
+        if isinstance(event, events.Result | events.Failure):
+            self._turn_began = None
         match event:
+            case events.SessionStatus():
+                self.status = event
+            case events.TurnBegan():
+                self._turn_began = moment
             case events.SessionStarted():
                 self.started, self.needs_key, self._doing = event, False, None
             case events.Activity():
@@ -75,6 +83,11 @@ class SessionState:
                 events.StepStarted() | events.Retrying() | events.ToolStarted() | events.Progress()
             ):
                 self._doing, self._since, self._call_characters = event, moment or 0.0, 0
+
+    @property
+    def turn_seconds(self) -> float:
+        """How long the running turn has taken, or 0."""
+        return max(0.0, time.time() - self._turn_began) if self._turn_began else 0.0
 
     def describe_work(self) -> str:
         """Says what the session is doing, or waiting for."""

@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,7 +19,7 @@ from agent.protocol.methods import PROTOCOL_VERSION
 from agent.protocol.wire import encode
 from agent.storage.paths import Home
 from bench.limits.place import Ending, Place, Rows, Trial, mebibytes, wait_for
-from rigs.script import call
+from rigs.script import call, calling
 
 
 class _DaemonLine:
@@ -90,6 +91,38 @@ def _large_diff(place: Place) -> Ending:
     return _with_daemon(talk, place)
 
 
+def _coloured_diff(place: Place) -> Ending:
+    code = (
+        "from agent.tui.widgets.content import coloured_diff;"
+        "lines = ['+++ b/a.py', '@@ -0,0 +1,4000 @@', *['+' + 'x = 1; ' * 715] * 4000];"
+        "print(len(coloured_diff(chr(10).join(lines)).plain.splitlines()), 'lines')"
+    )
+    place.program = [sys.executable, "-P", "-c", code]
+    return place.command()
+
+
+def _jobs_output(place: Place) -> Ending:
+    def talk(line: _DaemonLine) -> str:
+        session = line.open()
+        line.call("session.send", session=session, text="Go")
+        while len(place.model.requests) < 3:
+            time.sleep(0.05)
+        return f"{len(line.call('session.jobs', session=session, job=1)['output']):,} characters"
+
+    flood = call("shell", command="seq 30000", background=True)
+    place.model.will(calling(flood), calling(call("job", id=1, wait=5)), "Done")
+    return _with_daemon(talk, place)
+
+
+def _long_title(place: Place) -> Ending:
+    def talk(line: _DaemonLine) -> str:
+        line.call("session.title", session=line.open(latest=True), title="x" * 1000)
+        return f"{len(line.call('sessions.list')['sessions'][0]['title'])} characters"
+
+    place.calls(call("shell", command="true"))
+    return _with_daemon(talk, place)
+
+
 def _editors_message(place: Place) -> Ending:
     began = time.monotonic()
     process = place.start("acp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -110,6 +143,9 @@ TRIALS: Rows = {
     "A diff that is sent to the UI": [
         Trial("a diff of 10 MiB from the daemon", _large_diff, "1,048,576 characters, cut: True")
     ],
+    "Colours in a diff": [Trial("a diff of 4,000 long lines", _coloured_diff, "4000 lines")],
+    "A job's output in `/jobs`": [Trial("160 KiB from a job", _jobs_output, "16,384 characters")],
+    "A session's title": [Trial("a title of 1,000 characters", _long_title, "100 characters")],
     "A message from an editor": [
         Trial("an editor's message of 320 MiB", _editors_message, "32 MiB")
     ],

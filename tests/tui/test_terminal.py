@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from functools import partial
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from agent.tui.input.paste import PasteFirstParser
 from rigs.script import calling
 from rigs.terminal import Tmux
-from tests.harness import UNSANDBOXED, wait_until, write_files
+from tests.harness import UNSANDBOXED, shell, wait_until, write_files
 from tests.support.skipping import unavailable
 from tests.support.turns import UNTIL_GO, prompts
 
@@ -54,6 +55,27 @@ def test_pasted_typed_and_edited_text_arrives_exactly(terminal, model, monkeypat
         colours = re.findall(r"[34]8;2;(\d+);(\d+);(\d+)", screen.screen(colours=True))
         assert all(len(set(colour)) == 1 for colour in colours)
     assert [prompts(request) for request in model.requests] == [[f"edited\n{pasted}你好，世界"]]
+
+
+def test_the_terminals_title_says_what_is_going_on_and_is_restored(terminal, model):
+    model.will(calling(shell("true")), "Ran it")
+    titled = ("sh", "-c", 'printf "\\033]2;before\\a"; exec "$@"', "sh", sys.executable)
+    with terminal(
+        "--sandbox", "none", "--mode", "ask", program=(*titled, "-Pm", "agent")
+    ) as screen:
+
+        def title_becomes(title):
+            wait_until(lambda: screen.command("display", "-p", "#{pane_title}").strip() == title)
+
+        screen.wait_for("Describe a task")
+        screen.type("Run it")
+        screen.press("Enter")
+        title_becomes("● Needs you · Run it · kimi-agent")
+        screen.wait_for("esc stops the turn")
+        screen.press("1")
+        title_becomes("Run it · kimi-agent")
+        screen.press("C-d")
+        title_becomes("before")
 
 
 def test_a_prompt_on_the_command_line_is_sent(terminal, model, workspace):

@@ -8,6 +8,7 @@ from agent.daemon.worker import desktop
 from agent.daemon.worker.approvals import Approvals
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.preload import preload
+from agent.daemon.worker.status import StatusReporter
 from agent.protocol.events import (
     Activity,
     ApprovalAsked,
@@ -41,6 +42,7 @@ class WorkerSession:
             has_door_commands=True,
         )
         self.controller = SessionController(options, home, front_end)
+        self.status = StatusReporter(self.controller, sender.emit)
         self.is_watched = False
         """Somebody is looking at a client, so no desktop notification is needed."""
         self._sender = sender
@@ -61,6 +63,7 @@ class WorkerSession:
         self._sender.emit(event)
         if isinstance(event, GoalUpdated):
             self._has_goal = not event.has_ended
+        self.status.observe(event)
         if isinstance(event, Prompted) and event.steered:
             self._report_state()
         agent = self.controller.agent

@@ -15,6 +15,7 @@ from agent.core.runtime.setup_questions import describe_trust
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.file_names import FileNames
 from agent.daemon.worker.hosting import WorkerSession
+from agent.daemon.worker.inspection import Inspection
 from agent.daemon.worker.mcp_requests import McpRequests
 from agent.daemon.worker.side_work import SideWork
 from agent.errors import UsageError
@@ -36,8 +37,6 @@ from agent.tools.images import attachment
 
 if TYPE_CHECKING:
     from agent.daemon.worker.live_scene import LiveScene
-
-_MAX_DIFF_BYTES = 2**20
 
 
 class _Start(msgspec.Struct):
@@ -63,11 +62,12 @@ class Requests:
             for name in (
                 *("permissions", "revoke"),
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
-                *("rewind", "redo", "diff", "fork", "export", "files", "login", "settings"),
-                *("compact", "setup", "trust", "jobs", "ports", "open_door", "close_door"),
+                *("rewind", "redo", "fork", "export", "files", "login", "settings"),
+                *("compact", "setup", "trust", "ports", "open_door", "close_door"),
                 *("terminals", "terminal_input"),
             )
         }
+        self._handlers |= Inspection(lambda: self._session).handlers
         self._handlers |= McpRequests(lambda: self._controller).handlers
         self._handlers |= SideWork(lambda: self._session).handlers
 
@@ -108,6 +108,8 @@ class Requests:
         if not hasattr(self, "_session"):
             return
         was_watched, self._session.is_watched = self._session.is_watched, focused
+        if focused and not was_watched:  # The user may have switched branches meanwhile.
+            self._session.status.look_at_branch()
         if self._scene and was_watched and not focused:
             # Blender has gone, so the turn serves nobody.
             self._scene = None
@@ -157,10 +159,6 @@ class Requests:
             "trusted": digest == load_decisions(home, workspace).trusted,
         }
 
-    async def _jobs(self, params: methods.Nothing) -> Json:
-        agent = self._controller.agent
-        return {"jobs": await agent.runtime.sandbox.running_jobs() if agent else 0}
-
     async def _terminals(self, params: methods.Terminals) -> Json:
         return {"terminals": await self._controller.terminals(params.job)}
 
@@ -209,11 +207,6 @@ class Requests:
     async def _redo(self, params: methods.Rewind) -> UndoOutcome:
         request = UndoRequest(undo=False, force=params.force, skip_conflicts=params.skip_conflicts)
         return await self._controller.undo(request)
-
-    async def _diff(self, params: methods.Nothing) -> Json:
-        turn, _, patch, _ = await asyncio.to_thread(self._controller.undo_history().diff)
-        text = patch[:_MAX_DIFF_BYTES].decode(errors="replace")
-        return {"prompt": turn.prompt, "patch": text, "cut": len(patch) > _MAX_DIFF_BYTES}
 
     async def _fork(self, params: methods.Nothing) -> Json:
         return {"session": await asyncio.to_thread(fork, self._controller.log_path())}

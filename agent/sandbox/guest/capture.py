@@ -10,6 +10,7 @@ from .redraws import LastFrames
 
 SPILL_BYTES = 8 * 2**20
 _SPILLS_KEPT = 20
+_RECENT_BYTES = 16 * 2**10
 
 
 class SpillFolder:
@@ -39,6 +40,7 @@ class OutputCapture:
         self._drops_frames = last_frames
         self._limit = limit
         self._spills = spills
+        self._recent = b""
         self._reset()
 
     def _reset(self) -> None:
@@ -63,6 +65,7 @@ class OutputCapture:
         overflowed_before = self._total > self._limit
         self._total += len(data)
         self._kept += data
+        self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         if self._total > self._limit:
             # A full disk costs the spill file, not the result.
             with contextlib.suppress(OSError):
@@ -83,6 +86,10 @@ class OutputCapture:
 
     def tail(self) -> bytes:
         return (bytes(self._kept[-1500:]) + self._frames.unfinished)[-1500:]
+
+    def recent(self) -> bytes:
+        """Returns the end of all the output, also of what was taken."""
+        return (self._recent + self._frames.unfinished)[-_RECENT_BYTES:]
 
     def take(self) -> tuple[dict[str, Any], bytes]:
         """Hands over what has come since the last call."""

@@ -58,6 +58,7 @@ class Job:
         self.capture = capture
         self._stages: list[int] = []
         self._started = time.monotonic()
+        self._ended: float | None = None
         self._wanted = True
         if isinstance(stdin, PseudoTerminal):
             # bash opens it again as it starts, which makes it the session's controlling terminal.
@@ -119,6 +120,7 @@ class Job:
                 break
 
     def on_exit(self, status: int) -> None:
+        self._ended = time.monotonic()
         signalled = os.WIFSIGNALED(status)
         self.exit_code = 128 + os.WTERMSIG(status) if signalled else os.WEXITSTATUS(status)
         if self.stopped:
@@ -155,6 +157,15 @@ class Job:
         It is still read, so that background children get no SIGPIPE.
         """
         self._wanted = False
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "job": self.number,
+            "command": self.command[:2000],
+            "exit_code": self.exit_code,
+            "stopped": self.stopped,
+            "seconds": (self._ended or time.monotonic()) - self._started,
+        }
 
     def report(self) -> tuple[dict[str, Any], bytes]:
         facts, output = self.capture.take()

@@ -52,6 +52,7 @@ class _Wait:
         self.deadline = time.monotonic() + request["wait"]
         self.stop_at_deadline = request["stop"]
         self.stop_when_full = request.get("stop_when_full", False)
+        self.keeps_output = request.get("keep_output", False)
         self.last = request["op"] == "run"
         self.line: LineChannel | None = None
 
@@ -274,9 +275,12 @@ class GuestServer:
         """Answers once earlier writes are done, and the jobs that were told to stop have ended."""
         self._awaiting_quiet.append(request["id"])
 
-    def _op_count(self, request: dict[str, Any], _: bytes) -> None:
-        running = [job for job in self._running.values() if job.number in request["jobs"]]
-        _reply(request["id"], {"running": len(running)})
+    def _op_jobs(self, request: dict[str, Any], _: bytes) -> None:
+        jobs = [self._jobs[number] for number in request["jobs"] if number in self._jobs]
+        _reply(request["id"], {"jobs": [job.state() for job in jobs]})
+
+    def _op_recent(self, request: dict[str, Any], _: bytes) -> None:
+        _reply(request["id"], {}, self._find(request).capture.recent())
 
     def _op_peek(self, request: dict[str, Any], _: bytes) -> None:
         job = self._jobs.get(request["job"])
@@ -320,7 +324,10 @@ class GuestServer:
                     job.terminate()
                 wait.deadline = time.monotonic() + _GRACE_SECONDS
                 return False
-        _reply(wait.id, *job.report())
+        if wait.keeps_output:
+            _reply(wait.id, {})
+        else:
+            _reply(wait.id, *job.report())
         if wait.last:
             job.discard_output()
             del self._jobs[job.number]

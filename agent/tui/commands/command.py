@@ -37,8 +37,6 @@ class Command(NamedTuple):
     arguments: Sequence[Choice] = ()
     """What completion offers after the name."""
     alias: str | None = None
-    yields: bool = False
-    """A custom command of the same name takes its place. Many projects have their own /review."""
 
 
 def choices_from(descriptions: Mapping[str, str]) -> list[Choice]:

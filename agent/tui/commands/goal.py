@@ -70,4 +70,4 @@ async def _goal(ui: Surface, argument: str) -> None:
         ui.say("\n".join([describe_budget(goal), f"This is round {goal.round}.", *goal.problems]))
 
 
-COMMANDS = (Command("goal", "work until a command passes, within a budget", _goal, yields=True),)
+COMMANDS = (Command("goal", "work until a command passes, within a budget", _goal),)

@@ -15,8 +15,4 @@ async def _review(ui: Surface, argument: str) -> None:
     await ui.link.call("session.review", base=base, focus=focus)
 
 
-COMMANDS = (
-    Command(
-        "review", "find faults in what is uncommitted, or since a branch", _review, yields=True
-    ),
-)
+COMMANDS = (Command("review", "find faults in what is uncommitted, or since a branch", _review),)

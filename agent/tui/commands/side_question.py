@@ -21,4 +21,4 @@ async def _btw(ui: Surface, question: str) -> None:
         ui.say(f"btw: {question}\n{await answer}")
 
 
-COMMANDS = (Command("btw", "ask a side question, also during a turn", _btw, yields=True),)
+COMMANDS = (Command("btw", "ask a side question, also during a turn", _btw),)

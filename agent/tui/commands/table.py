@@ -11,12 +11,14 @@ from agent.tui.commands import (
     doors,
     general,
     goal,
+    jobs,
     mcp,
     permissions,
     review,
     sessions,
     settings,
     side_question,
+    status,
     terminals,
     undo,
     usage,
@@ -26,6 +28,11 @@ from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.content import MUTED, plain
 from agent.tui.widgets.dialogs import Page
 
+_GIVE_WAY = {
+    *("goal", "review", "btw", "plan", "status", "context", "mcp"),
+    *("jobs", "tasks", "title", "rename", "usage"),
+}
+"""A custom command of the same name takes their place. Many projects have their own /review."""
 _KEYS = {
     "enter": "send; during a turn, queue",
     "ctrl-s": "steer: join the running turn at its next step",
@@ -47,7 +54,7 @@ _KEYS = {
 async def run_command(
     ui: Surface, name: str, argument: str = "", images: Sequence[bytes] = ()
 ) -> None:
-    if name in BUILT_IN and not (name in ui.state.commands and BUILT_IN[name].yields):
+    if name in BUILT_IN and not (name in ui.state.commands and name in _GIVE_WAY):
         await BUILT_IN[name].run(ui, argument)
     elif full_command_name(name, ui.state.commands):
         await ui.link.call("session.send", text=f"/{name} {argument}".strip(), images=images)
@@ -58,7 +65,7 @@ async def run_command(
 def with_custom(custom: Mapping[str, str]) -> list[Choice]:
     """Lists the built-in commands and the custom ones, which can take the names of only a few."""
     own = {f"/{command.name}": command.description for command in _COMMANDS}
-    free = (name for name in custom if name not in BUILT_IN or BUILT_IN[name].yields)
+    free = (name for name in custom if name not in BUILT_IN or name in _GIVE_WAY)
     return choices_from(own | {f"/{name}": custom[name] for name in free})
 
 
@@ -84,6 +91,8 @@ _COMMANDS = (
     *doors.COMMANDS,
     *mcp.COMMANDS,
     *terminals.COMMANDS,
+    *jobs.COMMANDS,
+    *status.COMMANDS,
     *usage.COMMANDS,
     *general.COMMANDS,
 )

@@ -206,7 +206,7 @@ def _detail(asked: ApprovalAsked) -> Content:
     if asked.reason:
         parts.append(plain(f"This needs approval because {asked.reason.rstrip('.')}."))
     if asked.diff:
-        parts.append(coloured_diff(asked.diff.split("\n", 2)[-1]))
+        parts.append(coloured_diff(asked.diff))
     given = json.loads(asked.arguments) if asked.tool == "shell" else {}
     if given.get("background") or given.get("terminal"):
         parts.append(plain("It will go on in the background."))

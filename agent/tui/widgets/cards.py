@@ -17,6 +17,7 @@ from agent.tui.widgets.content import MUTED, coloured_diff, excerpt, more, plain
 from agent.tui.widgets.pictures import picture
 
 _MOST_LINES, _WIDEST = 2000, 30_000
+_DIFF_HEADING_LINES = 3
 _LOCAL_URL = re.compile(r"http://localhost:[0-9]+(?!\S)")
 _QUIET_TOOLS = ("read", "search", "fetch", "skill", "plan")
 
@@ -120,7 +121,7 @@ def _tool(block: Block, expanded: bool) -> tuple[Content, Content]:
     lines = 20 if block.diff or block.by_user else 5
     most, width = (_MOST_LINES, _WIDEST) if expanded else (lines, 400)
     if block.diff:
-        text, left_out = excerpt(block.diff.split("\n", 2)[-1], most, width)
+        text, left_out = excerpt(block.diff, most + _DIFF_HEADING_LINES, width)
         parts = [coloured_diff(text)]
         if left_out:
             parts.append(more(left_out, expanded))

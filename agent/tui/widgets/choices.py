@@ -31,7 +31,7 @@ class Choices(Widget, can_focus=True):
         super().__init__()
         self.choices = list(choices)
         self._numbered = numbered
-        self._rows = rows
+        self.rows = rows
         self._index = self._top = 0
 
     @property
@@ -48,11 +48,11 @@ class Choices(Widget, can_focus=True):
 
     def move(self, step: int) -> None:
         self._index = (self._index + step) % max(1, len(self.choices))
-        self._top = min(max(self._top, self._index - self._rows + 1), self._index)
+        self._top = min(max(self._top, self._index - self.rows + 1), self._index)
         self.refresh()
 
     def render(self) -> Content:
-        shown = self.choices[self._top : self._top + self._rows]
+        shown = self.choices[self._top : self._top + self.rows]
         labels = [plain(one_line(choice.label)) for choice in shown]
         column = max((label.cell_length for label in labels), default=0)
         lines = []
@@ -67,7 +67,7 @@ class Choices(Widget, can_focus=True):
             lines.append(
                 line + plain(gap + one_line(choice.detail), MUTED) if choice.detail else line
             )
-        if len(self.choices) > self._rows:
+        if len(self.choices) > self.rows:
             lines.append(plain(f"  {self._index + 1} of {len(self.choices)}", MUTED))
         return Content("\n").join(lines)
 
@@ -82,7 +82,7 @@ class Choices(Widget, can_focus=True):
         event.stop()
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) is not None and offset.y < self._rows:
+        if (offset := event.get_content_offset(self)) is not None and offset.y < self.rows:
             self._choose(self._top + offset.y)
 
     def _choose(self, index: int) -> None:

@@ -4,9 +4,9 @@ from textual.content import Content
 
 from agent.text.escaping import printable
 from agent.text.wording import count, in_one_line, shorten
+from agent.tui.widgets.diff.rows import path_in, rows_of
 
 MUTED = "$foreground 65%"
-_DIFF_STYLES = {"+": "$text-success", "-": "$text-error", "@": "$text-primary"}
 
 
 def plain(text: str, style: str = "") -> Content:
@@ -32,7 +32,7 @@ def more(lines: int, expanded: bool = False) -> Content:
 
 
 def coloured_diff(diff: str) -> Content:
-    def style(line: str) -> str:
-        return "bold" if line.startswith("diff --git ") else _DIFF_STYLES.get(line[:1], MUTED)
+    """Draws all of one file's diff. Its heading, if it has one, gives the language."""
+    from agent.tui.widgets.diff.colours import drawn
 
-    return Content("\n").join(plain(line, style(line)) for line in diff.split("\n"))
+    return drawn(rows_of(diff), path_in(diff))

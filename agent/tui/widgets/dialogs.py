@@ -72,8 +72,9 @@ class Picker(Dialog):
 class Page(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [("q,enter", "close")]
 
-    def __init__(self, title: str, body: Content) -> None:
-        super().__init__()
+    def __init__(self, title: str, body: Content, fits: bool = False) -> None:
+        """With `fits`, it is no larger than its body needs."""
+        super().__init__(classes="fits" if fits else "")
         self._heading = title
         self._body = body
 

@@ -2,18 +2,19 @@
 
 import time
 
+from textual.containers import HorizontalGroup
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
 from agent.protocol.events import Planned
-from agent.text.wording import shorten
+from agent.text.wording import count, duration, shorten
 from agent.tui.state import SessionState, compact
 from agent.tui.widgets.content import MUTED, one_line, plain
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _QUEUED_SHOWN = 3
-_STEPS_SHOWN = 5
+_TALL = 30
 
 
 class _Line(Widget):
@@ -41,9 +42,11 @@ class ActivityLine(_Line):
         elif state.activity.busy and not state.approvals:
             spinner = _SPINNER[int(time.monotonic() * 8) % len(_SPINNER)]
             doing = plain(f"{spinner} {one_line(state.describe_work())}", "$text-primary")
-            self.set(
-                doing, plain("esc stops" if doing.cell_length < self.size.width - 10 else "", MUTED)
-            )
+            right = "esc stops"
+            if state.turn_seconds >= 1:
+                right = f"{duration(state.turn_seconds)} · {right}"
+            has_room = doing.cell_length + len(right) < self.size.width - 1
+            self.set(doing, plain(right if has_room else "", MUTED))
         else:
             self.set(Content(), Content())
 
@@ -70,6 +73,53 @@ class StatusLine(_Line):
         self.set(plain(" · ", MUTED).join([plain(shorten(model, max(8, room))), *rest]), right)
 
 
+class Entry(HorizontalGroup):
+    """The frame round the composer. It carries the title, the branch and the time spent."""
+
+    _shown = ("", "")
+
+    def show(self, state: SessionState) -> None:
+        status, facts = state.status, []
+        if status.branch:
+            facts.append(one_line(status.branch, 40))
+        if seconds := int(status.seconds + state.turn_seconds):
+            facts.append(f"worked {duration(seconds)}")
+        shown = (status.title if status.named else "", " · ".join(facts))
+        if shown != self._shown:
+            self._shown = shown
+            self.border_title, self.border_subtitle = (plain(text) or None for text in shown)
+
+
+class BackgroundWork(Static):
+    """A line for each subagent at work, and one for the jobs. It hides while a question is open."""
+
+    _lines: list[tuple[str, str]] | None = None
+
+    def show(self, state: SessionState) -> None:
+        lines = [] if state.approvals else self._subagents(state) + _jobs(state.status.jobs)
+        if lines != self._lines:
+            resized = len(lines) != len(self._lines or ())
+            self._lines, self.display = lines, bool(lines)
+            drawn = (plain(what, "$text-accent") + plain(doing, MUTED) for what, doing in lines)
+            self.update(Content("\n").join(drawn), layout=resized)
+
+    def _subagents(self, state: SessionState) -> list[tuple[str, str]]:
+        width, height = self.app.size
+        lines = []
+        for block in state.transcript.subagents:
+            doing = one_line(block.text.rstrip().rpartition("\n")[2]) or "starting"
+            lines.append((f"◆ {one_line(block.summary, max(20, width * 2 // 5))}", f" · {doing}"))
+        most = 4 if height < _TALL else 8
+        if len(lines) > most:
+            lines[most - 1 :] = [(f"◆ and {len(lines) - most + 1} more subagents", "")]
+        return lines
+
+
+def _jobs(commands: tuple[str, ...]) -> list[tuple[str, str]]:
+    lead = f"● {count(len(commands), 'job')} (/jobs)"
+    return [(lead, "".join(f" · {one_line(c, 60)}" for c in commands[:10]))] if commands else []
+
+
 class Waiting(Static):
     """Messages that are queued, or about to be steered in."""
 
@@ -91,18 +141,20 @@ class Waiting(Static):
 class PlanList(Static):
     """Shows the plan's steps near the current one. It hides while a question is open."""
 
-    _plan: Planned | None = None
+    _shown: tuple[Planned | None, int] = (None, 0)
 
     def show(self, state: SessionState) -> None:
         plan = state.transcript.plan
         plan = plan if plan and plan.done < len(plan.steps) and not state.approvals else None
-        if plan == self._plan:
+        is_crowded = self.app.size.height < _TALL and state.transcript.subagents
+        most = 2 if is_crowded else 5
+        if (plan, most) == self._shown:
             return
-        self._plan, self.display = plan, bool(plan)
+        self._shown, self.display = (plan, most), bool(plan)
         if plan:
-            first = max(0, min(plan.done - 1, len(plan.steps) - _STEPS_SHOWN))
+            first = max(0, min(plan.done - (most > 2), len(plan.steps) - most))
             lines = [plain(f"Plan: {plan.done} of {len(plan.steps)} done", MUTED)]
-            for number, step in list(enumerate(plan.steps))[first : first + _STEPS_SHOWN]:
+            for number, step in list(enumerate(plan.steps))[first : first + most]:
                 if number == plan.done:
                     lines.append(plain(f"▸ {one_line(step)}", "bold"))
                 else:

@@ -16,7 +16,7 @@ from agent.errors import UsageError
 from agent.storage.paths import Home, folder_key, unwritable, write_private
 from agent.text.escaping import well_formed
 from agent.workspace.checkpoints.coverage import MAX_ENTRIES, Coverage
-from agent.workspace.checkpoints.entries import FORMAT_VERSION
+from agent.workspace.checkpoints.entries import FORMAT_VERSION, TreeEntry
 from agent.workspace.checkpoints.large import LARGE_BYTES
 from agent.workspace.checkpoints.objects import Objects, Writer
 from agent.workspace.checkpoints.scan import FolderMemo, Scan
@@ -25,6 +25,14 @@ from agent.workspace.git.command import GitFailed
 logger = logging.getLogger(__name__)
 
 MAX_TURNS = 200
+
+
+class PutBackFile(msgspec.Struct):
+    """One file that the user put back. A side on which it does not exist is None."""
+
+    path: bytes
+    was: TreeEntry | None
+    to: TreeEntry | None
 
 
 class SavedTurn(msgspec.Struct, omit_defaults=True):
@@ -59,6 +67,8 @@ class SavedTurn(msgspec.Struct, omit_defaults=True):
     """The turn could change data that no checkpoint holds."""
     folders: list[bytes] = []
     """Other folders whose journals hold this turn too. An added folder names only the workspace."""
+    put_back: list[PutBackFile] = []
+    """Each is noted on the last turn that had changed its file, until it is reversed."""
 
     @property
     def is_open(self) -> bool:
