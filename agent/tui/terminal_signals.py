@@ -54,12 +54,18 @@ class TerminalSignals:
         self._write(_BELL)
         if isinstance(event, ApprovalAsked):
             news = "answer needed" if event.kind == "question" else "approval needed"
-        elif isinstance(event, Result | GoalUpdated) and event.status in ("done", "met"):
+        elif _went_well(event):
             news, self._unseen = "done", "✓ Done"
         else:
             news, self._unseen = "stopped", "✗ Stopped"
         if state.status.notifications and not _desktop_is_told():
             self._write(_notification(f"{news}: {state.status.title or self._folder}"))
+
+
+def _went_well(event: Event) -> bool:
+    if isinstance(event, GoalUpdated):
+        return event.state in ("met", "passes_already")
+    return isinstance(event, Result) and event.status == "done"
 
 
 def _desktop_is_told() -> bool:
