@@ -46,6 +46,13 @@ _ISOLATED = {
     # Caches and environments are separate mounts, so uv cannot link between them.
     "UV_LINK_MODE": "copy",
 }
+# These would otherwise fail at writing their caches into the workspace.
+_READ_ONLY = {
+    "PYTEST_ADDOPTS": "-o cache_dir=/tmp/pytest-cache",
+    "RUFF_CACHE_DIR": "/tmp/ruff-cache",
+    "MYPY_CACHE_DIR": "/tmp/mypy-cache",
+    "COVERAGE_FILE": "/tmp/coverage",
+}
 HOME, _PACKAGES = STORAGE / "home", STORAGE / "packages"
 PNPM_STORE = _PACKAGES / "pnpm-store"
 WHEELS = HOME / ".local/share/wheels"
@@ -99,6 +106,8 @@ def command_environment(
     env = dict(_UNATTENDED)
     if isolated:
         env |= _ISOLATED
+    if isolated and spec.read_only:
+        env |= _READ_ONLY
     if isolated and spec.storage:
         env |= {name: str(path) for name, path in _STORED.items()}
     if isolated and spec.storage and spec.storage.dependencies:

@@ -158,3 +158,12 @@ def test_the_agent_cannot_remove_the_projects_restrictions(agent, model, workspa
     model.will(calling(shell("rm -rf .kimi-agent; mv .kimi-agent x")), "Done")
     agent.run(sandbox=isolated_kind)
     assert (workspace / PROJECT_FILE).exists()
+
+
+@pytest.mark.extended
+def test_tests_can_be_run_in_plan_mode(agent, model, workspace, docker):
+    files = {"pytest.ini": "[pytest]\nfilterwarnings = error", "test_a.py": "def test_a(): pass"}
+    write_files(workspace, files)
+    model.will(calling(shell("pytest -q")), "Done")
+    agent.run(sandbox="docker", mode="plan")
+    assert "1 passed in" in tool_replies(model.requests[-1])[0]

@@ -17,7 +17,7 @@ def edit_in_editor(app: App[Any], text: str, file_name: str) -> str | None:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, file_name)
-        path.write_text(text, "utf-8", "replace")
+        path.write_text(text and f"{text}\n", "utf-8", "replace")
         try:
             with app.suspend():
                 problem = _run(editor, path)
