@@ -326,3 +326,54 @@ def test_a_users_own_skill_runs_with_the_files_beside_it(agent, model, home, iso
     agent.run(sandbox=isolated_kind)
     told, ran = tool_replies(model.requests[1])
     assert f"Its files are in {folder}/" in told and ran == "STAMP"
+
+
+@pytest.mark.parametrize("key", ["user-invocable", "disable-model-invocation"])
+def test_a_fault_in_any_key_that_is_used_costs_only_its_skill(workspace, home, key):
+    broken = f"---\ndescription: Ship\n{key}: >\ntrue\n---\nBody"
+    write_files(workspace / ".claude/skills", {"a/SKILL.md": broken, "b/SKILL.md": SKILL})
+    library = load_library(workspace, home)
+    assert list(library.skills) == ["b"] and "a/SKILL.md is left out: line 4" in library.problems[0]
+
+
+def test_the_users_link_into_the_workspace_leads_no_further(workspace, home, tmp_path):
+    """The workspace may be the repository that holds the user's dotfiles."""
+    write_files(tmp_path, {"private.md": "LEAK"})
+    write_files(workspace, {"mine/good.md": "GOOD", "vault/a.md": "LEAK"})
+    (workspace / "mine/out.md").symlink_to(tmp_path / "private.md")
+    (workspace / "mine/hidden.md").symlink_to("../vault/a.md")
+    home.config.mkdir(parents=True, exist_ok=True)
+    (home.config / "commands").symlink_to(workspace / "mine")
+    (home.config / "AGENTS.md").symlink_to(workspace / "mine/out.md")
+    (home.config / "CLAUDE.md").symlink_to(workspace / "mine/good.md")
+    text, notices = load_instructions(workspace, home, 100)
+    commands = list(load_library(workspace, home, ("vault/",)).commands)
+    assert (text, len(notices), commands) == ("## The user's own CLAUDE.md\n\nGOOD", 1, ["good"])
+
+
+@pytest.mark.parametrize("target", ["../..", "../../backend"])
+def test_a_projects_link_does_not_make_other_folders_a_skills_files(
+    agent, model, workspace, kind, target
+):
+    files = {"SKILL.md": SKILL, "backend/SKILL.md": SKILL, "app/x": "", ".claude/skills/.keep": ""}
+    make_repository(workspace, files)
+    write_files(workspace, {"data": "LEAK", "backend/data": "LEAK"})
+    (workspace / ".claude/skills/a").symlink_to(target)
+    agent.workspace = workspace / "app"
+    model.will(calling(call("skill", name="a"), call("skill", name="a", file="data")), "Done")
+    agent.run(sandbox=kind)
+    assert tool_replies(model.requests[1])[0].startswith("Run ship.sh.")
+    assert b"LEAK" not in model.requests[1].raw
+
+
+@pytest.mark.parametrize("secret", [".claude/skills/a/vault/key", "vault/", ".claude/", "a/"])
+def test_the_roots_secrets_hold_in_its_skills(agent, model, workspace, kind, secret):
+    folder = workspace / ".claude/skills/a"
+    write_files(folder, {"SKILL.md": SKILL, "vault/key": "LEAK"})
+    make_repository(workspace, {"app/x": "", ".kimi-agent/config.toml": f'secrets = ["{secret}"]'})
+    agent.workspace = workspace / "app"
+    calls = [call("skill", name="a", file="vault/key"), call("read", path=f"{folder}/vault/key")]
+    calls += [] if kind == "none" else [shell(f"cat {folder}/vault/key")]
+    model.will(calling(*calls), "Done")
+    agent.run(sandbox=kind)
+    assert b"LEAK" not in model.requests[1].raw

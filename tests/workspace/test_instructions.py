@@ -143,3 +143,12 @@ def test_a_subfolders_claude_md_and_its_imports_are_shown_once(agent, model, wor
     rules = ("TOP RULE", "RULE A", "CLAUDE RULE", "STYLE RULE", "LEAK")
     assert [first.count(rule) for rule in rules] == [1, 0, 0, 0, 0]
     assert [last.count(rule) for rule in rules] == [1, 1, 1, 1, 0]
+
+
+def test_a_projects_file_gains_nothing_from_the_users_import(workspace, home, tmp_path):
+    write_files(tmp_path, {"private.md": "LEAK"})
+    files = {"app/notes.md": "A @../style.md", "style.md": f"B @{tmp_path}/private.md"}
+    make_repository(workspace, files)
+    write_files(home.config, {"AGENTS.md": f"@{workspace}/app/notes.md"})
+    text, (notice,) = load_instructions(workspace / "app", home, 1000)
+    assert "LEAK" not in text and "outside the repository" in notice

@@ -97,10 +97,12 @@ def restrict(
     )
 
 
-def skill_folders(home: Home, workspace: Path, added: Collection[Path]) -> tuple[Path, ...]:
+def skill_folders(
+    home: Home, workspace: Path, added: Collection[Path], secrets: tuple[str, ...]
+) -> tuple[Path, ...]:
     """Returns the folders of skills outside the workspace that hold more than instructions."""
     folders, writable = set(), (workspace, *added)
-    for named in skill_folders_outside(workspace, home):
+    for named in skill_folders_outside(workspace, home, secrets):
         path = Path(os.path.realpath(named))
         places = (path, *(link.parent for link in links_on_the_way(named)))
         has_more = any(entry.name.lower() != "skill.md" for entry in path.glob("*"))

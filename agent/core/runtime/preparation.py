@@ -54,10 +54,11 @@ async def prepare_factory(
         emit(Notice("`fix` changes only this folder, so the `add_dir` setting is ignored."))
     rules = Rules(settings.allow, settings.deny, workspace, added)
     plan = await _plan_setup(settings.setup, workspace, emit)
+    spec = _specify(loaded, workspace, home)
     spec = replace(
-        _specify(loaded, workspace, home),
+        spec,
         added=tuple(restrict(path, own, settings, workspace, rules) for path, own in added.items()),
-        skill_folders=skill_folders(home, workspace, added),
+        skill_folders=skill_folders(home, workspace, added, spec.secrets),
     )
     if plan:
         spec = replace(spec, toolchains=plan.toolchains, optional_packages=plan.packages)

@@ -30,6 +30,10 @@ _NAME = re.compile(r"\w[\w.:+-]{0,127}")
 _INVOCATION = re.compile(r"/(\S+)\s*(.*)", re.DOTALL)
 _OWN_FOLDER = re.compile(r"\$\{(CLAUDE|KIMI)_SKILL_DIR\}")
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`")
+_KEYS_READ_LATER = (
+    *("name", "tools", "disallowed-tools", "permission-mode", "arguments"),
+    *("user-invocable", "disable-model-invocation"),
+)
 _NOT_RUN = "[Each !`command` above stands for its output. It has not been run: run it first.]"
 
 
@@ -44,6 +48,8 @@ class Document:
     """Its folder from the workspace's root, which holds for a copy of the workspace too."""
     keys: FrontMatter = field(default=FrontMatter(""), compare=False)
     is_skill: bool = False
+    has_files: bool = True
+    """Whether the other files in its folder are its own."""
 
     def instructions(self, typed: str | None = None) -> str:
         """Returns the body for the model, with any arguments that the user typed filled in."""
@@ -59,7 +65,9 @@ class Document:
         return None if "\0" in name else read_within(self.folder / name, self.folder, _MAX_BYTES)
 
     def names_beside(self) -> list[str]:
-        files = (path for path in self.folder.rglob("*") if path.is_file())
+        files = (
+            (path for path in self.folder.rglob("*") if path.is_file()) if self.has_files else ()
+        )
         return sorted(str(path.relative_to(self.folder)) for path in files)[:_MOST]
 
 
@@ -89,6 +97,7 @@ class _Source(NamedTuple):
     folder: Path
     boundary: Path | None
     """What its links may not lead out of. The user's own have none."""
+    is_settings: bool = False
 
 
 def load_library(workspace: Path, home: Home, secrets: tuple[str, ...] = ()) -> Library:
@@ -109,18 +118,27 @@ def load_library(workspace: Path, home: Home, secrets: tuple[str, ...] = ()) -> 
     return Library(for_the_model, commands, subagents, list(map(well_formed, problems)))
 
 
-def skill_folders_outside(workspace: Path, home: Home) -> Iterator[Path]:
+def skill_folders_outside(workspace: Path, home: Home, secrets: tuple[str, ...]) -> Iterator[Path]:
     """Yields the folders of the user's skills, and of the project's above the workspace."""
     for source in _sources(workspace, home):
         if source.boundary != workspace:
             for path in _files_in(source.folder / "skills", "skills", source.boundary):
-                if _lies_in(path.parent, source.boundary):
+                is_hidden = not source.is_settings and is_secret(path, workspace, secrets)
+                if _is_for_skills(path.parent, source.boundary) and not is_hidden:
                     yield path.parent
+
+
+def _is_for_skills(folder: Path, boundary: Path | None) -> bool:
+    """A project's link could otherwise open any folder above the workspace, with no trust."""
+    real = Path(os.path.realpath(folder))
+    return boundary is None or (
+        real.is_relative_to(boundary) and "skills" in real.relative_to(boundary).parts[:-1]
+    )
 
 
 def _sources(workspace: Path, home: Home) -> Iterator[_Source]:
     """The settings folder comes first, so that no project can change what its files do."""
-    yield _Source(home.config, None)
+    yield _Source(home.config, None, is_settings=True)
     folders = folders_from_root(workspace)
     for folder in reversed(folders):
         # The agent can make links in the workspace, to what it may not read above it.
@@ -204,7 +222,7 @@ def _hyphenated(name: str) -> str:
 def _read(
     path: Path, kind: Kind, source: _Source, workspace: Path, secrets: tuple[str, ...]
 ) -> Document:
-    keys = FrontMatter(_text_of(path, source.boundary, workspace, secrets))
+    keys = FrontMatter(_text_of(path, source, workspace, secrets))
     description = keys.text("description")
     if kind != "commands" and not description:
         raise ValueError(
@@ -213,7 +231,7 @@ def _read(
         )
     if not keys.body:
         raise ValueError("it is empty")
-    for key in ("name", "tools", "disallowed-tools", "permission-mode", "arguments"):
+    for key in _KEYS_READ_LATER:
         keys.items(key)  # A fault is told now, and not when the document is used.
     summary = description or keys.body.partition("\n")[0].lstrip("# ")
     if when := keys.text("when-to-use"):
@@ -227,14 +245,15 @@ def _read(
         in_workspace=folder.relative_to(workspace) if is_inside else None,
         keys=keys,
         is_skill=kind == "skills",
+        has_files=_is_for_skills(folder, source.boundary),
     )
 
 
-def _text_of(path: Path, boundary: Path | None, workspace: Path, secrets: tuple[str, ...]) -> str:
-    if boundary and is_secret(path, workspace, secrets):
+def _text_of(path: Path, source: _Source, workspace: Path, secrets: tuple[str, ...]) -> str:
+    # Even the user's own link may lead into the workspace, whose files are the project's.
+    boundary = workspace if passes_through(path, workspace) else source.boundary
+    if (boundary or not source.is_settings) and is_secret(path, workspace, secrets):
         raise ValueError("it is, or links to, a file hidden from the agent")
-    if boundary not in (None, workspace) and passes_through(path, workspace):
-        boundary = workspace
     # A project's link could otherwise put any file of the user's into the prompt.
     is_markdown = os.path.realpath(path).lower().endswith(".md")
     is_allowed = boundary is None or (is_markdown and _lies_in(path.parent, boundary))

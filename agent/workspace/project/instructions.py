@@ -96,20 +96,23 @@ class _Loader:
         """Adds a file, and after it each that it imports."""
         if not (os.path.isfile(path) or os.path.islink(path)):
             return
-        waiting = [(path, Path("/") if is_own else self._root, f"{path} is left out")]
+        boundary: Path | None = self._root
+        if is_own:  # The user's link may lead into the workspace, whose files are the project's.
+            boundary = self._workspace if passes_through(path, self._workspace) else None
+        waiting = [(path, boundary, f"{path} is left out")]
         while waiting:
             path, boundary, left_out = waiting.pop()
             real = Path(os.path.realpath(path))
             if real in self._paths:
                 continue
             try:
-                text = self._read(path, boundary)
+                text = self._read(path, boundary or Path("/"))
             except ValueError as error:
                 self.notices.append(f"{left_out}: {error}.")
                 continue
             self._paths.add(real)
             shown = self._show(path, text, is_own)
-            waiting += reversed(list(self._imports(real, shown, is_own)))
+            waiting += reversed(list(self._imports(real, shown, is_own=boundary is None)))
 
     def _read(self, path: Path, boundary: Path) -> str:
         data = read_within(path, boundary, _MAX_BYTES)
@@ -138,10 +141,11 @@ class _Loader:
         self.room = max(0, room - len(body))
         return text if len(body) <= room else ""
 
-    def _imports(self, importer: Path, text: str, is_own: bool) -> Iterator[tuple[Path, Path, str]]:
+    def _imports(
+        self, importer: Path, text: str, is_own: bool
+    ) -> Iterator[tuple[Path, Path | None, str]]:
         """Yields each file that may be imported, what it must lie in, and a notice's start."""
         is_agents = importer.is_relative_to(self._workspace)
-        is_own = is_own and not is_agents
         for each in imports_in(text):
             path = Path(os.path.normpath(importer.parent / os.path.expanduser(each.name)))
             left_out = f"{importer}, line {each.line}: @{each.name} is left out"
@@ -152,7 +156,7 @@ class _Loader:
                 self.notices.append(f"{left_out}: {refusal}.")
             else:
                 is_free = is_own and not passes_through(path, self._workspace)
-                yield path, Path("/") if is_free else self._root, left_out
+                yield path, None if is_free else self._root, left_out
 
     def _refusal(self, path: Path, is_own: bool, is_agents: bool) -> str | None:
         """`is_agents` says that the agent could have written the import."""
