@@ -10,6 +10,9 @@ _RUNS_ANY_CODE = {
     *("xargs", "parallel", "find", "fd", "awk", "gawk", "sed", "trap", "alias", "export", "hash"),
     *("if", "then", "else", "elif", "for", "while", "until", "do", "case", "coproc", "!", "{"),
     *("busybox", "flock", "script", "strace", "gdb", "tmux", "screen", "xvfb-run", "vi", "vim"),
+    *("ksh", "csh", "tcsh", "pwsh", "function", "select"),
+    # These can set a variable, such as PATH, for the commands that follow.
+    *("printf", "read", "readarray", "mapfile", "declare", "typeset", "readonly", "let", "getopts"),
 }
 _DESTROYS_OR_SENDS = {
     *("rm", "rmdir", "unlink", "mv", "cp", "ln", "dd", "tee", "shred", "truncate", "tar"),
@@ -18,6 +21,7 @@ _DESTROYS_OR_SENDS = {
 }
 _NEEDS_NEXT_WORD = {
     *("python", "node", "deno", "bun", "ruby", "perl", "php", "lua", "java", "rscript"),
+    *("pypy", "ipython", "tsx", "ts-node", "julia", "pipx", "pipenv", "pixi", "mamba", "mise"),
     *("npm", "pnpm", "yarn", "pip", "uv", "poetry", "pdm", "hatch", "conda", "bundle", "gem"),
     *("cargo", "go", "dotnet", "mvn", "mvnw", "gradle", "gradlew", "make", "just", "composer"),
     *("git", "gh", "glab", "docker", "podman", "kubectl", "helm", "terraform", "systemctl"),
@@ -25,6 +29,7 @@ _NEEDS_NEXT_WORD = {
 }
 _LAUNCHERS = {"npx", "uvx", "bunx", "pnpx"}
 _BEFORE_COMMAND = {"-m", "run", "exec", "dlx", "x"}
+_NAMES_A_CONTAINER_FIRST = {"docker", "podman", "kubectl"}
 _BEFORE_SUBCOMMAND = {"compose", "pip", "tool", "stash", "remote", "submodule", "worktree"}
 _GROUPS_SUBCOMMANDS = {"gh", "glab", "aws", "gcloud", "az"}
 _DISCARDS_OR_CONFIGURES = {"reset", "clean", "checkout", "restore", "rm", "config", "push", "eval"}
@@ -48,7 +53,7 @@ def command_prefix(words: Sequence[str]) -> tuple[str, ...] | None:
     if not rest or rest[0] in _DISCARDS_OR_CONFIGURES:
         return None
     if rest[0] in _BEFORE_COMMAND:
-        return _followed(words, 2)
+        return None if program in _NAMES_A_CONTAINER_FIRST else _followed(words, 2)
     length = 3 if rest[0] in _BEFORE_SUBCOMMAND or program in _GROUPS_SUBCOMMANDS else 2
     prefix = tuple(words[:length])
     is_open = len(prefix) < length or prefix[-1] in _BEFORE_COMMAND

@@ -14,6 +14,7 @@ from agent.text.wording import shorten
 from agent.workspace.project.mcp_files import MAX_BYTES
 from agent.workspace.worktrees.location import project_of
 
+TABLE_KEYS = ("mcpServers", "servers", "mcp_servers")  # The second is VS Code's word.
 _MOST_SERVERS = 100
 _SHAPE = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
 
@@ -96,7 +97,7 @@ def table_of(top: Any) -> tuple[str | None, Any]:
     """Returns the key that holds a file's servers, and its value. A plugin's file has no key."""
     if not isinstance(top, dict):
         return None, None
-    for key in ("mcpServers", "servers", "mcp_servers"):  # The second is VS Code's word.
+    for key in TABLE_KEYS:
         if key in top:
             return key, top[key]
     entries = {name: value for name, value in top.items() if isinstance(value, dict)}

@@ -12,7 +12,7 @@ _WRAPPERS = (
 _WORD = r"""(?:[^\s'"\\;&|<>()#]|\\[^\n]|'[^']*'|"(?:[^"\\]|\\[^\n])*")+"""
 _PLAIN_TOKEN = re.compile(
     r"[ \t]+[12]?>(?:&[12]| ?/dev/null)(?=$|[ \t\n;&|])"  # These redirections write no file.
-    rf"|(?P<word>{_WORD})|(?P<operator>[;&|\n])|[ \t]+|(?P<other>.)",
+    rf"|(?P<word>{_WORD})|(?P<operator>[;&|\n])|[ \t]+(?:\\\n)?|(?P<other>.)",
     re.DOTALL,
 )
 

@@ -28,6 +28,8 @@ from tests.harness import shell, tool_replies, write_files
         ("python -m pip install x", "python -m pip install"),
         ("CI=1 cargo test a", "CI=1 cargo test"),
         ("npx jest a", "npx jest"),
+        ("pipenv run pytest -x", "pipenv run pytest"),
+        ("pipx install ruff", "pipx install"),
         ("docker compose up -d", "docker compose up"),
         ("gh pr view 1", "gh pr view"),
         ("git commit -m x", "git commit"),
@@ -37,6 +39,8 @@ from tests.harness import shell, tool_replies, write_files
                 *("rm -rf build", "/bin/rm x", "bash -c x", "sudo make test", "python -c 1"),
                 *("uv run python", "npx -y x", "git -C a status", "git reset --hard", "make"),
                 *("A=1 sh x", "timeout 5 pytest", "curl a", ". ./env", "docker compose run a"),
+                *("printf -v PATH .", "read PATH", "function ls { a", "pwsh -c x", "pypy3 -c 1"),
+                *("docker exec db ls", "kubectl exec pod -- ls", "podman run alpine ls"),
             )
         ],
     ],
@@ -55,6 +59,7 @@ def command(line):
         ("pytest", []),
         ("pytest -k 'a and (b)' 2>&1 | tail -3", []),
         ("npm test; ruff check .", []),
+        ("pytest \\\n  -x && \\\nruff check", []),
         ("rm -r '*.o'", []),
         ("rm -r *.o", ["`rm -r *.o`"]),
         ("rm -r '*.o' src", ["`rm -r '*.o' src`"]),
@@ -81,6 +86,7 @@ def test_a_quoted_operator_does_not_split_a_command_for_the_rules():
 
 
 PIECES = ["x", " x", " ", "'", '"', "\\", "; x", "\nx", " && x", "#", "(", ")", ">", "\r", " 2>&1"]
+PIECES += [" \\\n"]
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)

@@ -5,10 +5,11 @@ import shlex
 
 import pytest
 
+from agent.errors import UsageError
 from agent.mcp.config import all_servers
 from agent.mcp.files.editing import ServerFile
 from agent.text.jsonc import JsonDocument
-from tests.harness import write_files
+from tests.harness import make_repository, write_files
 from tests.support.keys import KEY
 from tests.support.mcp import ON_HOST, own_servers
 
@@ -115,6 +116,25 @@ def test_a_server_goes_where_the_file_has_its_others(tmp_path, text, key):
     assert path.read_text().count("No") == text.count("No")
     ServerFile(path).remove("new")
     assert ServerFile(path).entry("new") is None
+
+
+def test_a_name_cannot_hide_the_servers_at_a_files_top(tmp_path):
+    path = tmp_path / "mcp.json"
+    path.write_text(before := '{"a": {"command": "x"}}')
+    with pytest.raises(UsageError, match="Choose another name"):
+        ServerFile(path).add("servers", NPX)
+    assert path.read_text() == before
+
+
+def test_in_a_worktree_the_file_that_sessions_read_is_changed(cli, model, workspace):
+    make_repository(workspace, {"a": ""})
+    model.will("Done")
+    cli.run("Go", "--worktree", "side")
+    worktree = f"{workspace}.kimi-worktrees/side"
+    assert cli("mcp", "add", "-s", "project", "a", URL, cwd=worktree).code == 0
+    assert "The servers are: a" in cli("mcp", "b", cwd=worktree).stderr
+    assert cli("mcp", "remove", "a", cwd=worktree).code == 0
+    assert "The servers are: none" in cli("mcp", "b", cwd=worktree).stderr
 
 
 def test_a_broken_or_linked_file_is_not_written(cli, home, workspace, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.errors import UsageError
-from agent.mcp.config import table_of
+from agent.mcp.config import TABLE_KEYS, table_of
 from agent.mcp.names import server_name
 from agent.storage.paths import unwritable, write_private
 from agent.text.decoding import Decoded, decode
@@ -47,6 +47,8 @@ class ServerFile:
             )
         if self._table is None:
             self._write(with_member(self._decoded.text, [], "mcpServers", {name: entry}))
+        elif name in TABLE_KEYS and not self._key:
+            raise UsageError(f"That would hide the others in {self.path}. Choose another name.")
         else:
             self._write(with_member(self._decoded.text, self._place, name, entry))
 

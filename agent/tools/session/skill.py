@@ -49,6 +49,7 @@ async def skill(arguments: SkillArguments, context: ToolContext) -> ToolOutput:
         name = posixpath.normpath(arguments.file)
         data = found.read_beside(name) if name in names else None
         where = f"Shell cannot see its files; pass one as `file`: {', '.join(names)}."
+        where = where if names else "It has no other files that you can read."
     if not arguments.file:
         return ToolOutput(f"{shorten(found.instructions(), limit)}\n\n[{where}]")
     if data is None or (decoded := decode(data)) is None:

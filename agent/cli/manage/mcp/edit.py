@@ -215,15 +215,17 @@ def _cautions(given: Any, is_projects: bool, workspace: Path) -> Iterator[str]:
 def _paths(home: "Home", workspace: Path) -> list[tuple[str, Path]]:
     from agent.mcp.config import local_file
     from agent.workspace.project.mcp_files import NAMES
+    from agent.workspace.worktrees.location import project_of
 
     own = [("user", home.mcp_file), ("local", local_file(home, workspace))]
-    return own + [("project", workspace / name) for name in NAMES]
+    return own + [("project", project_of(workspace) / name) for name in NAMES]
 
 
 def _open(scope: str, path: Path, workspace: Path) -> "ServerFile":
     from agent.mcp.files.editing import ServerFile
+    from agent.workspace.worktrees.location import project_of
 
-    return ServerFile(path, workspace if scope == "project" else None)
+    return ServerFile(path, project_of(workspace) if scope == "project" else None)
 
 
 @contextlib.contextmanager
