@@ -29,10 +29,13 @@ from agent.tui.widgets.content import MUTED, plain
 from agent.tui.widgets.dialogs import Page
 
 _GIVE_WAY = {
-    *("goal", "review", "btw", "plan", "status", "context", "mcp"),
+    *("goal", "review", "btw", "status", "context", "mcp"),
     *("jobs", "tasks", "title", "rename", "usage"),
 }
-"""A custom command of the same name takes their place. Many projects have their own /review."""
+"""A custom command of the same name takes their place. Many projects have their own /review.
+
+/plan stays ours, or a project could make it run with the workspace open to changes.
+"""
 _KEYS = {
     "enter": "send; during a turn, queue",
     "ctrl-s": "steer: join the running turn at its next step",
