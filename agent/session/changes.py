@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from agent.core.cancellation import uninterrupted
+from agent.core.runtime.recorder import end_killed_turn
 from agent.errors import UsageError
 from agent.session.undo import UndoHistory
 from agent.storage.records import Note
@@ -136,6 +137,8 @@ async def put_file_back(
         with history.turns_by_folder("put a file back", whole_session, to_change=True) as folders:
             for store, turns in folders.items():
                 prefix = prefix_of(store.workspace, history.store.workspace)
+                for killed in (turn for turn in turns if turn.is_open):
+                    end_killed_turn(store, killed, store.take())
                 net = net_changes(store, turns)
                 paths = [path for path in net if _name(prefix + path) == name]
                 if len(paths) == 1 and net[paths[0]].is_put_back(whole_session) == reverse:

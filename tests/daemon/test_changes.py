@@ -1,7 +1,10 @@
 """A session's changes by file, and putting one file back."""
 
+import base64
+
 import pytest
 
+from agent.core.runtime.recorder import store_of
 from agent.protocol.wire import RpcError
 from rigs.daemon_client import until
 from rigs.script import calling
@@ -158,6 +161,46 @@ async def test_what_cannot_go_back_alone_is_refused(after, workspace, command, p
     assert not any(file["put_back"] for file in (await listed(client)).values())
 
 
+async def test_a_file_that_was_only_uncovered_is_not_taken_for_new(after, workspace):
+    write_files(workspace, {"env/pyvenv.cfg": "", "env/mine": "mine\n"})
+    client = await after("rm env/pyvenv.cfg")
+    with pytest.raises(RpcError):
+        await client.call("put_back", path="env/mine")
+    assert (workspace / "env/mine").exists() and list(await listed(client)) == ["env"]
+
+
+async def test_the_only_copy_of_data_that_was_not_saved_stays(after, workspace):
+    write_files(workspace, {"a.ckpt": "weights\n"})
+    client = await after("mv a.ckpt moved", "echo more >> moved", undo_exempt=["*.ckpt"])
+    with pytest.raises(RpcError, match="may be the only copy"):
+        await client.call("put_back", path="moved", all=True)
+    assert (workspace / "moved").read_text() == "weights\nmore\n"
+
+
+async def test_another_sessions_work_at_the_same_time_is_asked_about(join, after, model, workspace):
+    client = await join()
+    model.will(calling(shell("touch begun; until test -e go; do sleep 0.05; done")))
+    await client.call("send", text="Wait")
+    await until((workspace / "begun").exists)
+    await after("echo theirs > a")
+    model.will("Done")
+    (workspace / "go").touch()
+    await until(lambda: client.of("result") and not client.of("activity")[-1]["busy"])
+    with pytest.raises(RpcError, match="changes by you or another"):
+        await client.call("put_back", path="a")
+
+
+async def test_a_file_of_a_killed_turn_goes_back_and_forth(after, workspace, home):
+    client = await after("echo 1 > a")
+    store = store_of(home, workspace)
+    with store.locked("test"):
+        store.turns[-1].after = None
+        store.save()
+    await client.call("put_back", path="a")
+    await client.call("put_back", path="a", reverse=True)
+    assert (workspace / "a").read_text() == "1\n"
+
+
 async def test_a_file_of_an_added_folder_goes_back(after, tmp_path):
     write_files(library := tmp_path / "library", {"a": "0\n"})
     client = await after(*(f"echo {n} > {library}/a" for n in "12"), add_dir=[str(library)])
@@ -174,6 +217,15 @@ async def test_keys_are_masked_in_a_diff_and_a_title(after, workspace):
     await until(lambda: client.of("status")[-1]["named"])
     shown = str([await listed(client), client.of("status")])
     assert "+STRIPE_KEY=" in shown and key not in shown
+
+
+async def test_a_private_key_that_no_call_has_named_is_masked_in_a_diff(after, workspace):
+    line = base64.b64encode(bytes(range(100, 148))).decode()
+    text = f"-----BEGIN PRIVATE KEY-----\n{line}\n-----END PRIVATE KEY-----\n"
+    write_files(workspace, {"deploy.txt": text})
+    client = await after("echo >> dep*")
+    patch = (await listed(client))["deploy.txt"]["patch"]
+    assert "END PRIVATE KEY" in patch and line not in patch
 
 
 async def test_a_title_is_listed_forked_and_deleted_with_its_session(after, cli, home):

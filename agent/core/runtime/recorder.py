@@ -160,8 +160,7 @@ class TurnRecorder:
             for turn in store.turns:
                 ours = turn.session == self._turn.session
                 if turn.is_open and (ours or not self._sessions.in_use(turn.session)):
-                    turn.after, turn.ended, turn.killed = taken.checkpoint, time.time(), True
-                    settle_git_record(store, turn)
+                    end_killed_turn(store, turn, taken)
             self._turn.before, self._turn.began = taken.checkpoint, time.time()
             if self._watches_git and (repository := find_repository(store.workspace)):
                 self.git_record.watch(RealRepository(repository))
@@ -255,6 +254,11 @@ def as_a_turn(store: CheckpointStore, prompt: str) -> Iterator[None]:
         finally:
             turn.after, turn.ended = store.take().checkpoint, time.time()
             store.put(turn)
+
+
+def end_killed_turn(store: CheckpointStore, turn: SavedTurn, now: Taken) -> None:
+    turn.after, turn.ended, turn.killed = now.checkpoint, time.time(), True
+    settle_git_record(store, turn)
 
 
 def settle_git_record(store: CheckpointStore, turn: SavedTurn) -> None:

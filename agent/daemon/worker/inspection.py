@@ -1,6 +1,7 @@
 """The requests with which a client looks into a session, and acts on what it sees there."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,7 @@ class Inspection:
         history = self._controller.undo_history()
         found = await asyncio.to_thread(difference, history, params.all, with_put_back=True)
         mask = self._masker()
+        mask.look(params.path or "\n".join(map(os.fsdecode, found.changes)))
         files = by_file(found, params.path, _MAX_DIFF_BYTES, mask)
         return {"prompt": mask(found.prompt), "files": files}
 

@@ -17,6 +17,7 @@ from agent.workspace.checkpoints.entries import (
 from agent.workspace.checkpoints.groups import Groups
 from agent.workspace.checkpoints.store import CheckpointStore, SavedTurn, Taken
 
+ONLY_COPY = "may be the only copy of data that was not saved"
 _SINCE = "Changed since"
 _BY_THE_USER = "Changed by you or another program during the turn"
 
@@ -115,7 +116,7 @@ class Planner:
             moved = os.lstat(self._store.workspace / os.fsdecode(path)).st_mtime < self._turn.began
             if new is None and (vanished or moved):
                 del plan.changes[path]
-                plan.left[path] = "may be the only copy of data that was not saved"
+                plan.left[path] = ONLY_COPY
             elif moved:
                 plan.aside.add(path)
 
@@ -128,7 +129,7 @@ class Planner:
             return bool(half_moved or vacated or path in plan.aside)
 
         if self._undo and not turn.moving:
-            touched = self._touched_by_others()
+            touched = touched_by_others(self._store, turn)
             plan.conflicts = {path: touched[path] for path in changes.keys() & touched.keys()}
         for path, change in changes.items():
             if path in self._drift and not nothing_to_lose(path, change):
@@ -151,15 +152,16 @@ class Planner:
             if change.old and path not in changes and is_within(path, displaced)
         }
 
-    def _touched_by_others(self) -> dict[bytes, str]:
-        turn = self._turn
-        touched = dict.fromkeys(turn.foreign, _BY_THE_USER)
-        for other in self._store.turns:
-            overlaps = other.began < turn.ended and turn.began < other.ended
-            if other.id != turn.id and overlaps and other.before and other.after:
-                theirs = self._store.objects.changes(other.before, other.after)
-                paths = {path for path, (_, new) in theirs.items() if not is_folder(new)}
-                touched |= dict.fromkeys(
-                    paths - set(other.foreign), f"Changed by session {other.session}"
-                )
-        return touched
+
+def touched_by_others(store: CheckpointStore, turn: SavedTurn) -> dict[bytes, str]:
+    """Returns the paths that somebody else changed while the turn ran, with what is known."""
+    touched = dict.fromkeys(turn.foreign, _BY_THE_USER)
+    for other in store.turns:
+        overlaps = other.began < turn.ended and turn.began < other.ended
+        if other.id != turn.id and overlaps and other.before and other.after:
+            theirs = store.objects.changes(other.before, other.after)
+            paths = {path for path, (_, new) in theirs.items() if not is_folder(new)}
+            touched |= dict.fromkeys(
+                paths - set(other.foreign), f"Changed by session {other.session}"
+            )
+    return touched

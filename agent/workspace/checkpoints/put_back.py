@@ -5,8 +5,9 @@ import os
 from agent.workspace.checkpoints.entries import Changes, FileChange, TreeEntry, is_folder, parents
 from agent.workspace.checkpoints.groups import Groups
 from agent.workspace.checkpoints.net_changes import NetChange
+from agent.workspace.checkpoints.plan import ONLY_COPY, Planner
 from agent.workspace.checkpoints.restore import contents_needed, restore
-from agent.workspace.checkpoints.store import CheckpointStore, PutBackFile
+from agent.workspace.checkpoints.store import CheckpointStore, PutBackFile, SavedTurn, Taken
 from agent.workspace.checkpoints.timeline import Conflict, SomebodyElsesChange
 
 _NEW_FOLDER = TreeEntry("folder", 0o755)
@@ -19,10 +20,11 @@ class FileChangedByOthers(Conflict):
 def put_back(
     store: CheckpointStore, net: dict[bytes, NetChange], path: bytes, *, reverse: bool, force: bool
 ) -> None:
-    """What it overwrites is in a checkpoint first. The store must be locked."""
+    """What it overwrites is in a checkpoint first. The store is locked, and the turns ended."""
     change, name, now = net[path], os.fsdecode(path), store.take()
-    turn, earlier = change.turn, change.put_back
-    since = store.objects.changes(turn.after or now.checkpoint, now.checkpoint)
+    turn, earlier = change.turns[-1], change.put_back
+    assert turn.after
+    since = store.objects.changes(turn.after, now.checkpoint)
     current = since[path].new if path in since else change.made
     target = earlier.was if earlier and reverse else change.old
     if any(entry and entry.kind not in ("file", "link") for entry in (current, target)):
@@ -32,6 +34,8 @@ def put_back(
     group = Groups(store.workspace).of
     if group(path) != path or any(group(p) == path for p in (*net, *since) if p != path):
         raise Conflict(f"{name} is part of a database, whose files move together. Use /undo.")
+    if not reverse and any(_undo_keeps(store, each, path, now) for each in change.turns):
+        raise Conflict(f"{name} stays as it is, since it {ONLY_COPY}.")
     is_others = current != change.expected or (change.is_mixed and not reverse)
     if is_others and current != target and not force:
         raise FileChangedByOthers(f"{name} also has changes by you or another program.")
@@ -48,6 +52,11 @@ def put_back(
     # This keeps the content that came back, after the turn that it came from has made room.
     turn.between = list(dict.fromkeys([*turn.between, store.take().checkpoint]))
     store.save()
+
+
+def _undo_keeps(store: CheckpointStore, turn: SavedTurn, path: bytes, now: Taken) -> bool:
+    plan = Planner(store, turn, True, now).plan()
+    return path in plan.aside or plan.left.get(path) == ONLY_COPY
 
 
 def _folders(
