@@ -4,7 +4,7 @@ from collections import Counter
 
 from agent.protocol.events import GoalUpdated, Reviewed, ReviewFinding
 from agent.text.escaping import printable
-from agent.text.wording import count
+from agent.text.wording import count, duration
 
 _WHAT_IT_IS = "A goal is a shell command, as in: /goal pytest -q"
 _UNDO = "The changes stay: /diff shows them, and /undo takes back a round."
@@ -40,10 +40,6 @@ def describe_verdict(goal: GoalUpdated) -> tuple[str, str, str] | None:
         case "stopped":
             return "Goal stopped", totals, f"{reason}\n{_UNDO}".strip() if goal.round else ""
     return None
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
 
 
 def describe_review(review: Reviewed) -> str:

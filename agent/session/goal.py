@@ -20,7 +20,7 @@ from agent.protocol.methods import Goal
 from agent.session.controller import SessionController
 from agent.session.options import resolve_settings
 from agent.session.replay import note_of
-from agent.storage.records import UserMessage
+from agent.storage.records import Charge, UserMessage
 from agent.text.escaping import well_formed
 from agent.text.harness_tags import harness_note
 from agent.text.wording import count, name_paths
@@ -35,6 +35,7 @@ from agent.workspace.patch import Edits
 MAX_COST_USD, MINUTES, ROUNDS = 5, 30, 10
 MOST_IDLE_ROUNDS = 3
 _ENDED = harness_note("The goal has ended, so its rules no longer hold.")
+_PLANNING = "Plan mode changes nothing, so it cannot meet a goal. Use /mode auto."
 _UNPRICED = "This model's price is unknown, so the goal may be limited only by time and rounds."
 
 
@@ -43,7 +44,7 @@ async def pursue_goal(controller: SessionController, goal: Goal, emit: Emit) -> 
 
     async def work(agent: Agent) -> GoalUpdated:
         if agent.settings.mode == "plan":
-            raise UsageError("Plan mode changes nothing, so it cannot meet a goal. Use /mode auto.")
+            raise UsageError(_PLANNING)
         return await _Pursuit(controller, agent, goal, emit).run()
 
     return await controller.between_turns("set a goal", work)
@@ -68,7 +69,7 @@ class _Pursuit:
         max_cost = goal.max_cost or min(MAX_COST_USD, agent.settings.max_cost or MAX_COST_USD)
         is_priced = bool(agent.model.profile.price)
         self._budget = _GoalBudget(agent.settings.max_steps, max_cost, is_priced)
-        self._budget.on_charge = lambda _: self._report("working")
+        self._budget.on_charge = self._report_charge
         self._status = GoalUpdated(
             command=self._masker(well_formed(goal.command)),
             state="started",
@@ -190,6 +191,8 @@ class _Pursuit:
         return result.error
 
     def _reached_limit(self, idle_rounds: int) -> str | None:
+        if self._controller.pending_settings.get("mode") == "plan":
+            return _PLANNING
         if reached := self._budget.exhausted:
             return str(reached)
         if self._seconds() >= self._status.max_seconds:
@@ -205,6 +208,10 @@ class _Pursuit:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
+
+    def _report_charge(self, _: Charge) -> None:
+        if not self._status.has_ended:  # A compaction is charged to the last turn's budget.
+            self._report("working")
 
     def _report(self, state: GoalState, reason: str = "") -> None:
         seconds, cost = round(self._seconds(), 1), self._budget.cost_usd

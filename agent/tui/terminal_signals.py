@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from agent.protocol.events import ApprovalAsked, Event, Failure, GoalUpdated, Result
+from agent.protocol.events import ApprovalAsked, Event, Failure, GoalUpdated, Result, Reviewed
 from agent.text.escaping import printable
 from agent.text.wording import in_one_line
 from agent.tui.state import SessionState
@@ -49,7 +49,7 @@ class TerminalSignals:
         """Calls a user who is looking elsewhere."""
         is_end = isinstance(event, Result) and not state.goal  # Only its verdict ends a goal.
         is_end = is_end or (isinstance(event, GoalUpdated) and event.has_ended)
-        if not (is_end or isinstance(event, ApprovalAsked | Failure)):
+        if not (is_end or isinstance(event, ApprovalAsked | Failure | Reviewed)):
             return
         self._write(_BELL)
         if isinstance(event, ApprovalAsked):
@@ -65,7 +65,7 @@ class TerminalSignals:
 def _went_well(event: Event) -> bool:
     if isinstance(event, GoalUpdated):
         return event.state in ("met", "passes_already")
-    return isinstance(event, Result) and event.status == "done"
+    return isinstance(event, Result | Reviewed) and event.status == "done"
 
 
 def _desktop_is_told() -> bool:

@@ -142,6 +142,24 @@ async def test_steering_during_a_check_joins_the_next_round(pursue, model, seen)
     assert [e.steered for e in seen if isinstance(e, Prompted)] == [False, False, True]
 
 
+async def test_plan_mode_ends_it(pursue, model):
+    def plan(session, event):
+        if isinstance(event, ToolFinished):
+            session.reconfigure_later({"mode": "plan"})
+
+    model.will(calling(shell("echo >> calc.py")), "Done.")
+    goal = await pursue(on_event=plan)
+    assert (goal.state, goal.round) == ("not_met", 1) and "Plan mode" in goal.reason
+
+
+async def test_a_later_compaction_does_not_bring_it_back(agent, model, project, bwrap, seen):
+    model.will(calling(HONEST), "Done.", "A summary.")
+    async with agent.session(seen.append, sandbox="bwrap") as session:
+        await pursue_goal(session, Goal(UNITTEST), seen.append)
+        await session.compact()
+    assert [e.state for e in seen if isinstance(e, GoalUpdated)][-1] == "met"
+
+
 async def test_what_cannot_work_is_said_and_not_tried_again(pursue, model):
     goal = await pursue("python3 nowhere.py")
     assert goal.state == "not_met" and "Correct the command." in goal.reason

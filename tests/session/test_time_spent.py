@@ -13,4 +13,5 @@ def test_turns_count_to_their_end_or_else_to_their_last_request():
     whole = [TurnStarted("a", at(0), {}), request(1), TurnEnded("done", time=at(5))]
     older = [TurnStarted("b", at(10), {}), request(13), TurnEnded("done")]
     killed = [TurnStarted("c", at(30), {}), request(32)]
-    assert seconds_worked([*whole, *older, request(20), *killed]) == 5 + 3 + 2
+    side_question = Charge(Usage(), None, time=9999, aside=True)
+    assert seconds_worked([*whole, *older, request(20), *killed, side_question]) == 5 + 3 + 2

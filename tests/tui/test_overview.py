@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from agent.protocol.events import ApprovalAsked, Result, SessionStatus
+from agent.protocol.events import ApprovalAsked, Result, Reviewed, SessionStatus
 from agent.tui.state import SessionState
 from agent.tui.terminal_signals import TerminalSignals
 from rigs.daemon_client import until
@@ -150,6 +150,13 @@ def test_the_terminal_is_notified_in_its_own_way(monkeypatch, environment, notif
     written, state = [], SessionState(status=SessionStatus("a\a;b", notifications=notifications))
     TerminalSignals(written.append, "/shop").call(Result("done"), state)
     assert "".join(written) == f"\a{expected}"
+
+
+def test_the_end_of_a_review_calls_the_user(monkeypatch):
+    monkeypatch.setenv("SSH_CONNECTION", "1")
+    written = []
+    TerminalSignals(written.append, "/shop").call(Reviewed("done"), SessionState())
+    assert written[0] == "\a" and "done: shop" in written[1]
 
 
 def test_the_terminal_adds_no_notification_to_the_desktops(monkeypatch, tmp_path):

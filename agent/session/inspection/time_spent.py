@@ -16,7 +16,7 @@ def seconds_worked(records: Sequence[Record]) -> int:
             if type(record) is TurnStarted:
                 turns.append([datetime.fromisoformat(record.time).timestamp()])
                 is_open = True
-            elif is_open and type(record) is Charge:
+            elif is_open and type(record) is Charge and not record.aside:
                 turns[-1].append(record.time)
             elif is_open and type(record) is TurnEnded:
                 is_open = False
