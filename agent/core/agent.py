@@ -5,12 +5,12 @@ import logging
 import os
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
 from agent.config.layers import NAMED
-from agent.config.settings import Settings, check_value
+from agent.config.settings import Settings
 from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation
 from agent.context.environment_notes import EnvironmentNotes
@@ -26,6 +26,7 @@ from agent.core.limits import Budget, Limit
 from agent.core.policy import TurnPolicy
 from agent.core.runtime.provisioner import Provisioner
 from agent.core.runtime.runtime import Runtime
+from agent.core.tool_services import ToolServices
 from agent.core.turn import Ending, Turn
 from agent.core.usage import UsageTracker
 from agent.errors import AgentError, UsageError
@@ -39,7 +40,6 @@ from agent.storage.log import SessionLog
 from agent.storage.records import (
     AssistantMessage,
     Note,
-    PlanSet,
     Reconfigured,
     TurnEnded,
     TurnStarted,
@@ -53,11 +53,6 @@ from agent.tools.session.task import TaskArguments
 from agent.tools.shell.shell import ShellArguments, shell
 from agent.tools.toolsets import ACCESS, OFFICE, SETUP, SKILLS, WEB_SEARCH
 from agent.workspace.keys.masker import Masker
-
-if TYPE_CHECKING:
-    from agent.tools.profiles import ImageProfile
-    from agent.tools.session.access import AccessArguments
-    from agent.tools.session.setup import SetupArguments
 
 logger = logging.getLogger(__name__)
 
@@ -269,44 +264,7 @@ class Agent:
         if self._notes.library.commands:
             self._offer_commands()
 
-    # The next six are what tools ask of the main agent.
-
-    def set_plan(self, steps: tuple[str, ...], done: int) -> None:
-        self.conversation.record(PlanSet(steps, done))
-        self._emit(events.Planned(steps, done))
-
-    async def ask(self, question: str, options: tuple[str, ...]) -> str:
-        return await self.runtime.gate.question(question, options)
-
-    async def propose_setup(self, proposal: "SetupArguments") -> ToolOutput:
-        provisioner = self.provisioner
-        if not (provisioner and provisioner.can_ask):
-            raise ToolError("Nobody is here to agree. Tell the user to pass --setup or --package.")
-        try:
-            runtime = await provisioner.next_runtime(
-                self.runtime,
-                command=proposal.command and check_value("setup", proposal.command, "command"),
-                packages=check_value("packages", proposal.packages, "packages"),
-                reason=proposal.reason,
-            )
-        except UsageError as error:
-            raise ToolError(str(error)) from None
-        await self.swap_runtime(runtime)
-        if provisioner.failure:
-            raise ToolError(provisioner.failure)
-        return ToolOutput("The sandbox is rebuilt, and set-up succeeded.")
-
-    async def offer_profile(self, profile: "ImageProfile") -> bool:
-        from agent.core.runtime.profile_question import offer_profile
-
-        return await offer_profile(self.runtime, profile)
-
-    async def request_access(self, request: "AccessArguments", context: ToolContext) -> ToolOutput:
-        from agent.core.access import request_access
-
-        return await request_access(self, request, context)
-
-    async def delegate(self, task: TaskArguments, context: ToolContext) -> ToolOutput:
+    async def run_subagent(self, task: TaskArguments, context: ToolContext) -> ToolOutput:
         from agent.core.subagents import Subagent
 
         subagent = Subagent(task, context, self._compactor(), self._calls, self._usage)
@@ -323,7 +281,7 @@ class Agent:
             three_d=runtime.three_d,
             browser=runtime.browser,
             skills=lambda: self._notes.library.skills,
-            main=self,
+            main=ToolServices(self, self._emit),
         )
 
     def _warn_of_problems(self) -> None:
