@@ -18,6 +18,7 @@ from agent.core.limits import Budget
 from agent.core.runtime.preparation import prepare_factory
 from agent.errors import UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
+from agent.fix.ci_log.commands import own_command, suggestion
 from agent.fix.job import OUTPUT_FILES, FixJob
 from agent.model.client import ModelClient
 from agent.model.connect import connect_model
@@ -96,6 +97,10 @@ class Fixer:
         if settings.mode == "plan":
             raise UsageError("Plan mode changes nothing, so it cannot fix. Use --mode auto.")
         attached_files(settings, options.workspace)  # A wrong name should not cost a test run.
+        if job.log and not job.test:
+            self.job = job = dataclasses.replace(job, test=own_command(job.log, options.workspace))
+            if job.log and not job.test:
+                self._emit(Notice(suggestion(job.log)))
         if not job.test:
             self.job = job = dataclasses.replace(job, test=_detected_test(options.workspace))
         factory = await prepare_factory(
@@ -200,6 +205,8 @@ class Fixer:
                 verifier=Verifier(copies, shared.protection, baseline, job.reruns),
                 emit=emit,
             )
+            if job.log:
+                prompts = dataclasses.replace(prompts, log=self.redact(job.log.text))
             await runner.run(prompts, reproduce_first=is_green)
             if attempt.verified:
                 self._verified.append(attempt)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.fix.ci_log.steps import CiLog
 from agent.session.options import SessionOptions
 
 OUTPUT_FILES = ("fix.patch", "result.json", "report.md", "earlier-fixes")
@@ -21,6 +22,7 @@ class FixJob:
     allow_test_changes: bool = False
     protect: tuple[str, ...] = ()
     test_timeout: float = 900
+    log: CiLog | None = None
     reruns: int | None = None
     out: Path | None = None
     apply: bool = False

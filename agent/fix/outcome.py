@@ -55,6 +55,7 @@ class Outcome(Struct, tag_field="type", tag="result"):
     exit_code: int = 0
     model: str | None = None
     test: str = ""
+    log_command: str | None = None
     evidence: str | None = None
     before: Tests | None = None
     after: Tests | None = None
@@ -118,6 +119,13 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     if attempt := shown_attempt(fixer):
         _describe(attempt, outcome)
     outcome.evidence = outcome.before.evidence if outcome.before else None
+    if log := fixer.job.log:
+        outcome.log_command = log.command or None
+        if outcome.status == "nothing_to_fix":
+            outcome.notes.append(
+                "The test command passes here, so the log's failure was not reproduced. Check the "
+                "commit, the command and the tools' versions."
+            )
     return masked(outcome, fixer.redact)
 
 

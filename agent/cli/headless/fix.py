@@ -25,6 +25,9 @@ def fix(
     issue: Annotated[
         str | None, typer.Option(metavar="FILE", help="A bug report; - reads it from stdin.")
     ] = None,
+    log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A failed CI job's raw log; - is stdin.")
+    ] = None,
     attempts: options.Attempts = 1,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Attempts at a time (default 4).")
@@ -63,6 +66,7 @@ def fix(
     from agent.cli.interruption import run_interruptibly
     from agent.cli.output.fix_report import FixReport
     from agent.fix import command
+    from agent.fix.ci_log.steps import read_ci_log
     from agent.fix.folder import ResultFolder
     from agent.fix.job import OUTPUT_FILES, FixJob
     from agent.fix.outcome import failed_outcome
@@ -80,6 +84,8 @@ def fix(
         if out and issue and Path(issue).resolve() in [out.resolve() / n for n in OUTPUT_FILES]:
             out = None
             raise UsageError(f"The output would overwrite {issue}. Give another --out.")
+        if log == issue == "-":
+            raise UsageError("--log and --issue cannot both read stdin. Give one as a file.")
         options.refuse_worktree(context, "it works on copies. For a branch, use --branch.")
         options.refuse_added_folders(context)
         flags = options.setting_flags(context)
@@ -87,6 +93,7 @@ def fix(
             SessionOptions(current_workspace(), flags, trust, resume, continue_latest),
             test=test or "",
             issue=None if issue is None else _read_issue(issue),
+            log=None if log is None else read_ci_log(log),
             attempts=attempts,
             jobs=jobs,
             smallest=smallest,

@@ -1,0 +1,1 @@
+"""What `fix --log` takes from the raw log of a CI job."""
