@@ -1,7 +1,8 @@
 # Add to .gitlab-ci.yml, and set these variables in the project:
 #   KIMI_AGENT_SOURCE  the git URL of kimi-agent, with @COMMIT
 #   MOONSHOT_API_KEY   masked, and scoped to the environment kimi-fix
-#   PUBLISH_TOKEN      masked, with write_repository, and scoped to the environment kimi-publish
+#   PUBLISH_TOKEN      a token of the Developer role with write_repository; masked, and scoped
+#                      to the environment kimi-publish
 
 stages: [fix, publish]
 
@@ -32,12 +33,25 @@ publish:
   rules:
     - if: $CI_PIPELINE_SOURCE == "web"
   needs: [fix]
+  # With no checkout, an artifact cannot put a hook or a setting into the repository that is used.
+  variables: {GIT_STRATEGY: none}
   script:
-    - if [ ! -f kimi-fix/fix.patch ]; then exit 0; fi
-    - git apply --index kimi-fix/fix.patch
-    - git -c user.name=kimi-agent -c user.email=kimi-agent@localhost commit
-      --message "Fix the failing tests" --message "See $CI_PIPELINE_URL for the report."
+    - patch=$PWD/kimi-fix/fix.patch
+    - if [ ! -f "$patch" ]; then exit 0; fi
+    - cd "$(mktemp -d)" && git init --quiet --bare
+    - git config credential.helper '!f() { echo username=oauth2; echo "password=$PUBLISH_TOKEN"; }; f'
+    - git remote add origin "$CI_SERVER_URL/$CI_PROJECT_PATH.git"
+    - git fetch --quiet --depth=1 origin "$CI_COMMIT_SHA"
+    - git read-tree "$CI_COMMIT_SHA"
+    - git apply --cached "$patch"
+    - |
+      if ! git diff-index --cached --quiet "$CI_COMMIT_SHA" -- "$CI_CONFIG_PATH" .gitlab .gitmodules; then
+        echo "The patch changes the pipeline or a submodule, so it is not pushed. Read it, and apply it."
+        exit 1
+      fi
+    - commit=$(git -c user.name=kimi-agent -c user.email=kimi-agent@localhost commit-tree
+      -p "$CI_COMMIT_SHA" -m "Fix the failing tests" -m "See $CI_PIPELINE_URL for the report."
+      "$(git write-tree)")
     - git push -o merge_request.create -o merge_request.draft
       -o "merge_request.target=$CI_COMMIT_REF_NAME"
-      "https://oauth2:$PUBLISH_TOKEN@$CI_SERVER_HOST/$CI_PROJECT_PATH.git"
-      "HEAD:refs/heads/kimi-agent/fix-$CI_PIPELINE_ID"
+      origin "$commit:refs/heads/kimi-agent/fix-$CI_PIPELINE_ID"

@@ -3,8 +3,17 @@ description: Fixes a failing test, and proves the fix in a fresh sandbox.
 
 inputs:
   test:
-    description: The command that must come to pass.
-    required: true
+    description: The command that must come to pass; by default the log's, or the detected one.
+  task:
+    description: The folder that the prepare step made. It may ask for a review or an answer instead of a fix.
+  log:
+    description: A file with the raw log of a failed CI job.
+  target:
+    description: The failures to mend, one pattern a line. The others must not get worse.
+  guard:
+    description: A wider suite that must not get worse.
+  cross-check:
+    description: true, to have a second conversation write more tests from the issue, if there is one.
   api-key:
     description: The model's key.
   issue-file:
@@ -55,14 +64,17 @@ inputs:
 
 outputs:
   status:
-    description: fixed, nothing_to_fix, not_fixed, error or interrupted.
+    description: fixed, nothing_to_fix, not_fixed, error or interrupted. A task may also end as changed, answered, done or limit.
     value: ${{ steps.fix.outputs.status }}
   out:
     description: The folder with result.json, report.md and, when fixed, fix.patch.
     value: ${{ steps.fix.outputs.out }}
   patch:
-    description: The path of fix.patch; empty unless fixed.
+    description: The path of fix.patch; empty unless fixed or changed.
     value: ${{ steps.fix.outputs.patch }}
+  unverified-patch:
+    description: The path of unverified.patch, if a patch was made but not verified.
+    value: ${{ steps.fix.outputs.unverified-patch }}
   cost-usd:
     description: Empty if the price is unknown.
     value: ${{ steps.fix.outputs.cost-usd }}
@@ -86,6 +98,11 @@ runs:
       env:
         KIMI_AGENT_API_KEY: ${{ inputs.api-key }}
         INPUT_TEST: ${{ inputs.test }}
+        INPUT_TASK: ${{ inputs.task }}
+        INPUT_LOG: ${{ inputs.log }}
+        INPUT_TARGET: ${{ inputs.target }}
+        INPUT_GUARD: ${{ inputs.guard }}
+        INPUT_CROSS_CHECK: ${{ inputs.cross-check }}
         INPUT_ISSUE: ${{ inputs.issue-file }}
         INPUT_ISSUE_FROM_EVENT: ${{ inputs.issue-from-event }}
         INPUT_MODEL: ${{ inputs.model }}
@@ -105,4 +122,4 @@ runs:
         INPUT_ALLOW_TEST_CHANGES: ${{ inputs.allow-test-changes }}
         INPUT_TRUST: ${{ inputs.trust }}
         INPUT_APPLY: ${{ inputs.apply }}
-      run: exec "$RUNNER_TEMP/kimi-agent-venv/bin/python" -I "$GITHUB_ACTION_PATH/run_fix.py"
+      run: exec "$RUNNER_TEMP/kimi-agent-venv/bin/python" -BEs "$GITHUB_ACTION_PATH/step.py" work

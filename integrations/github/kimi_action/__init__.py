@@ -1,0 +1,1 @@
+"""The steps of the GitHub Action. Those that can write need only git and Python itself."""
