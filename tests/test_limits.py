@@ -137,6 +137,15 @@ CODE = {
     "A JUnit report": "verify workspace_copies._MAX_REPORT_BYTES junit.MOST_LEVELS",
     "A file in a patch": "workspace.patch MAX_FILE_BYTES",
     "Scripts that a test command leads to": "verify.definition _MAX_DEPTH",
+    "What the model gets of a CI log": (
+        "fix.ci_log steps.MOST_STEPS steps.MOST_CHARACTERS lines.LONGEST_LINE"
+    ),
+    "Waiting for GitHub in one step": resolve_name("kimi_action.api:LONGEST_WAIT_SECONDS"),
+    "Logs of a failed run": resolve_name("kimi_action.prepare:MOST_LOGS"),
+    "An issue's discussion": resolve_name("kimi_action.wording:MOST_THREAD_CHARACTERS"),
+    "A report in a comment or a pull request": resolve_name("kimi_action.markdown:MOST_CHARACTERS"),
+    "Findings that are posted": resolve_name("kimi_action.findings:MOST_FINDINGS"),
+    "A patch that is published": resolve_name("kimi_action.publish:MOST_FILE_BYTES"),
     "A file of tasks": "fix.batch.tasks _MAX_BYTES _MOST_LINES",
     "One task": "fix.batch.tasks _LONGEST_LINE _LONGEST_FIELD",
     "A goal": "session.goal MAX_COST_USD MINUTES ROUNDS",

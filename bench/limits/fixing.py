@@ -37,6 +37,14 @@ def _scripts(place: Place) -> Ending:
     return _fix("sh s0.sh", command="echo true > s50.sh")(place)
 
 
+def _log(size: int, piece: bytes) -> Callable[[Place], Ending]:
+    def run(place: Place) -> Ending:
+        log = place.write("../log", mebibytes(size, piece))
+        return _fix("false", "--log", str(log), "--max-steps", "1", command="true")(place)
+
+    return run
+
+
 def _tasks(place: Place) -> Ending:
     os.truncate(place.write("tasks", []), 2560 * MIB)
     return place.ask("batch", "tasks")
@@ -75,6 +83,10 @@ TRIALS: Rows = {
         )
     ],
     "Scripts that a test command leads to": [Trial("scripts 50 deep", _scripts, "Fixed")],
+    "What the model gets of a CI log": [
+        Trial("a log of 100 MiB", _log(100, b"error: " + b"x" * 120 + b"\nok\n"), "lines omitted"),
+        Trial("a log of one line of 1 GiB", _log(1024, b"x"), "what failed in CI"),
+    ],
     "A file of tasks": [
         Trial("a million tasks", _batch(lambda: repeat(b"{}\n", 10**6)), "100,000 lines"),
         Trial("tasks of 2,560 MiB", _tasks, "256 MiB"),

@@ -1,6 +1,7 @@
 """The trials of each row of docs/limits.md. A test checks that no row is without one."""
 
 from bench.limits import (
+    action,
     browser,
     documents,
     fixing,
@@ -27,6 +28,7 @@ TRIALS: Rows = {
     **workspace.TRIALS,
     **mcp.TRIALS,
     **fixing.TRIALS,
+    **action.TRIALS,
     **goals.TRIALS,
     **front_ends.TRIALS,
 }

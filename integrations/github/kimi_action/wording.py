@@ -59,5 +59,6 @@ def _said(comment: Any) -> str:
 
 def _visible(body: str | None) -> str:
     """Leaves out what the page hid from the maintainer who asked."""
-    hidden = "(?s)<!--.*?(?:-->|\\Z)|[\x00\u200b\u2060\ud800-\udfff\U000e0000-\U000e007f]"
-    return re.sub(hidden, "", body or "").strip()
+    text = re.sub("[\x00\u200b\u2060\ud800-\udfff\U000e0000-\U000e007f]", "", body or "")
+    code_or_comment = r"(?ms)(^```.*?(?:^```|\Z)|`[^`\n]*`)|<!--.*?(?:-->|\Z)"
+    return re.sub(code_or_comment, lambda match: match[1] or "", text).strip()

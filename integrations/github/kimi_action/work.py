@@ -20,7 +20,7 @@ _SESSION_VALUES = (
 )
 _LOGGED_EVENTS = ("notice", "progress", "tool_call", "result")
 _CHECKED = {
-    "nothing_to_fix": "The tests pass with this change. That it does what was asked is not checked.",
+    "nothing_to_fix": "The tests pass with this change, which shows only that it broke none.",
     "fixed": "The tests failed with this change, so it was mended as the report below says.",
     "not_fixed": "The tests fail with this change.",
 }

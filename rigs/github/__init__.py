@@ -1,0 +1,1 @@
+"""A GitHub on loopback, and a runner for its workflows."""
