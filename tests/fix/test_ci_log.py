@@ -49,7 +49,8 @@ LOGS = {
     "ERROR: script returned exit code 1\nFinished: FAILURE\n",
     "Azure": f"##[section]Starting: Test\nScript contents:\nmake check\n{FAILURE[1]}\n"
     "##[error]Bash exited with code '1'.\n##[section]Finishing: Test\nnoise\n",
-    "CircleCI": f"#!/bin/bash -eo pipefail\nmake check\n{FAILURE[1]}\nExited with code exit status 1",
+    "CircleCI": f"#!/bin/bash -eo pipefail\nmake check\n{FAILURE[1]}\n"
+    "Exited with code exit status 1",
     "Buildkite": f"\x1b_bk;t=1\x07\x1b[90m$\x1b[0m make check\r\n{FAILURE[1]}\r\n"
     "🚨 Error: The command exited with status 1\r\n$ echo noise\r\nnoise\r\n",
     "cut off": github("make check").partition("##[error]")[0],
@@ -157,4 +158,5 @@ def test_a_command_that_only_the_log_names_is_suggested_and_not_run(fix_from, pr
     assert f"this failed: {command}" in fix_from(github(command)).stdout
     result = fix_from(github(command), "--test", UNITTEST).result
     assert (result["status"], result["log_command"]) == ("nothing_to_fix", command)
-    assert "not reproduced" in result["notes"][-1] and not (tmp_path / "test-ran").exists()
+    assert "not reproduced" in result["notes"][-1] and command in result["notes"][-1]
+    assert not (tmp_path / "test-ran").exists()

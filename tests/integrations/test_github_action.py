@@ -192,12 +192,12 @@ def test_a_failed_run_is_fixed_with_the_command_that_the_project_names(github, m
 
 def test_the_setup_is_cached_for_the_next_run(github, start, push, bwrap):
     push("main", {"calc.py": MENDED})
-    inputs = {"setup": "echo installing-$((6 * 7))", "sandbox": "bwrap"}
+    inputs = {"setup": "echo installing", "sandbox": "bwrap"}
     runs = [start("workflow_dispatch", {"ref": "refs/heads/main"}, **inputs).all() for _ in "12"]
     assert [run.jobs["fix"].steps["fix"]["outputs"]["status"] for run in runs] == [
         "nothing_to_fix"
     ] * 2
-    assert ["installing-" in run.jobs["fix"].log for run in runs] == [True, False]
+    assert ["Setting up:" in run.jobs["fix"].log for run in runs] == [True, False]
     assert not github.pulls and not github.comments
 
 
