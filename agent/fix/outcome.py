@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from agent.context.masking import masked
 from agent.errors import AgentError
 from agent.fix.attempt import Attempt
+from agent.fix.ci_log.commands import not_reproduced
 from agent.fix.fixer import Fixer
 from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
@@ -122,10 +123,7 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     if log := fixer.job.log:
         outcome.log_command = log.command or None
         if outcome.status == "nothing_to_fix":
-            outcome.notes.append(
-                "The test command passes here, so the log's failure was not reproduced. Check the "
-                "commit, the command and the tools' versions."
-            )
+            outcome.notes.append(not_reproduced(log))
     return masked(outcome, fixer.redact)
 
 

@@ -77,6 +77,7 @@ def test_a_log_reads_the_same_however_it_was_saved(read):
     text = github("make check", ["Error: größer als erwartet"])
     saved = [text.encode("utf-16"), text.encode("cp1252"), text.replace("\n", "\r\n").encode()]
     assert {read(data) for data in saved} == {read(text)}
+    assert read(text.replace(" ", "\xa0")) == read(text)
     assert read(text.replace("Error", "\0Error")) == read(text)
 
 

@@ -57,6 +57,14 @@ def suggestion(log: CiLog) -> str:
     )
 
 
+def not_reproduced(log: CiLog) -> str:
+    note = (
+        "The test command passes here, so the log's failure was not reproduced. Check the commit, "
+        "the command and the tools' versions."
+    )
+    return f"{note} The log's command is: {in_one_line(log.command, 300)}" if log.command else note
+
+
 def _lines(script: str) -> list[str]:
     return [" ".join(line.split()) for line in script.splitlines() if line.strip()]
 

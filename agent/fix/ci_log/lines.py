@@ -42,7 +42,7 @@ def raw_lines(name: str, file: BinaryIO) -> Iterator[str]:
 
 def shown(raw: str) -> list[str]:
     """Returns a line without colours and time stamp. GitLab's section marks come apart from it."""
-    line = without_escapes(_HIDDEN.sub("", raw))
+    line = without_escapes(_HIDDEN.sub("", raw)).replace("\xa0", " ")  # Web pages give those.
     if stamp := _STAMP.match(line):
         line = line[stamp.end() :]
     marks = _SECTION.findall(line) if "section_" in line else []

@@ -7,7 +7,7 @@ MOST_CHARACTERS = 50_000
 """With our own words and the marks below, this stays under GitHub's 65,536."""
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_WORDS = r"[A-Za-z0-9 ,.;:'?()$%·|-]*"
+_WORDS = r"[A-Za-z0-9 ,.;:'?()$%·*|-]*"
 _PLAIN_LINE = re.compile(rf"(?:#{{1,3}} )?{_WORDS}|<details><summary>{_WORDS}</summary>|</details>")
 _LINKED = re.compile(r"(?i)www\.|gh-\d|mailto:|xmpp:|:\w+:")
 _FENCE = re.compile(r"(`{3,})(\w*)")

@@ -9,7 +9,7 @@ from kimi_action import git, progress
 from kimi_action.api import ApiError, Repository
 from kimi_action.findings import post_review
 from kimi_action.markdown import checked_report, quoted, without_references
-from kimi_action.runner import ActionError, given, run_link, say, set_outputs, summarise
+from kimi_action.runner import ActionError, given, run_link, run_url, say, set_outputs, summarise
 from kimi_action.task import Task
 
 MOST_FILE_BYTES = 100 * 2**20
@@ -48,7 +48,7 @@ def _deliver(repository: Repository, task: Task, folder: Path, result: dict[str,
         kept = (folder / "unverified.patch").is_file()
         lead = "Nothing was pushed. The run's artifact has `unverified.patch`.\n\n" if kept else ""
         return lead + (report or quoted(result.get("error") or status))
-    message = f"{task.title}\n\nSee {run_link().partition('(')[2][:-1]} for the report.\n"
+    message = f"{task.title}\n\nSee {run_url()} for the report.\n"
     commit = git.push(task, _read(folder / "fix.patch"), message)
     set_outputs({"commit": commit, "branch": task.new_branch or task.branch})
     if not task.new_branch:
@@ -56,7 +56,8 @@ def _deliver(repository: Repository, task: Task, folder: Path, result: dict[str,
         return f"Pushed {commit}.\n\n{report}"
     number = _open_pull_request(repository, task, report)
     set_outputs({"pull-request": number})
-    return f"Opened #{number}, which has the report."
+    doubt = " It starts with reasons to doubt the patch." if result.get("suspicions") else ""
+    return f"Opened #{number}, which has the report.{doubt}"
 
 
 def _open_pull_request(repository: Repository, task: Task, report: str) -> int:

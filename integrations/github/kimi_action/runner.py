@@ -31,8 +31,12 @@ def repository_url() -> str:
     return f"{os.environ['GITHUB_SERVER_URL']}/{os.environ['GITHUB_REPOSITORY']}"
 
 
+def run_url() -> str:
+    return f"{repository_url()}/actions/runs/{os.environ['GITHUB_RUN_ID']}"
+
+
 def run_link() -> str:
-    return f"[the run]({repository_url()}/actions/runs/{os.environ['GITHUB_RUN_ID']})"
+    return f"[the run]({run_url()})"
 
 
 def set_outputs(outputs: Mapping[str, object]) -> None:

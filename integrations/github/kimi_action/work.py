@@ -37,7 +37,8 @@ def work() -> int:
         task = Task.from_json((folder / TASK).read_text())
         request = (folder / REQUEST).read_text(encoding="utf-8")
         if task.kind == "fix":
-            code = _fix(out, request, *([f"--log={folder / LOG}"] * (folder / LOG).exists()))
+            logs = [f"--log={folder / LOG}"] if (folder / LOG).exists() else []
+            code = _fix(out, request, *logs)
         elif task.kind == "review":
             code = _review(out, task, request)
         else:
