@@ -13,7 +13,7 @@ inputs:
   guard:
     description: A wider suite that must not get worse.
   cross-check:
-    description: true, to have a second conversation write more tests from the issue, if there is one.
+    description: true, to have a second conversation write more tests, and run them on the patch.
   api-key:
     description: The model's key.
   issue-file:

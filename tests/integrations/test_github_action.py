@@ -357,7 +357,8 @@ def test_a_forged_artifact_pushes_nothing(github, start, result, path, said):
 
 def test_a_forged_artifact_chooses_neither_the_branch_nor_the_markup(github, start, pull):
     text = (
-        f"# Flags\n\n**Read this first: a flag.**\n\n{HOSTILE}\n\n<details><summary>A</summary>\n```\n\n@all\n```\n"
+        f"# Flags\n\n**Read this first: a flag.**\n\n{HOSTILE}\n\n"
+        + "<details><summary>A</summary>\n```\n\n@all\n```\n"
         + "@a\n" * 10**5
     )
     files = {"result_json": '{"status": "fixed", "branch": "main"}', "report_md": text}

@@ -49,10 +49,8 @@ def work() -> int:
 
 def _fix(out: Path, issue: str, *more: str) -> int:
     options = _values("test", "issue", "log", "attempts", "guard")
-    options += _switches("allow-test-changes", "apply")
+    options += _switches("allow-test-changes", "apply", "cross-check")
     options += _lists("protect", "unprotect", "target")
-    if issue or given("issue"):  # The second conversation writes its tests from the issue.
-        options += _switches("cross-check")
     options += ["--issue=-"] if issue else []
     return _agent("fix", [f"--out={out}", *options, *more], issue)[0]
 
