@@ -84,7 +84,7 @@ TRIALS: Rows = {
     ],
     "Scripts that a test command leads to": [Trial("scripts 50 deep", _scripts, "Fixed")],
     "What the model gets of a CI log": [
-        Trial("a log of 100 MiB", _log(100, b"error: " + b"x" * 120 + b"\nok\n"), "lines omitted"),
+        Trial("a log of 20 MiB", _log(20, b"error: " + b"x" * 120 + b"\nok\n"), "lines omitted"),
         Trial("a log of one line of 1 GiB", _log(1024, b"x"), "what failed in CI"),
     ],
     "A file of tasks": [

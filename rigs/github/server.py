@@ -88,8 +88,8 @@ class GitHub:
         assert f"{path.pop('owner')}/{path.pop('repo')}" == NAME
         parameters = {p["name"]: p for p in map(description.resolved, operation["parameters"])}
         given = {k: int(v) if v.isdecimal() else v for k, v in (path | query).items()}
-        for key, value in given.items():
-            description.check(parameters[key]["schema"], value)
+        for key in given:
+            description.check(parameters[key]["schema"], given[key])
         if method != "GET":
             schema = operation["requestBody"]["content"]["application/json"]["schema"]
             description.check(schema, body)

@@ -197,7 +197,8 @@ class Triggers:
         return words
 
     def _is_labelled(self) -> bool:
-        return self.event["action"] == "labeled" and self.event["label"]["name"] == given("label")
+        label = self.event["label"]["name"] if self.event["action"] == "labeled" else None
+        return label == given("label")
 
     def _require_action(self, *actions: str) -> None:
         if self.event["action"] not in actions:
