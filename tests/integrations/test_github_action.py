@@ -297,7 +297,7 @@ def test_which_events_ask_for_what(github, start, pull, push):
     on_line = {"action": "created", "pull_request": pull, "comment": on_a_line(1, "@kimi-agent no")}
     label = {"action": "labeled", "pull_request": pull, "label": {"name": "kimi-fix"}}
     answered = [
-        (commented("@kimi-agent please fix this"), "fix"),
+        (commented("A real bug. @kimi-agent please fix this"), "fix"),
         (commented("@kimi-agent fix", pull), "fix"),
         (commented("@kimi-agent fix the typo", pull), "run"),
         (("pull_request", label), "fix"),

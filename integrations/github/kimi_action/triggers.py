@@ -251,5 +251,8 @@ def _without_mention(body: str | None) -> str | None:
     mention = rf"(?<![\w/@-])(?P<mention>{re.escape(given('mention'))})(?![\w/-])[:,]?"
     for match in re.finditer(f"(?ims){quoted}|{mention}", body):
         if match["mention"]:
-            return f"{body[: match.start()]}{body[match.end() :].lstrip(' ')}".strip()
+            before, after = body[: match.start()], body[match.end() :].lstrip(" ")
+            if re.match(r"(?i)(?:please )?(?:fix|review)\b", after):  # The command goes first.
+                return f"{after}\n\n{before}".strip()
+            return f"{before}{after}".strip()
     return None
