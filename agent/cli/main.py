@@ -88,7 +88,7 @@ def main() -> None:
     try:
         code = make_app(named or _COMMANDS)(prog_name="kimi-agent", standalone_mode=False)
     except (AgentError, ServingError) as error:
-        _report_error(str(error))
+        _report_error(str(error), error.error_kind if isinstance(error, AgentError) else "other")
         code = error.exit_code
     except typer.TyperException as error:
         _report_usage_error(error)
@@ -124,12 +124,12 @@ def _report_usage_error(error: typer.TyperException) -> None:
     _report_error(message)
 
 
-def _report_error(message: str) -> None:
+def _report_error(message: str, kind: str = "usage") -> None:
     if "--json" in sys.argv:
         from agent.cli.output.report import JsonReport
         from agent.protocol.events import Result
         from agent.text.escaping import well_formed
 
-        JsonReport().finish(Result("error", error=well_formed(message)))
+        JsonReport().finish(Result("error", error=well_formed(message), error_kind=kind))
     else:
         print_error(message)

@@ -123,7 +123,7 @@ TestTimeout = Annotated[
 ]
 Reruns = Annotated[
     int | None,
-    typer.Option(metavar="N", min=0, help="Reruns that tell a flaky failure (default 2)."),
+    typer.Option(metavar="N", min=0, help="Reruns before and after a patch; by default enough."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON event a line.")]
 

@@ -165,7 +165,8 @@ class Agent:
             try:
                 fetched = await fetch_prompt(message.text, self.runtime.servers, self.context)
             except ToolError as error:
-                return TurnOutcome(Result("error", self.id, error=masker(well_formed(str(error)))))
+                problem = masker(well_formed(str(error)))
+                return TurnOutcome(Result("error", self.id, error=problem, error_kind="other"))
             prompt = fetched.text
             message = structs.replace(message, images=(*message.images, *fetched.images))
         masker.look(prompt)
@@ -444,6 +445,7 @@ class Agent:
             error=problem,
             usage_estimated=budget.estimated or UNSET,
             quotas=budget.quotas,
+            error_kind=ending.error.error_kind if ending.error else UNSET,
         )
         return TurnOutcome(result, ending.error, ending.limit)
 

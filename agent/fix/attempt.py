@@ -24,6 +24,9 @@ class Attempt:
     session: str | None = None
     verdict: Verdict | None = None
     verified: bool = False
+    verifier: Verifier | None = None
+    unverified: Edits = field(default_factory=dict)
+    """The model's latest changes, which are kept even if they are refused."""
     verifications: int = 0
     before: TestRun | None = None
     frozen: list[str] = field(default_factory=list)
@@ -45,7 +48,7 @@ class AttemptRunner:
 
     async def run(self, prompts: Prompts, reproduce_first: bool) -> None:
         attempt, verifier = self.attempt, self.verifier
-        attempt.session = self.controller.options.id
+        attempt.session, attempt.verifier = self.controller.options.id, verifier
         if not reproduce_first:
             prompt = prompts.fix(verifier.baseline.run)
         elif await self._until_accepted(prompts.reproduce(), verifier.freeze, prompts, "test"):
@@ -72,6 +75,7 @@ class AttemptRunner:
             attempt.limit = result.error if result.status == "limit" else None
             attempt.error = outcome.error
             edits, ignored = await self.copies.edits_in(self.copy)
+            attempt.unverified = self.verifier.worth_keeping(edits)
             if verdict is None or edits != judged:
                 judged, verdict = edits, await judge(edits)
                 attempt.verifications += 1

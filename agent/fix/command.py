@@ -14,12 +14,13 @@ from agent.fix.fixer import Fixer
 from agent.fix.folder import ResultFolder
 from agent.fix.job import FixJob
 from agent.fix.outcome import Outcome, conclude, failed_outcome, shown_attempt
+from agent.fix.recheck import Rechecker
 from agent.protocol.events import Event, Notice
 from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.storage.paths import Home
 from agent.storage.sessions import new_id
 from agent.text.escaping import printable, well_formed
-from agent.text.wording import shorten
+from agent.text.wording import name_paths, shorten
 from agent.workspace.git.command import GitFailed
 from agent.workspace.patch import Edits, make_patch
 
@@ -49,34 +50,68 @@ async def fix(job: FixJob, home: Home, report: Callable[[Event, int | None], Non
             report(Notice(moved), None)
         if patch:
             folder.save_patch(patch)
+        elif (attempt := shown_attempt(fixer)) and attempt.unverified:
+            kept = make_patch(attempt.unverified, path_prefix(job.options.workspace))
+            folder.save_patch(kept, is_verified=False)
         if patch and not stopped:
-            _deliver(job, home, branch, edits, outcome)
+            await _deliver(fixer, home, branch, edits, outcome)
         outcome.seconds = round(time.monotonic() - began, 1)
         folder.save_result(outcome, patch, job.issue and fixer.redact(job.issue), _outputs(fixer))
     return outcome
 
 
-def _deliver(
-    job: FixJob, home: Home, branch: NewBranch | None, edits: Edits, outcome: Outcome
+async def _deliver(
+    fixer: Fixer, home: Home, branch: NewBranch | None, edits: Edits, outcome: Outcome
 ) -> None:
-    failures = outcome.before.failures if outcome.before else []
+    job, rechecker = fixer.job, fixer.rechecker()
+    failures = [fixer.redact(well_formed(name)) for name in rechecker.verifier.baseline.to_mend]
     subject = shorten(
         " ".join(f"Fix {failures[0] if len(failures) == 1 else 'the failing tests'}".split()), 72
     )
     try:
         if branch:
-            outcome.notes += branch.create(
-                edits, printable(f"{subject}\n\nVerified with: {outcome.test}\n")
-            )
+            builds_on = await _needed_beside(branch, edits, rechecker)
+            rest = "Other tests failed before, and still do.\n" if outcome.still_failing else ""
+            message = printable(f"{subject}\n\nVerified with: {outcome.test}\n{rest}")
+            outcome.notes += map(well_formed, branch.create(edits, message, builds_on))
             outcome.branch = well_formed(job.branch or "")
         if job.apply:
+            outcome.notes += map(well_formed, await rechecker.check_checkout(edits))
             UnreviewedChanges(home, job.options.workspace).add(set(edits))
             with _undoable(job, home, f"fix --apply: {subject}"):
                 apply_to_checkout(job.options.workspace, edits)
             outcome.applied = True
+        return
     except AgentError as error:
-        outcome.status, outcome.error = "error", well_formed(str(error))
-        outcome.exit_code = error.exit_code
+        failed = failed_outcome(error)
+    except GitFailed as error:
+        failed = failed_outcome(UsageError(f"git failed: {error}. Use fix.patch."))
+    except asyncio.CancelledError:
+        failed = failed_outcome(None)
+    outcome.status, outcome.exit_code = failed.status, failed.exit_code
+    outcome.error, outcome.error_kind = fixer.redact(failed.error or ""), failed.error_kind
+
+
+async def _needed_beside(branch: NewBranch, edits: Edits, rechecker: Rechecker) -> Edits:
+    """Returns the uncommitted changes that the branch must have, to be code that has passed.
+
+    That is none of them, or those to the patch's own files, or else all.
+    """
+    copies = rechecker.copies
+    paths = [p for p in rechecker.visible(branch.uncommitted) if not copies.artefacts.ignores(p)]
+    own = await asyncio.to_thread(branch.back_to_head, copies.start, paths)
+    if not own or not await rechecker.problems_on(own, edits):
+        return {}
+    in_patch = {path: edit for path, edit in own.items() if path in edits}
+    others = {path: edit for path, edit in own.items() if path not in edits}
+    if in_patch and others and not await rechecker.problems_on(others, edits):
+        return in_patch
+    if unfit := own.keys() - rechecker.verifier.fit(own).keys():
+        raise UsageError(
+            "The fix is verified only with your uncommitted changes, and these are too large or "
+            f"hold a secret: {name_paths(unfit)}. The branch was not made. Use fix.patch."
+        )
+    return own
 
 
 def _undoable(job: FixJob, home: Home, title: str) -> contextlib.AbstractContextManager[None]:

@@ -2,16 +2,20 @@
 
 import os
 import tempfile
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from agent.errors import UsageError
 from agent.storage.paths import make_folder_for
+from agent.text.wording import name_paths
+from agent.workspace.git.checkout import Checkout
 from agent.workspace.git.command import GitFailed, HostGit
+from agent.workspace.git.formats import parse_tree
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.repository import find_repository
 from agent.workspace.owner import other_owner
-from agent.workspace.patch import Edit, Edits, apply_patch, make_patch
+from agent.workspace.patch import Edit, Edits, File, apply_patch, make_patch, read_file
 
 _NAMELESS = {"user.name": "kimi-agent", "user.email": "kimi-agent@localhost"}
 
@@ -65,9 +69,32 @@ class NewBranch:
         if state.commit is None:
             raise UsageError("--branch needs a commit to start from. Commit first, or use --apply.")
         self._head = state.commit
+        files = Checkout(checkout)
+        differing = ("diff-index", "-z", "--name-only", "--relative", "--ignore-submodules")
+        self.uncommitted = {
+            *files.run(*differing, self._head).split("\0")[:-1],
+            *files.names(".", "--others", "--exclude-standard"),
+        } - files.filtered()
+        """The paths that may differ from HEAD. What a filter would make of one is not known."""
 
-    def create(self, edits: Edits, message: str) -> list[str]:
-        """Makes the branch, leaving HEAD, the index and the files alone. Returns notes."""
+    def back_to_head(self, start: Path, paths: Collection[str]) -> Edits:
+        """Returns the edits that take the user's own changes to those paths out of `start`."""
+        prefix, git, edits = path_prefix(self._checkout), self._real.git, {}
+        tree = parse_tree(git.run("ls-tree", "-r", "-z", "--full-tree", self._head))
+        for path in sorted(paths):
+            here, row = read_file(start, path), tree.get(os.fsencode(prefix + path))
+            if here is None and os.path.lexists(self._checkout / path):
+                continue  # No copy has it, as with dependencies.
+            committed = row and File(int(row.mode, 8), git.run("cat-file", "blob", row.blob))
+            if committed != (here and self._as_committed(prefix + path, Edit(here, here)).old):
+                edits[path] = Edit(here, committed)
+        return edits
+
+    def create(self, edits: Edits, message: str, builds_on: Edits) -> list[str]:
+        """Makes the branch, leaving HEAD, the index and the files alone. Returns notes.
+
+        The old side of `builds_on` is committed first.
+        """
         prefix, notes = path_prefix(self._checkout), []
         with tempfile.TemporaryDirectory() as folder:
             make_folder_for(self._checkout, Path(folder))
@@ -77,15 +104,18 @@ class NewBranch:
             )
             try:
                 git.run("read-tree", parent := self._head)
-                edits = {
-                    path: self._as_committed(prefix + path, edit) for path, edit in edits.items()
-                }
+                edits, builds_on = (
+                    {path: self._as_committed(prefix + path, edit) for path, edit in some.items()}
+                    for some in (edits, builds_on)
+                )
                 patch = make_patch(edits, prefix)
-                if git.attempt("apply", "--cached", "--check", "-", stdin=patch)[0]:
-                    _stage_starting_content(git, edits, prefix, len(parent))
+                if builds_on or git.attempt("apply", "--cached", "--check", "-", stdin=patch)[0]:
+                    _stage_starting_content(git, builds_on | edits, prefix, len(parent))
                     parent = self._commit(git, parent, "Uncommitted changes that the fix builds on")
                     notes.append(
-                        "The branch also has a commit with your own changes to those files."
+                        "The fix was not verified without your own changes, so the branch has "
+                        f"them in a commit before it: {name_paths(builds_on or edits, 30)}. "
+                        "Read that before you push it."
                     )
                 git.run("apply", "--cached", "--whitespace=nowarn", "-", stdin=patch)
                 git.run(

@@ -19,6 +19,8 @@ from agent.core.runtime.preparation import prepare_factory
 from agent.errors import UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
 from agent.fix.job import OUTPUT_FILES, FixJob
+from agent.fix.recheck import Rechecker
+from agent.fix.wider_suite import wider_suite_note
 from agent.model.client import ModelClient
 from agent.model.connect import connect_model
 from agent.protocol.events import Emit, Event, MessageFinished, Notice, Progress, Result, Tested
@@ -33,11 +35,14 @@ from agent.storage.sessions import SessionStore, new_id
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.baseline import Baseline, found_no_tests
+from agent.verify.guard import GuardSuite, prepare_guard
 from agent.verify.preparation import prepare_judging
-from agent.verify.prompts import Prompts, TersePrompts
+from agent.verify.prompts import Prompts, TersePrompts, scope_of
 from agent.verify.protection import Protection
+from agent.verify.reruns import RerunPolicy
 from agent.verify.verifier import Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
+from agent.workspace.copies import Stamps, stamps_of
 from agent.workspace.keys.project import WHOLE_TREE
 from agent.workspace.patch import patch_size
 
@@ -63,12 +68,17 @@ class Fixer:
         self.job = job
         self.model_name: str | None = None
         self.baseline: Baseline | None = None
+        self.guard: GuardSuite | None = None
+        self.wider_suite_note: str | None = None
         self.attempts: list[Attempt] = []
         self.budget: Budget | None = None
         self.limit: str | None = None
         self.redact = masker_for(job.options.workspace, home)
         self._home = home
         self._report = report
+        self._policy = RerunPolicy(job.reruns)
+        self._copies: WorkspaceCopies | None = None
+        self._stamps: Stamps = {}
         self._verified: list[Attempt] = []
         self._first_reply = asyncio.Event()
         self._history: Contents | None = None
@@ -80,6 +90,24 @@ class Fixer:
             return patch_size(attempt.verdict.edits)
 
         return min(self._verified, key=size if self.job.smallest else lambda _: 0, default=None)
+
+    @property
+    def must_reproduce(self) -> bool:
+        """Whether the issue needs a test of its own. Only --target can say that it has one."""
+        job, baseline = self.job, self.baseline
+        assert baseline
+        is_green = baseline.has_nothing_to_mend or baseline.is_flaky or found_no_tests(baseline.run)
+        return job.issue is not None and (is_green or not job.targets)
+
+    def rechecker(self) -> Rechecker:
+        """Returns what can test the winner's patch again, for as long as the copies last."""
+        assert self._copies and self.winner and self.winner.verifier
+        return Rechecker(
+            copies=self._copies,
+            verifier=self.winner.verifier,
+            stamps=self._stamps,
+            outputs=self._outputs(),
+        )
 
     async def run(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Runs the job. The caller owns `cleanup`, and writes the result before the copies go."""
@@ -102,12 +130,18 @@ class Fixer:
             loaded, options.workspace, home, self._emit, cleanup, test=job.test
         )
         copies = WorkspaceCopies(factory, job.test, job.test_timeout, self.redact, self._emit)
-        await copies.prepare([job.out / name for name in OUTPUT_FILES] if job.out else [])
+        self._copies = copies
+        if job.apply or job.branch is not None:
+            self._stamps = await asyncio.to_thread(stamps_of, options.workspace)
+        await copies.prepare(self._outputs())
         try:
             async with asyncio.timeout(settings.timeout):
                 await self._test_and_fix(copies, cleanup)
         except TimeoutError:
             self.limit = f"Reached the time limit of {settings.timeout:g} s (--timeout)."
+
+    def _outputs(self) -> list[Path]:
+        return [self.job.out / name for name in OUTPUT_FILES] if self.job.out else []
 
     async def _test_and_fix(
         self, copies: WorkspaceCopies, cleanup: contextlib.AsyncExitStack
@@ -116,7 +150,9 @@ class Fixer:
         self._emit(Progress(well_formed(f"Testing: {job.test}")))
         baseline, protection = await prepare_judging(
             copies,
-            reruns=job.reruns,
+            self._policy,
+            targets=job.targets,
+            guard=job.guard,
             needs_tests=job.issue is None,
             protect=job.protect,
             unprotect=job.unprotect,
@@ -127,8 +163,23 @@ class Fixer:
         self._emit(Tested(run.passed, run.results.evidence, [*map(well_formed, run.failures)]))
         # Without names, a flaky failure cannot be told from the one that a new test causes.
         hopeless = baseline.is_flaky and (job.issue is None or not baseline.flaky)
-        if hopeless or (run.passed and job.issue is None):
+        if hopeless or (baseline.has_nothing_to_mend and job.issue is None):
             return
+        if self.must_reproduce and not (run.passed or run.failures or found_no_tests(run)):
+            raise UsageError(
+                "The test command fails already and names no test, so it cannot show that the "
+                "issue is reproduced. If that failure is the issue, say so with --target '*'. "
+                "Otherwise give --test a command that passes now."
+            )
+        if job.guard:
+            self._emit(Progress(well_formed(f"Testing the guard: {job.guard}")))
+            self.guard = await prepare_guard(copies, job.guard, self._policy)
+            guarded = self.guard.baseline.run.results
+            protection.recognise([*guarded.tests, *guarded.unloadable])
+        else:
+            self.wider_suite_note = await asyncio.to_thread(
+                wider_suite_note, job.test, copies.start, copies.existing
+            )
         if baseline.flaky:
             self._emit(Notice(well_formed(f"Flaky, so not counted: {name_paths(baseline.flaky)}.")))
         model = await connect_model(
@@ -186,8 +237,9 @@ class Fixer:
 
         kind = TersePrompts if policy_for(shared.model.profile).terse_prompts else Prompts
         issue = job.issue and self.redact(job.issue)
-        prompts = kind(self.redact(job.test), issue, job.allow_test_changes)
-        is_green = baseline.run.passed or baseline.is_flaky or found_no_tests(baseline.run)
+        to_mend = [] if self.must_reproduce else baseline.to_mend
+        scope = well_formed(scope_of(to_mend, bool(baseline.tolerated), job.guard))
+        prompts = kind(self.redact(job.test), issue, job.allow_test_changes, self.redact(scope))
         async with (
             copies.fresh_copy({}) as copy,
             self._session(copy, shared, emit, publishes=number == 1) as controller,
@@ -197,10 +249,10 @@ class Fixer:
                 copies=copies,
                 copy=copy,
                 controller=controller,
-                verifier=Verifier(copies, shared.protection, baseline, job.reruns),
+                verifier=Verifier(copies, shared.protection, baseline, self._policy, self.guard),
                 emit=emit,
             )
-            await runner.run(prompts, reproduce_first=is_green)
+            await runner.run(prompts, reproduce_first=self.must_reproduce)
             if attempt.verified:
                 self._verified.append(attempt)
                 for task in () if job.smallest else rivals:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from agent.errors import UsageError
-from agent.fix.job import EARLIER, PATCH, REPORT, RESULT
+from agent.fix.job import EARLIER, PATCH, REPORT, RESULT, UNVERIFIED
 from agent.fix.outcome import Outcome
 from agent.fix.report import cost_line, write_report
 from agent.storage.outputs import OutputFile
@@ -18,7 +18,7 @@ from agent.storage.paths import Home
 from agent.text.escaping import well_formed
 
 # The result comes last, since it vouches for the others.
-_FILES = (PATCH, REPORT, RESULT)
+_FILES = (PATCH, UNVERIFIED, REPORT, RESULT)
 
 
 class ResultFolder:
@@ -51,8 +51,8 @@ class ResultFolder:
             ) from None
         return well_formed(f"Moved the earlier {', '.join(names)} to {earlier}.")
 
-    def save_patch(self, patch: bytes) -> None:
-        self._files[PATCH].write(patch)
+    def save_patch(self, patch: bytes, is_verified: bool = True) -> None:
+        self._files[PATCH if is_verified else UNVERIFIED].write(patch)
 
     def save_result(
         self,
@@ -76,8 +76,9 @@ class ResultFolder:
 
 def _matches_its_result(path: Path) -> bool:
     outcome = msgspec.json.decode(path.with_name(RESULT).read_bytes(), type=Outcome)
-    if path.name == PATCH:
-        return bool(outcome.files) and path.read_bytes().startswith(b"diff --git ")
+    if path.name in (PATCH, UNVERIFIED):
+        files = outcome.files if path.name == PATCH else outcome.unverified_files
+        return bool(files) and path.read_bytes().startswith(b"diff --git ")
     if path.name == REPORT:
         return path.read_bytes().endswith(f"## Cost\n\n{cost_line(outcome)}\n".encode())
     return bool(outcome.out)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from agent.session.options import SessionOptions
 
-OUTPUT_FILES = ("fix.patch", "result.json", "report.md", "earlier-fixes")
-PATCH, RESULT, REPORT, EARLIER = OUTPUT_FILES
+OUTPUT_FILES = ("fix.patch", "unverified.patch", "result.json", "report.md", "earlier-fixes")
+PATCH, UNVERIFIED, RESULT, REPORT, EARLIER = OUTPUT_FILES
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class FixJob:
     protect: tuple[str, ...] = ()
     test_timeout: float = 900
     reruns: int | None = None
+    targets: tuple[str, ...] = ()
+    guard: str | None = None
     out: Path | None = None
     apply: bool = False
     branch: str | None = None

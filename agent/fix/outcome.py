@@ -8,6 +8,7 @@ from agent.context.masking import masked
 from agent.errors import AgentError
 from agent.fix.attempt import Attempt
 from agent.fix.fixer import Fixer
+from agent.fix.job import UNVERIFIED
 from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.escaping import well_formed
@@ -49,6 +50,7 @@ class Outcome(Struct, tag_field="type", tag="result"):
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None
     error: str | None = None
+    error_kind: str | UnsetType = UNSET
     usage_estimated: bool | UnsetType = UNSET
     quotas: tuple[Quota, ...] | UnsetType = UNSET
     version: int = FORMAT_VERSION
@@ -59,9 +61,15 @@ class Outcome(Struct, tag_field="type", tag="result"):
     before: Tests | None = None
     after: Tests | None = None
     flaky: list[str] = []
+    targets: list[str] = []
+    still_failing: list[str] = []
+    guard: str | None = None
+    guard_before: Tests | None = None
+    guard_after: Tests | None = None
     problems: list[str] = []
     tampering: dict[str, str] = {}
     files: dict[str, str] = {}
+    unverified_files: dict[str, str] = {}
     flagged: dict[str, str] = {}
     test_changes: list[str] = []
     frozen_tests: list[str] = []
@@ -78,7 +86,8 @@ def failed_outcome(error: AgentError | None) -> Outcome:
     """Returns the outcome for an error, or with None for an interruption."""
     if error is None:
         return Outcome("interrupted", error="Interrupted.", exit_code=_EXIT_CODES["interrupted"])
-    return Outcome("error", error=well_formed(str(error)), exit_code=error.exit_code)
+    message, kind = well_formed(str(error)), error.error_kind
+    return Outcome("error", error=message, error_kind=kind, exit_code=error.exit_code)
 
 
 def shown_attempt(fixer: Fixer) -> Attempt | None:
@@ -88,7 +97,8 @@ def shown_attempt(fixer: Fixer) -> Attempt | None:
         run = attempt.verdict.run if attempt.verdict else None
         return len(run.failures) if run else float("inf")
 
-    return fixer.winner or min(fixer.attempts, key=distance, default=None)
+    with_changes = [attempt for attempt in fixer.attempts if attempt.unverified]
+    return fixer.winner or min(with_changes or fixer.attempts, key=distance, default=None)
 
 
 def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
@@ -117,6 +127,7 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     ]
     if attempt := shown_attempt(fixer):
         _describe(attempt, outcome)
+    _describe_scope(fixer, attempt, outcome)
     outcome.evidence = outcome.before.evidence if outcome.before else None
     return masked(outcome, fixer.redact)
 
@@ -129,7 +140,7 @@ def _status(fixer: Fixer, stopped: Outcome | None) -> Outcome:
         return Outcome("fixed")
     if stopped or (errors and len(errors) == len(attempts)):
         return stopped or failed_outcome(errors[0])
-    if baseline and baseline.run.passed and fixer.job.issue is None:
+    if baseline and baseline.has_nothing_to_mend and fixer.job.issue is None:
         return Outcome("nothing_to_fix")
     if baseline and baseline.is_flaky and not attempts:
         which = f" ({name_paths(baseline.flaky)})" if baseline.flaky else ""
@@ -155,6 +166,40 @@ def _describe(attempt: Attempt, outcome: Outcome) -> None:
         if attempt.verified:
             outcome.files = _names({path: edit.letter for path, edit in verdict.edits.items()})
             outcome.flagged = _names(flag(as_changes(verdict.edits)))
+
+
+def _describe_scope(fixer: Fixer, attempt: Attempt | None, outcome: Outcome) -> None:
+    """Says what the verdict covers, and what it does not."""
+    job, notes = fixer.job, []
+    verdict = attempt.verdict if attempt else None
+    outcome.targets, outcome.guard = _texts(list(job.targets)), job.guard and well_formed(job.guard)
+    if fixer.guard:
+        outcome.guard_before = _tests(fixer.guard.baseline.run)
+        outcome.guard_after = _tests(verdict.guard_run) if verdict and verdict.guard_run else None
+    if fixer.baseline and outcome.status == "nothing_to_fix":
+        outcome.still_failing = _texts(fixer.baseline.run.failures)
+    if attempt and attempt.verifier:
+        baseline = attempt.verifier.baseline
+        failures = verdict.run.failures if verdict and verdict.run else []
+        outcome.flaky = _texts(sorted(baseline.flaky))
+        if attempt.verified:
+            outcome.still_failing = _texts([n for n in failures if n not in baseline.flaky])
+            notes.append(fixer.wider_suite_note or "")
+            if job.issue is not None and not fixer.must_reproduce:
+                notes.append(
+                    "No test was written for the issue: --target names those that show it."
+                )
+        elif attempt.unverified:
+            outcome.unverified_files = _names({p: e.letter for p, e in attempt.unverified.items()})
+            notes.append(f"The model's changes are kept as {UNVERIFIED}.")
+            if failures and set(failures) < set(baseline.to_mend):
+                notes.append(
+                    "They mend some failures and add none. If the rest are another matter, "
+                    "name the ones to mend with --target."
+                )
+    if outcome.still_failing:
+        notes.append(f"These were not to be mended, and fail: {name_paths(outcome.still_failing)}.")
+    outcome.notes += _texts(list(filter(None, notes)))
 
 
 def _tests(run: TestRun) -> Tests:

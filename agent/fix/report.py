@@ -27,6 +27,8 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
     parts = [f"# {_TITLES[outcome.status]}"]
     if fixed:
         parts.append("The patch passed the tests on a clean copy, apart from the model.")
+    if fixed and outcome.still_failing:
+        parts.append("Other tests failed before it, and still do. The notes name them.")
     parts += _section("Why", [outcome.error or "", *outcome.problems])
     explained = _PARTS.fullmatch(outcome.text) if fixed else None
     cause, change = explained.groups() if explained else (outcome.text, "")
@@ -82,6 +84,8 @@ def _tests(outcome: Outcome) -> list[str]:
         row("Before", outcome.before),
     ]
     rows += [row("After", outcome.after)] if outcome.after else []
+    rows += [row("Guard, before", outcome.guard_before)] if outcome.guard_before else []
+    rows += [row("Guard, after", outcome.guard_after)] if outcome.guard_after else []
     judged = (
         "the exit code alone"
         if outcome.evidence == EXIT_CODE

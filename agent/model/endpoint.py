@@ -69,7 +69,7 @@ class Endpoint:
 
 
 class MissingKey(UsageError):
-    pass
+    error_kind = "credentials"
 
 
 def is_local(model: str) -> bool:
@@ -137,7 +137,7 @@ def _find_key(
     if settings.named and (own := settings.named.key_env):
         if key := check_key(os.environ.get(own, ""), own):
             return key, own
-        raise UsageError(f"{own} is not set, and [models.{settings.model}] takes its key from it.")
+        raise MissingKey(f"{own} is not set, and [models.{settings.model}] takes its key from it.")
     # With several endpoints, a key for "whichever is in use" would reach them all.
     variables = [] if settings.named and settings.named.has_endpoint else ["KIMI_AGENT_API_KEY"]
     if is_moonshot(base_url):

@@ -83,12 +83,20 @@ _SUBSCRIPTION_REMEDIES = {
         "or a larger plan."
     ),
 }
+_ERROR_KINDS = {
+    Kind.KEY: "credentials",
+    Kind.QUOTA: "quota",
+    Kind.PLAN: "quota",
+    Kind.FILTERED: "content_filter",
+    **dict.fromkeys(TOO_LARGE, "context_window"),
+}
 
 
 class RequestFailed(ModelError):
     def __init__(self, message: str, kind: Kind) -> None:
         super().__init__(message)
         self.kind = kind
+        self.error_kind = _ERROR_KINDS.get(kind, self.error_kind)
 
 
 class ModelFailure(Exception):

@@ -179,6 +179,7 @@ class Result(Event, tag="result", frozen=True):
     usage_estimated: bool | UnsetType = UNSET
     quotas: tuple[Quota, ...] | UnsetType = UNSET
     """With a subscription, how much of it is used. It is empty if the service did not tell."""
+    error_kind: str | UnsetType = UNSET
 
 
 class Tested(Event, tag="baseline", frozen=True):

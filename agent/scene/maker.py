@@ -220,7 +220,7 @@ class SceneMaker:
     def _fail(self, error: AgentError) -> None:
         self.error = error
         self.result = msgspec.structs.replace(
-            self.result, status="error", error=well_formed(str(error))
+            self.result, status="error", error=well_formed(str(error)), error_kind=error.error_kind
         )
 
 

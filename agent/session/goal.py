@@ -27,6 +27,7 @@ from agent.text.wording import count, name_paths
 from agent.verify.in_place import InPlaceVerifier
 from agent.verify.preparation import prepare_judging
 from agent.verify.prompts import GoalPrompts, TersePrompts
+from agent.verify.reruns import RerunPolicy
 from agent.verify.verifier import Verdict, Verifier
 from agent.verify.workspace_copies import WorkspaceCopies
 from agent.workspace.copies import stamps_of
@@ -130,13 +131,15 @@ class _Pursuit:
         stamps = await asyncio.to_thread(stamps_of, options.workspace)
         await copies.prepare(())
         self._report("checking")
+        policy = RerunPolicy()
         baseline, protection = await prepare_judging(
             copies,
+            policy,
             protect=goal.protect,
             unprotect=goal.unprotect,
             allow_test_changes=goal.allow_test_changes,
         )
-        verifier = Verifier(copies, protection, baseline, None)
+        verifier = Verifier(copies, protection, baseline, policy)
         return InPlaceVerifier(
             copies=copies, protection=protection, verifier=verifier, stamps=stamps
         )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.text.wording import name_paths
 from agent.verify.results import EXIT_CODE, JUNIT, Results
@@ -44,17 +44,20 @@ class TestRun:
         return self.passed or excused
 
 
-def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[str]:
+def objections(
+    before: TestRun, after: TestRun, flaky: Collection[str], tolerated: Collection[str] = ()
+) -> list[str]:
     """Lists the faults of a run.
 
-    There are none if what failed now passes, and the rest still does.
+    There are none if what failed now passes or is `tolerated`, and the rest still passes.
     """
     if after.timed_out:
         return [f"The tests did not end within {after.seconds:.0f} s."]
     if not after.built:
         return ["The project does not build."]
     old, new = before.results, after.results
-    failing = [name for name in after.failures if name not in flaky]
+    excused = {*flaky, *tolerated}
+    failing = [name for name in after.failures if name not in excused]
     broken = new.unloadable - old.unloadable
     problems = [
         ("These no longer load", sorted(broken)),
@@ -65,8 +68,11 @@ def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[
         ("These passed before, and now fail", [n for n in failing if old.tests.get(n) == "passed"]),
     ]
     found = [f"{label}: {name_paths(names)}." for label, names in problems if names]
-    if not found and not after.passed_but_for(flaky):
+    # If no test was to blame for the exit code before, a flaky one cannot explain it now.
+    is_explained = after.passed_but_for(excused if before.passed or before.failures else ())
+    if not found and not is_explained:
         found.append(f"The test command exits with {after.exit_code}.")
+    old = replace(old, unloadable=old.unloadable - (new.unloadable & excused))
     return found or lost_tests(old, new, flaky)
 
 

@@ -5,15 +5,20 @@ from collections.abc import Collection
 from agent.errors import SandboxError
 from agent.verify.baseline import Baseline, found_no_tests, take_baseline
 from agent.verify.definition import define
+from agent.verify.judge import TestRun
 from agent.verify.protection import Protection
+from agent.verify.reruns import RerunPolicy
 from agent.verify.runner_faults import check_environment, check_some_test_ran
+from agent.verify.targets import untargeted
 from agent.verify.workspace_copies import WorkspaceCopies
 
 
 async def prepare_judging(
     copies: WorkspaceCopies,
+    policy: RerunPolicy,
     *,
-    reruns: int | None = None,
+    targets: Collection[str] = (),
+    guard: str | None = None,
     needs_tests: bool = True,
     protect: Collection[str] = (),
     unprotect: Collection[str] = (),
@@ -21,16 +26,25 @@ async def prepare_judging(
 ) -> tuple[Baseline, Protection]:
     """Runs the command on the starting state. Raises SandboxError if it can judge nothing."""
     definition = define(copies.command, copies.start)
-    baseline = await take_baseline(copies, {}, reruns)
+
+    def check(run: TestRun) -> set[str]:
+        check_environment(run, definition, copies)
+        if needs_tests and found_no_tests(run):
+            other_way = ", or give --issue" if copies.command_name == "--test" else ""
+            raise SandboxError(
+                f"The test command found no tests. Correct {copies.command_name}{other_way}."
+            )
+        if needs_tests:
+            check_some_test_ran(run)
+        if targets:
+            return untargeted(run, targets)
+        # The issue's own test will be what is to mend, whatever else fails.
+        return set() if needs_tests else set(run.failures)
+
+    baseline = await take_baseline(copies, {}, policy, check)
     run = baseline.run
-    check_environment(run, definition, copies)
-    if needs_tests and found_no_tests(run):
-        other_way = ", or give --issue" if copies.command_name == "--test" else ""
-        raise SandboxError(
-            f"The test command found no tests. Correct {copies.command_name}{other_way}."
-        )
-    if needs_tests:
-        check_some_test_ran(run)
+    if guard:
+        definition = define(f"{copies.command}\n{guard}", copies.start)
     protection = Protection(
         definition,
         copies.existing,

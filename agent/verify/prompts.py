@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from agent.text.escaping import fenced
-from agent.text.wording import excerpt, shorten
+from agent.text.wording import excerpt, name_paths, shorten
 from agent.verify.judge import TestRun
 from agent.workspace.patch import Edit, Edits, make_patch
 
@@ -42,6 +42,8 @@ class Prompts:
     command: str
     issue: str | None
     allow_test_changes: bool
+    scope: str = ""
+    """What `scope_of` says, if not all of the command's failures count, or more than they."""
 
     def fix(self, run: TestRun) -> str:
         fails = f"This command fails. Find the cause and fix it.\n\n{self._shown(run)}"
@@ -49,7 +51,7 @@ class Prompts:
 
     def reproduce(self) -> str:
         ask = (
-            f"The tests pass, so they miss this. First add a test that fails because of it, and "
+            f"No test is known to show this. First add a test that fails because of it, and "
             f"that `{self.command}` runs. Do not fix the code yet, and change no existing test. "
             "Import what does not exist yet inside the test, so that its file still loads. "
             "The test is then frozen, and you will be asked for the fix."
@@ -80,9 +82,18 @@ class Prompts:
         return fenced(f"$ {self.command}\n{excerpt(run.output, _EXCERPT)}\n[{fate}]")
 
     def _rules(self) -> str:
-        return _JUDGED.format(
-            restored=_MAY_CHANGE_TESTS if self.allow_test_changes else _KEEP_TESTS
-        )
+        restored = _MAY_CHANGE_TESTS if self.allow_test_changes else _KEEP_TESTS
+        return f"{self.scope} {_JUDGED.format(restored=restored)}".lstrip()
+
+
+def scope_of(to_mend: list[str], others_fail: bool, guard: str | None) -> str:
+    parts = []
+    if others_fail:
+        wanted = name_paths(to_mend, 30) if to_mend else "your new test"
+        parts.append(f"Mend only this: {wanted}. What else failed before may go on failing.")
+    if guard:
+        parts.append(f"`{guard}` is run too, and must not get worse.")
+    return " ".join(parts)
 
 
 class GoalPrompts(Prompts):

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 from agent.text.wording import name_paths
 from agent.verify.baseline import Baseline, take_baseline
-from agent.verify.judge import TestRun, lost_tests, objections
+from agent.verify.confirmation import Confirmer
+from agent.verify.guard import GuardSuite
+from agent.verify.judge import TestRun, lost_tests
 from agent.verify.protection import Protection
+from agent.verify.reruns import RerunPolicy
 from agent.verify.workspace_copies import WorkspaceCopies
 from agent.workspace.git.command import GitFailed
 from agent.workspace.patch import MAX_FILE_BYTES, Edits, make_patch, only_adds
@@ -27,6 +30,7 @@ class Verdict:
     test_changes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failing_new_tests: list[str] = field(default_factory=list)
+    guard_run: TestRun | None = None
 
 
 class Verifier:
@@ -37,14 +41,16 @@ class Verifier:
         copies: WorkspaceCopies,
         protection: Protection,
         baseline: Baseline,
-        reruns: int | None,
+        policy: RerunPolicy,
+        guard: GuardSuite | None = None,
     ) -> None:
         self.baseline = baseline
         self.frozen: Edits = {}
         """The agent's own failing test, once it has written one."""
         self._copies = copies
         self._protection = protection
-        self._reruns = reruns
+        self._policy = policy
+        self._guard = guard
 
     async def verify(self, edits: Edits) -> Verdict:
         changed = {path: edit for path, edit in edits.items() if self.frozen.get(path) != edit}
@@ -55,6 +61,8 @@ class Verifier:
         }
         parts = self._protection.sort(changed, self.frozen)
         verdict = await self._try(parts.fix)
+        if verdict.run and not verdict.problems:
+            verdict.problems = await self._confirmer().doubts(verdict.edits, verdict.run)
         if parts.new_tests and not verdict.problems:
             # Only now: a new test file could otherwise patch the code under test as it loads.
             with_them = await self._try(parts.fix | parts.new_tests)
@@ -71,6 +79,19 @@ class Verifier:
             names = name_paths(list(parts.new_tests))
             verdict.problems.append(f"The fix must work without these new test files: {names}.")
         return verdict
+
+    async def recheck(self, edits: Edits) -> list[str]:
+        """Judges a verified patch together with changes that are not the model's."""
+        return (await self._judge(edits, await self._copies.test(edits))).problems
+
+    def worth_keeping(self, edits: Edits) -> Edits:
+        """Returns unverified changes, without their tampering."""
+        parts = self._protection.sort(edits, self.frozen)
+        return self.fit(parts.fix | parts.new_tests | self.frozen)
+
+    def fit(self, edits: Edits) -> Edits:
+        """Leaves out the files that are too large for a patch, or would show a secret."""
+        return {path: edit for path, edit in sorted(edits.items()) if not self._unfit({path: edit})}
 
     async def freeze(self, edits: Edits) -> Verdict:
         """Makes the agent's new tests the baseline, if they fail on the untouched code."""
@@ -98,16 +119,20 @@ class Verifier:
     async def _check_reproduction(self, verdict: Verdict) -> list[str]:
         if not verdict.edits:
             return ["No test was added."]
+        before = self.baseline
+        known = before.flaky | set(before.run.failures)
         try:
-            new = await take_baseline(self._copies, verdict.edits, self._reruns)
+            new = await take_baseline(
+                self._copies, verdict.edits, self._policy, lambda run: known & {*run.failures}
+            )
         except GitFailed as error:
             return [f"The changes do not apply to a clean copy: {error}"]
         run, flaky = new.run, self.baseline.flaky | new.flaky
         verdict.run, old = run, self.baseline.run.results
-        if run.passed_but_for(flaky) or new.is_flaky:
+        if new.has_nothing_to_mend or new.is_flaky:
             return ["On the unfixed code your test passes, does not run, or fails only sometimes."]
-        if run.results.unloadable:
-            return [f"These fail to load: {name_paths(run.results.unloadable)}."]
+        if unloadable := run.results.unloadable - old.unloadable:
+            return [f"These fail to load: {name_paths(unloadable)}."]
         if broken := [n for n in run.failures if old.tests.get(n) == "passed" and n not in flaky]:
             return [f"Your test breaks existing ones: {name_paths(broken)}."]
         skipped = run.results.count("skipped") > old.count("skipped")
@@ -115,7 +140,8 @@ class Verifier:
             return lost
         # A runner that stops at the first failure has not named the tests that come after it.
         run.results.tests = old.tests | run.results.tests
-        self.baseline, self.frozen = Baseline(run, flaky), verdict.edits
+        new.flaky, new.tolerated = flaky, known
+        self.baseline, self.frozen = new, verdict.edits
         return []
 
     async def _try(self, fix: Edits) -> Verdict:
@@ -132,11 +158,20 @@ class Verifier:
             return await self._try({p: edit for p, edit in fix.items() if p not in products})
         if tampered := self._protection.sort(run.rewritten, self.frozen).tampering:
             return Verdict([f"With this patch, the build changes {name_paths(tampered)}."], edits)
-        before = self.baseline.run
-        problems = objections(before, run, self.baseline.flaky)
-        if not problems:
-            problems = _skips_from_source(fix, before, run)
-        return Verdict(problems, edits, run, notes=list(run.notes))
+        verdict = await self._judge(edits, run)
+        if not verdict.problems:
+            verdict.problems = _skips_from_source(fix, self.baseline.run, run)
+        return verdict
+
+    async def _judge(self, edits: Edits, run: TestRun) -> Verdict:
+        problems = await self._confirmer().objections(edits, run)
+        verdict = Verdict(problems, edits, run, notes=list(run.notes))
+        if self._guard and not problems:
+            verdict.guard_run, verdict.problems = await self._guard.check(edits)
+        return verdict
+
+    def _confirmer(self) -> Confirmer:
+        return Confirmer(self._copies, self.baseline, self._policy, self.frozen)
 
     def _unfit(self, edits: Edits) -> list[str]:
         problems, redact = [], self._copies.redact

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import os
 import re
 import shlex
@@ -131,6 +132,14 @@ class WorkspaceCopies:
             return kept, [path for path in ignored if SOURCE.search(path)]
 
         return await asyncio.to_thread(collect)
+
+    def for_command(self, command: str, give_up_after: float | None = None) -> "WorkspaceCopies":
+        """Returns the same copies, with another command. Call it after `prepare`."""
+        other = copy.copy(self)
+        other.command = command
+        if give_up_after:  # Running out of that time is expected, so the user is not told.
+            other._timeout, other._emit = min(self._timeout, give_up_after), lambda _: None
+        return other
 
     async def test(self, edits: Edits) -> TestRun:
         return (await self.test_until(edits, lambda runs: True))[0]

@@ -31,13 +31,14 @@ _ROOT = PurePosixPath("/installed-agent/kimi-agent")
 _PYTHON = f"{_ROOT}/venv/bin/python -I"
 _EVENTS = "events.jsonl"
 _KEY = "KIMI_AGENT_API_KEY"
-_EXIT_LIMIT, _EXIT_MODEL = 3, 4
-# Harbor decides by the type whether a trial's reward counts. First match wins.
-_MODEL_ERRORS = {
-    "does not fit the model's window": base.ContextWindowExceededError,
-    "content filter refused": base.AgentSafetyRefusalError,
-    "The key came from|It wants a key|to a valid key": base.AgentAuthenticationError,
-    "Top up the account": base.ApiUsageLimitError,
+_EXIT_LIMIT = 3
+# Harbor decides by the type whether a trial's reward counts.
+_BY_ERROR_KIND: dict[str | None, type[Exception]] = {
+    "context_window": base.ContextWindowExceededError,
+    "content_filter": base.AgentSafetyRefusalError,
+    "credentials": base.AgentAuthenticationError,
+    "quota": base.ApiUsageLimitError,
+    "model": base.ApiError,
 }
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _preparing = threading.Lock()
@@ -103,11 +104,14 @@ class KimiAgent(base.BaseInstalledAgent):
             await environment.exec(f"sh {_ROOT}/stop.sh {_ROOT}/pid")
             raise
         if result.return_code not in (0, _EXIT_LIMIT):
-            raise _failure(result.return_code, f"{result.stdout or ''}{result.stderr or ''}")
+            last = await environment.exec(f"tail -n 1 {events}")
+            output = f"{result.stdout or ''}{result.stderr or ''}"
+            raise _failure(result.return_code, output, last.stdout or "")
 
     def populate_context_post_run(self, context: AgentContext) -> None:
         """From each request's event, since a run that was killed has no result."""
-        events = list(_read_events(self.logs_dir / _EVENTS))
+        path = self.logs_dir / _EVENTS
+        events = list(_events(path.read_bytes())) if path.is_file() else []
         if not events:
             return
         requests = [event for event in events if event.get("type") == "usage"]
@@ -145,17 +149,14 @@ class KimiAgent(base.BaseInstalledAgent):
         return variables
 
 
-def _failure(code: int, output: str) -> Exception:
+def _failure(code: int, output: str, last_event: str) -> Exception:
     detail = f"kimi-agent exited with {code}: {output.strip()[-2000:]}"
-    kinds = (kind for pattern, kind in _MODEL_ERRORS.items() if re.search(pattern, output))
-    kind: type[Exception] = (
-        next(kinds, base.ApiError) if code == _EXIT_MODEL else base.NonZeroAgentExitCodeError
-    )
-    return kind(detail)
+    kind = next((event.get("error_kind") for event in _events(last_event.encode())), None)
+    return _BY_ERROR_KIND.get(kind, base.NonZeroAgentExitCodeError)(detail)
 
 
-def _read_events(path: Path) -> Iterator[dict[str, Any]]:
-    for line in path.read_bytes().split(b"\n") if path.is_file() else []:
+def _events(data: bytes) -> Iterator[dict[str, Any]]:
+    for line in data.split(b"\n"):
         try:
             event = json.loads(line)
         except ValueError:  # A kill can cut the last line short.

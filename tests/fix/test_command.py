@@ -31,7 +31,17 @@ def test_keys_stay_out_and_text_stays_text(cli, model, project, out, home, optio
     model.will(calling(shell("rm leak"), text=HOSTILE), HOSTILE)
     issue = f"{HOSTILE} sk-model-key".encode()
     finished = cli(
-        "fix", *options, *as_json, "--issue", "-", "--env", "DEPLOY_TOKEN", stdin=issue, env=keys
+        "fix",
+        *options,
+        *as_json,
+        "--issue",
+        "-",
+        "--target",
+        "test_add",
+        "--env",
+        "DEPLOY_TOKEN",
+        stdin=issue,
+        env=keys,
     )
     assert finished.code == 0 and "leak holds a secret" in model.requests[-1].raw.decode()
     log = finished.stdout + finished.stderr
@@ -76,6 +86,8 @@ def test_sigterm_still_writes_a_result_and_leaves_nothing(cli, model, project, o
     [
         (["--issue", "missing"], "takes a file"),
         (["--test", " "], "empty"),
+        (["--guard", ""], "--guard is empty"),
+        (["--target", " "], "--target is empty"),
         (["--branch", "a b"], "no valid"),
         (["--mode", "plan"], "Plan"),
     ],

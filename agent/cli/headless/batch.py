@@ -56,7 +56,7 @@ def batch(
     from agent.cli.interruption import EXIT_INTERRUPTED, run_interruptibly
     from agent.cli.output.report import json_line
     from agent.config.settings import check_value
-    from agent.fix.batch.runner import are_predictions, make_predictions, run_tasks
+    from agent.fix.batch.runner import BatchOutput, are_predictions, make_predictions, run_tasks
     from agent.fix.batch.tasks import in_shard, read_tasks
     from agent.storage.outputs import OutputFile
     from agent.storage.paths import Home
@@ -73,6 +73,7 @@ def batch(
         target.check(are_predictions)
     lines = read_tasks(tasks)
     mine, folder = in_shard(lines, shard), (out or tasks.with_suffix(".out")).resolve()
+    output = BatchOutput(folder, [path.resolve() for path in (tasks, predictions) if path])
     bad = [line for line in mine if line.task is None]
     for line in bad:
         print_error(line.problem)
@@ -103,11 +104,13 @@ def batch(
     interrupted = True
     with contextlib.suppress(KeyboardInterrupt), bar:
         run_interruptibly(
-            run_tasks(home, chosen, folder, _passed_on(context), jobs=jobs, done=done)
+            run_tasks(home, chosen, output, _passed_on(context), jobs=jobs, done=done)
         )
         interrupted = False
     if target:
-        print_note(target.write(make_predictions([n.task for n in lines if n.task], folder)))
+        rows, warnings = make_predictions([line.task for line in lines if line.task], output)
+        for note in (target.write(rows), *warnings):
+            print_note(note)
     finished.sort(key=lambda one: chosen.index(one.task))
     codes = [one.outcome.exit_code for one in finished] + [2] * len(bad)
     code = EXIT_INTERRUPTED if interrupted else max(codes, default=0)

@@ -25,6 +25,13 @@ def fix(
     issue: Annotated[
         str | None, typer.Option(metavar="FILE", help="A bug report; - reads it from stdin.")
     ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="The failures to mend; the others may remain."),
+    ] = None,
+    guard: Annotated[
+        str | None, typer.Option(metavar="CMD", help="A wider suite that must not get worse.")
+    ] = None,
     attempts: options.Attempts = 1,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Attempts at a time (default 4).")
@@ -63,6 +70,7 @@ def fix(
     from agent.cli.interruption import run_interruptibly
     from agent.cli.output.fix_report import FixReport
     from agent.fix import command
+    from agent.fix.batch.lifeline import end_with_the_batch
     from agent.fix.folder import ResultFolder
     from agent.fix.job import OUTPUT_FILES, FixJob
     from agent.fix.outcome import failed_outcome
@@ -75,8 +83,13 @@ def fix(
     try:
         if early:
             raise KeyboardInterrupt
+        end_with_the_batch()
         if test is not None and not test.strip():
             raise UsageError('--test is empty. Give the command that fails, such as "pytest -q".')
+        if guard is not None and not guard.strip():
+            raise UsageError('--guard is empty. Give the wider suite, such as "pytest -q".')
+        if not all(pattern.strip() for pattern in target or ()):
+            raise UsageError("--target is empty. Give a failing test's name, or a part of it.")
         if out and issue and Path(issue).resolve() in [out.resolve() / n for n in OUTPUT_FILES]:
             out = None
             raise UsageError(f"The output would overwrite {issue}. Give another --out.")
@@ -94,6 +107,8 @@ def fix(
             protect=tuple(protect or ()),
             test_timeout=test_timeout,
             reruns=reruns,
+            targets=tuple(target or ()),
+            guard=guard,
             out=out.resolve() if out else None,
             apply=apply,
             branch=branch,

@@ -139,12 +139,14 @@ def run_headless(
         outcome.prompt = get_prompt()
         run_interruptibly(work(outcome))
     except AgentError as error:
-        outcome.result, outcome.failure = Result("error", error=well_formed(str(error))), error
+        outcome.result = Result("error", error=well_formed(str(error)), error_kind=error.error_kind)
+        outcome.failure = error
     except KeyboardInterrupt:
         pass
     except Exception as error:
         # A fault of ours. Scripts still get their last line, and people the traceback.
-        report.finish(Result("error", error=well_formed(f"Internal error: {error!r}")))
+        message = well_formed(f"Internal error: {error!r}")
+        report.finish(Result("error", error=message, error_kind="other"))
         raise
     report.finish(outcome.result, closing_words(outcome.workspace) if outcome.workspace else None)
     failure = outcome.failure

@@ -66,7 +66,8 @@ class FixReport:
             out.line(f"Fixed, and verified by {outcome.evidence}. {files}.", "green")
             out.line(_delivery(outcome))
         elif outcome.status == "nothing_to_fix":
-            out.line("Nothing to fix: the tests pass.", "green")
+            which = "the targets" if outcome.still_failing else "the tests"
+            out.line(f"Nothing to fix: {which} pass.", "green")
         else:
             out.line(" ".join(["Not fixed.", *outcome.problems]), "red")
             if outcome.tampering:

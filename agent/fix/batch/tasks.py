@@ -38,7 +38,8 @@ _SWE_BENCH = (
 _MAX_BYTES = 256 * MIB
 _MOST_LINES, _LONGEST_LINE = 100_000, 16 * MIB
 # These become arguments of `fix`, and the system limits each of those to 128 KiB.
-_COMMAND_LINE_FIELDS = ("test", "setup", "image", "issue_file", "protect", "unprotect")
+_COMMANDS = ("test", "setup", "guard")
+_COMMAND_LINE_FIELDS = (*_COMMANDS, "image", "issue_file", "protect", "unprotect", "target")
 _LONGEST_FIELD = 2**16
 _ID = re.compile(r"\w[\w.@+-]{0,199}")
 
@@ -55,6 +56,8 @@ class Task(msgspec.Struct, omit_defaults=True):
     allow_test_changes: bool = False
     protect: list[_Text] = []
     unprotect: list[_Text] = []
+    target: _Text | list[_Text] = []
+    guard: _Text | None = None
 
     @property
     def digest(self) -> str:
@@ -148,7 +151,7 @@ def _parse(text: str, number: int, base: Path) -> Task:
         raise ValueError("`issue` is larger than 1 MiB. Shorten it")
     for name in _COMMAND_LINE_FIELDS:
         if len(msgspec.json.encode(getattr(task, name))) > _LONGEST_FIELD:
-            remedy = "Put it in a script" if name in ("test", "setup") else "Shorten it"
+            remedy = "Put it in a script" if name in _COMMANDS else "Shorten it"
             raise ValueError(f"`{name}` is larger than {_LONGEST_FIELD // 1024} KiB. {remedy}")
     if task.issue and task.issue_file:
         raise ValueError("give `issue` or `issue_file`, not both")
