@@ -60,7 +60,7 @@ def run_once(rate: float, sandbox: str, reruns: int | None) -> str:
             model.will(calling(call("shell", command="echo '# Mended.' >> coin.py")), "Done.")
         settings = {"base_url": model.url, "sandbox": sandbox, "mode": "auto"}
         job = FixJob(SessionOptions(project, settings), "python3 -m unittest -v", reruns=reruns)
-        home = Home.locate({"KIMI_AGENT_HOME": str(folder / "home")})
+        home = Home(folder / "home", folder / "home", folder / "cache")
         return asyncio.run(fix(job, home, lambda *_: None)).status
 
 

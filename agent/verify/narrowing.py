@@ -20,7 +20,7 @@ def narrowed(command: str, tests: Collection[str]) -> str | None:
         return None
     if _UNITTEST_COMMAND.fullmatch(command):
         names = _short_names(_UNITTEST_NAME, tests)
-        return command + "".join(f" -k {name}" for name in names) if names else None
+        return command + "".join(f" -k '*.{name}'" for name in names) if names else None
     if names := _short_names(_GO_NAME, tests):
         return _with_option("GOFLAGS", f"-run=^({'|'.join(names)})$", command)
     if names := _short_names(_PYTEST_NAME, tests):

@@ -130,7 +130,7 @@ def test_nor_with_many_flaky_tests_of_which_some_may_seem_steady(tests):
     [
         ("make test", ["t.A::test_a[x::y $(z)]", "t::test_b"], "test_a or test_b"),
         ("go test ./...", ["example.com/m::TestA/case", "TestB"], "-run=^(TestA|TestB)$"),
-        ("python3 -m unittest -v", ["t.A.test_a"], "unittest -v -k test_a"),
+        ("python3 -m unittest -v", ["t.A.test_a"], "unittest -v -k '*.test_a'"),
         ("python3 -m unittest | cat", ["t.A.test_a"], None),
         ("pytest", ["t::test_a", "a_module"], None),
         ("pytest", [f"t::test_{n}" for n in range(51)], None),
