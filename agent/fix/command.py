@@ -14,13 +14,12 @@ from agent.fix.fixer import Fixer
 from agent.fix.folder import ResultFolder
 from agent.fix.job import FixJob
 from agent.fix.outcome import Outcome, conclude, failed_outcome, shown_attempt
-from agent.fix.recheck import Rechecker
 from agent.protocol.events import Event, Notice
 from agent.sandbox.setup.unreviewed import UnreviewedChanges
 from agent.storage.paths import Home
 from agent.storage.sessions import new_id
 from agent.text.escaping import printable, well_formed
-from agent.text.wording import name_paths, shorten
+from agent.text.wording import shorten
 from agent.workspace.git.command import GitFailed
 from agent.workspace.patch import Edits, make_patch
 
@@ -70,7 +69,7 @@ async def _deliver(
     )
     try:
         if branch:
-            builds_on = await _needed_beside(branch, edits, rechecker)
+            builds_on = await rechecker.needed_on(branch, edits)
             rest = "Other tests failed before, and still do.\n" if outcome.still_failing else ""
             message = printable(f"{subject}\n\nVerified with: {outcome.test}\n{rest}")
             outcome.notes += map(well_formed, branch.create(edits, message, builds_on))
@@ -90,28 +89,6 @@ async def _deliver(
         failed = failed_outcome(None)
     outcome.status, outcome.exit_code = failed.status, failed.exit_code
     outcome.error, outcome.error_kind = fixer.redact(failed.error or ""), failed.error_kind
-
-
-async def _needed_beside(branch: NewBranch, edits: Edits, rechecker: Rechecker) -> Edits:
-    """Returns the uncommitted changes that the branch must have, to be code that has passed.
-
-    That is none of them, or those to the patch's own files, or else all.
-    """
-    copies = rechecker.copies
-    paths = [p for p in rechecker.visible(branch.uncommitted) if not copies.artefacts.ignores(p)]
-    own = await asyncio.to_thread(branch.back_to_head, copies.start, paths)
-    if not own or not await rechecker.problems_on(own, edits):
-        return {}
-    in_patch = {path: edit for path, edit in own.items() if path in edits}
-    others = {path: edit for path, edit in own.items() if path not in edits}
-    if in_patch and others and not await rechecker.problems_on(others, edits):
-        return in_patch
-    if unfit := own.keys() - rechecker.verifier.fit(own).keys():
-        raise UsageError(
-            "The fix is verified only with your uncommitted changes, and these are too large or "
-            f"hold a secret: {name_paths(unfit)}. The branch was not made. Use fix.patch."
-        )
-    return own
 
 
 def _undoable(job: FixJob, home: Home, title: str) -> contextlib.AbstractContextManager[None]:

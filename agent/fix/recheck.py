@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.errors import UsageError
+from agent.fix.delivery import NewBranch
 from agent.text.wording import name_paths
 from agent.verify.verifier import Verifier
 from agent.verify.workspace_copies import WorkspaceCopies
@@ -16,6 +17,7 @@ from agent.workspace.build_artefacts import SOURCE
 from agent.workspace.copies import Stamps, touched_since
 from agent.workspace.git.command import GitFailed
 from agent.workspace.ignore.patterns import restricts
+from agent.workspace.ignore.secrets import has_secret_name
 from agent.workspace.patch import Edit, Edits, apply_patch, edits_between, make_patch, read_file
 
 _MOST_RECHECKS = 3
@@ -37,6 +39,26 @@ class Rechecker:
         except GitFailed as error:
             return [f"The patch does not apply: {error}"]
         return await self.verifier.recheck(both)
+
+    async def needed_on(self, branch: NewBranch, patch: Edits) -> Edits:
+        """Returns uncommitted changes with which the branch is code that has passed.
+
+        As few as will do: none, those to the patch's own files, those to source too, or all.
+        """
+        copies = self.copies
+        paths = [p for p in self.visible(branch.uncommitted) if not copies.artefacts.ignores(p)]
+        own = await asyncio.to_thread(branch.back_to_head, copies.start, paths)
+        fit = {p for p in self.verifier.fit(own) if not has_secret_name(os.path.basename(p))}
+        in_patch = fit & patch.keys()
+        choices = [(), in_patch, in_patch | {path for path in fit if SOURCE.search(path)}, fit]
+        for chosen in dict.fromkeys(map(frozenset, choices)):
+            left_off = {path: edit for path, edit in own.items() if path not in chosen}
+            if not left_off or not await self.problems_on(left_off, patch):
+                return {path: own[path] for path in chosen}
+        raise UsageError(
+            "The fix is verified only with uncommitted files that may hold a secret, or are too "
+            f"large: {name_paths(own.keys() - fit)}. The branch was not made. Use fix.patch."
+        )
 
     async def check_checkout(self, patch: Edits) -> list[str]:
         """Returns notes once the checkout, as it is now, has passed with the patch."""

@@ -63,7 +63,9 @@ def test_apply_tests_again_with_what_the_user_changed_meanwhile(
     ],
 )
 def test_a_clone_of_the_branch_passes(quick_fix, model, project, tmp_path, command, on_branch):
-    write_files(project, {"helper.py": "from operator import add as plus\n", ".env": "A=b"})
+    write_files(
+        project, {"helper.py": "from operator import add as plus\n", ".env": "A=b", "to do": "x"}
+    )
     model.will(*doing(command))
     outcome = quick_fix(branch="mended")
     git(tmp_path, "clone", "--branch", "mended", project, "clone")
@@ -71,6 +73,15 @@ def test_a_clone_of_the_branch_passes(quick_fix, model, project, tmp_path, comma
     assert passes(tmp_path / "clone") and files == ["calc.py", *on_branch, "test_calc.py"]
     assert ["helper.py" in note for note in outcome.notes] == [True] * len(on_branch)
     assert git(project, "diff", "--name-only", "mended^", "mended").split() == ["calc.py"]
+
+
+@pytest.mark.extended
+def test_no_branch_is_made_that_would_need_a_file_of_keys(quick_fix, model, project):
+    write_files(project, {".env": "SIGN=1"})
+    model.will(*doing("sed -i 's/a - b/a + b * int(open(\".env\").read()[5:])/' calc.py"))
+    outcome = quick_fix(branch="mended")
+    assert outcome.exit_code == 2 and ".env. The branch was not made" in outcome.error
+    assert "mended" not in git(project, "branch")
 
 
 def batch(cli, workspace, *options, **task):
