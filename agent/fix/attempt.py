@@ -1,7 +1,7 @@
 """One attempt: the model works on a copy, and hears back until its patch is verified."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.errors import AgentError
 from agent.protocol.events import Emit, Verified
@@ -91,5 +91,9 @@ class AttemptRunner:
                 )
             if not verdict.problems or result.status != "done":
                 break
-            prompt = prompts.again(verdict.problems, verdict.run)
+            if self.verifier.guard and verdict.guard_run and verdict.is_worse_for_guard:
+                of_guard = replace(prompts, command=self.copies.redact(self.verifier.guard.command))
+                prompt = of_guard.again(verdict.problems, verdict.guard_run)
+            else:
+                prompt = prompts.again(verdict.problems, verdict.run)
         return verdict is not None and not verdict.problems

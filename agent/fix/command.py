@@ -104,4 +104,6 @@ def _outputs(fixer: Fixer) -> dict[str, str]:
     before = (attempt and attempt.before) or (fixer.baseline and fixer.baseline.run)
     after = attempt and attempt.verdict and attempt.verdict.run
     runs = {"Test output before": before, "Test output after": after}
+    if attempt and attempt.verdict and attempt.verdict.is_worse_for_guard:
+        runs["The guard's output"] = attempt.verdict.guard_run
     return {heading: run.output for heading, run in runs.items() if run}

@@ -114,7 +114,7 @@ class NewBranch:
                     parent = self._commit(git, parent, "Uncommitted changes that the fix builds on")
                     notes.append(
                         "The fix was not verified without your own changes, so the branch has "
-                        f"them in a commit before it: {name_paths(builds_on or edits, 30)}. "
+                        f"them in a commit before it: {name_paths(list(builds_on or edits), 30)}. "
                         "Read that before you push it."
                     )
                 git.run("apply", "--cached", "--whitespace=nowarn", "-", stdin=patch)

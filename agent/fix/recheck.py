@@ -71,12 +71,14 @@ class Rechecker:
             if problems:
                 raise UsageError(
                     "The fix is verified for the code as it was, but not with what has changed "
-                    f"meanwhile: {name_paths(changes)}. {' '.join(problems)}\n"
+                    f"meanwhile: {name_paths(list(changes))}. {' '.join(problems)}\n"
                     "Nothing was applied. Run `fix` again, or take fix.patch with "
                     "`git apply --3way`."
                 )
             tested, rechecks = changes, rechecks + 1
-        note = f"The patch was tested again with what changed meanwhile: {name_paths(tested)}."
+        note = (
+            f"The patch was tested again with what changed meanwhile: {name_paths(list(tested))}."
+        )
         return [note] if tested else []
 
     def changes_meanwhile(self) -> Edits:

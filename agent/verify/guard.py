@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 
 from agent.errors import SandboxError
-from agent.text.escaping import fenced
-from agent.text.wording import excerpt
 from agent.verify.baseline import Baseline, found_no_tests
 from agent.verify.confirmation import Confirmer
 from agent.verify.definition import define
@@ -15,14 +13,16 @@ from agent.verify.runner_faults import check_environment
 from agent.verify.workspace_copies import WorkspaceCopies
 from agent.workspace.patch import Edits
 
-_EXCERPT = 3000
-
 
 @dataclass(frozen=True)
 class GuardSuite:
     copies: WorkspaceCopies
     baseline: Baseline
     policy: RerunPolicy
+
+    @property
+    def command(self) -> str:
+        return self.copies.command
 
     async def check(self, edits: Edits) -> tuple[TestRun, list[str]]:
         """Runs the guard with a patch. Returns the run, and how it is worse than before."""
@@ -34,10 +34,7 @@ class GuardSuite:
             problems = []
         else:
             problems = ["It names no tests, failed before, and now fails in other words."]
-        if not problems:
-            return run, []
-        shown = fenced(f"$ {self.copies.command}\n{excerpt(run.output, _EXCERPT)}")
-        return run, [f"The guard must not get worse. {' '.join(problems)}\n{shown}"]
+        return run, ["The guard must not get worse.", *problems] if problems else []
 
 
 async def prepare_guard(copies: WorkspaceCopies, command: str, policy: RerunPolicy) -> GuardSuite:

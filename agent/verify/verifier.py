@@ -31,6 +31,7 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
     failing_new_tests: list[str] = field(default_factory=list)
     guard_run: TestRun | None = None
+    is_worse_for_guard: bool = False
 
 
 class Verifier:
@@ -50,7 +51,7 @@ class Verifier:
         self._copies = copies
         self._protection = protection
         self._policy = policy
-        self._guard = guard
+        self.guard = guard
 
     async def verify(self, edits: Edits) -> Verdict:
         changed = {path: edit for path, edit in edits.items() if self.frozen.get(path) != edit}
@@ -166,8 +167,9 @@ class Verifier:
     async def _judge(self, edits: Edits, run: TestRun) -> Verdict:
         problems = await self._confirmer().objections(edits, run)
         verdict = Verdict(problems, edits, run, notes=list(run.notes))
-        if self._guard and not problems:
-            verdict.guard_run, verdict.problems = await self._guard.check(edits)
+        if self.guard and not problems:
+            verdict.guard_run, verdict.problems = await self.guard.check(edits)
+            verdict.is_worse_for_guard = bool(verdict.problems)
         return verdict
 
     def _confirmer(self) -> Confirmer:

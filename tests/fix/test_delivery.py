@@ -49,9 +49,9 @@ def test_apply_tests_again_with_what_the_user_changed_meanwhile(
     assert (" - 1" in (workspace / "calc.py").read_text()) != is_applied
     assert (out / "fix.patch").exists()
     if is_applied:
-        assert passes(workspace) and "tested again" in outcome.notes[0]
+        assert passes(workspace) and outcome.notes[0].endswith("meanwhile: calc.py, notes.")
     else:
-        assert "Nothing was applied" in outcome.error and "test_calc.Calc.test_" in outcome.error
+        assert "Nothing was applied" in outcome.error and ".py. These" in outcome.error
 
 
 @pytest.mark.extended
@@ -71,7 +71,7 @@ def test_a_clone_of_the_branch_passes(quick_fix, model, project, tmp_path, comma
     git(tmp_path, "clone", "--branch", "mended", project, "clone")
     files = git(tmp_path / "clone", "ls-files").split()
     assert passes(tmp_path / "clone") and files == ["calc.py", *on_branch, "test_calc.py"]
-    assert ["helper.py" in note for note in outcome.notes] == [True] * len(on_branch)
+    assert [": helper.py. Read" in note for note in outcome.notes] == [True] * len(on_branch)
     assert git(project, "diff", "--name-only", "mended^", "mended").split() == ["calc.py"]
 
 

@@ -147,6 +147,7 @@ def test_a_guard_refuses_what_breaks_code_outside_a_narrow_command(fix, model, p
     outcome = fix(narrow, guard="sh all.sh")
     told = model.requests[-2].body["messages"][-1]["content"]
     assert "guard must not get worse" in told and "now fail: test_calc.Calc::test_double" in told
+    assert "$ sh all.sh" in told
     assert (outcome.status, list(outcome.tampering)) == ("fixed", ["all.sh"])
     assert (outcome.guard_before.failed, outcome.guard_after.failed) == (15, 14)
     assert not [note for note in outcome.notes if "was not run" in note]

@@ -52,10 +52,11 @@ def harbor(task, model, tmp_path):
     network.write_text("services: {main: {network_mode: host}}")
     model.key = KEY
 
-    def run(*options, **variables):
+    def run(*options, has_url=True, **variables):
         command = [
             *(HARBOR, "run", "--yes", "--path", task, "--agent", "kimi_harbor:KimiAgent"),
-            *("--model", "moonshot/kimi-k3.1-pro", "--base-url", model.url),
+            *("--model", "moonshot/kimi-k3.1-pro"),
+            *(("--base-url", model.url) if has_url else ()),
             *("--extra-docker-compose", network, "--jobs-dir", tmp_path / "jobs", *options),
         ]
         env = os.environ | (variables or {"KIMI_AGENT_API_KEY": KEY})
@@ -139,6 +140,13 @@ def test_a_limit_ends_the_run_and_the_work_is_graded(harbor, model, limit):
     assert trial["verifier_result"]["rewards"] == {"reward": 0}
     assert trial["agent_result"]["metadata"]["status"] == "limit"
     assert_spent(trial, replies=1)
+
+
+def test_no_key_is_a_credentials_error(harbor):
+    # Without a key for Moonshot, the agent stops before it sends anything.
+    trial = harbor(has_url=False, MOONSHOT_API_KEY="")
+
+    assert trial["exception_info"]["exception_type"] == "AgentAuthenticationError"
 
 
 def test_moonshots_key_is_not_sent_to_another_server(harbor, model):

@@ -108,7 +108,8 @@ def batch(
         )
         interrupted = False
     if target:
-        rows, warnings = make_predictions([line.task for line in lines if line.task], output)
+        fresh = {one.task.id for one in finished}
+        rows, warnings = make_predictions([n.task for n in lines if n.task], output, fresh)
         for note in (target.write(rows), *warnings):
             print_note(note)
     finished.sort(key=lambda one: chosen.index(one.task))

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -153,17 +153,19 @@ def are_predictions(path: Path) -> bool:
         )
 
 
-def make_predictions(tasks: Sequence[Task], out: BatchOutput) -> tuple[bytes, list[str]]:
+def make_predictions(
+    tasks: Sequence[Task], out: BatchOutput, fresh: Collection[str]
+) -> tuple[bytes, list[str]]:
     """SWE-bench's format, for every task that has a result in `out`, whichever shard ran it.
 
-    Also returns a warning for each task whose patch is left out.
+    `fresh` names the tasks whose code this run has seen. A patch that is left out gets a warning.
     """
     lines, warnings = [], []
     for task in tasks:
         if outcome := stored_outcome(task, out.folder):
             path, patch = out.folder / task.id / PATCH, ""
             try:
-                patch = _patch_as_text(task, out) if path.exists() else ""
+                patch = _patch_as_text(task, out, task.id in fresh) if path.exists() else ""
             except (UsageError, GitFailed) as error:
                 warnings.append(f"The prediction for {task.id} is empty: {error}. See {path}.")
             row = {
@@ -175,8 +177,8 @@ def make_predictions(tasks: Sequence[Task], out: BatchOutput) -> tuple[bytes, li
     return "".join(lines).encode(), warnings
 
 
-def _patch_as_text(task: Task, out: BatchOutput) -> str:
-    if not _current_outcome(task, out):
+def _patch_as_text(task: Task, out: BatchOutput, is_fresh: bool) -> str:
+    if not (is_fresh or _current_outcome(task, out)):
         raise UsageError("its code has changed since the patch was verified")
     patch = (out.folder / task.id / PATCH).read_bytes()
     try:
