@@ -165,12 +165,6 @@ class Fixer:
         hopeless = baseline.is_flaky and (job.issue is None or not baseline.flaky)
         if hopeless or (baseline.has_nothing_to_mend and job.issue is None):
             return
-        if self.must_reproduce and not (run.passed or run.failures or found_no_tests(run)):
-            raise UsageError(
-                "The test command fails already and names no test, so it cannot show that the "
-                "issue is reproduced. If that failure is the issue, say so with --target '*'. "
-                "Otherwise give --test a command that passes now."
-            )
         if job.guard:
             self._emit(Progress(well_formed(f"Testing the guard: {job.guard}")))
             self.guard = await prepare_guard(copies, job.guard, self._policy)

@@ -197,6 +197,12 @@ def _describe_scope(fixer: Fixer, attempt: Attempt | None, outcome: Outcome) -> 
                     "They mend some failures and add none. If the rest are another matter, "
                     "name the ones to mend with --target."
                 )
+    is_red = fixer.baseline and not (fixer.baseline.run.passed or fixer.baseline.is_flaky)
+    if attempt and is_red and fixer.must_reproduce and not attempt.frozen:
+        notes.append(
+            "The issue was not reproduced. If what fails already shows it, name those tests with "
+            "--target, or all with --target '*'."
+        )
     if outcome.still_failing:
         notes.append(f"These were not to be mended, and fail: {name_paths(outcome.still_failing)}.")
     outcome.notes += _texts(list(filter(None, notes)))

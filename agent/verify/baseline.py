@@ -1,5 +1,6 @@
 """Finds how the tests stand before any fix: passing, failing, flaky, or unable to run."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -100,6 +101,12 @@ async def _repeat(
 
 def _note_products(copies: WorkspaceCopies, edits: Edits, runs: list[TestRun]) -> None:
     copies.artefacts.made_by_tests |= {p for run in runs for p in run.touched if p not in edits}
+
+
+def says_nothing_new(before: TestRun, after: TestRun) -> bool:
+    """Compares runs that name no tests. Numbers do not count, since times change anyway."""
+    old, new = (set(re.sub(r"\d+", "", run.output).splitlines()) for run in (before, after))
+    return new <= old
 
 
 def found_no_tests(run: TestRun) -> bool:

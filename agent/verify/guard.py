@@ -1,10 +1,9 @@
 """A wider suite, which need not pass but must not get worse."""
 
-import re
 from dataclasses import dataclass
 
 from agent.errors import SandboxError
-from agent.verify.baseline import Baseline, found_no_tests
+from agent.verify.baseline import Baseline, found_no_tests, says_nothing_new
 from agent.verify.confirmation import Confirmer
 from agent.verify.definition import define
 from agent.verify.judge import TestRun
@@ -30,7 +29,7 @@ class GuardSuite:
         if before.passed or before.failures or run.passed or run.timed_out or run.failures:
             confirmer = Confirmer(self.copies, self.baseline, self.policy, {})
             problems = await confirmer.objections(edits, run)
-        elif _wording(run) <= _wording(before):
+        elif says_nothing_new(before, run):
             problems = []
         else:
             problems = ["It names no tests, failed before, and now fails in other words."]
@@ -51,8 +50,3 @@ async def prepare_guard(copies: WorkspaceCopies, command: str, policy: RerunPoli
         )
     copies.artefacts.made_by_tests |= run.touched
     return GuardSuite(own, Baseline(run, tolerated=set(run.failures)), policy)
-
-
-def _wording(run: TestRun) -> set[str]:
-    """The output's lines without their numbers, since times and line numbers change anyway."""
-    return set(re.sub(r"\d+", "", run.output).splitlines())

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from agent.text.wording import name_paths
-from agent.verify.baseline import Baseline, take_baseline
+from agent.verify.baseline import Baseline, says_nothing_new, take_baseline
 from agent.verify.confirmation import Confirmer
 from agent.verify.guard import GuardSuite
 from agent.verify.judge import TestRun, lost_tests
@@ -132,6 +132,8 @@ class Verifier:
         verdict.run, old = run, self.baseline.run.results
         if new.has_nothing_to_mend or new.is_flaky:
             return ["On the unfixed code your test passes, does not run, or fails only sometimes."]
+        if not (before.run.passed or run.failures) and says_nothing_new(before.run, run):
+            return ["The command failed before, and its output does not show your test failing."]
         if unloadable := run.results.unloadable - old.unloadable:
             return [f"These fail to load: {name_paths(unloadable)}."]
         if broken := [n for n in run.failures if old.tests.get(n) == "passed" and n not in flaky]:

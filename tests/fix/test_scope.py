@@ -196,7 +196,17 @@ def test_a_new_test_that_passes_does_not_borrow_an_old_failure(quick_fix, model,
 
 def test_only_a_target_can_say_that_a_failure_is_the_issue(quick_fix, model, project):
     test = "python3 -c 'import calc; assert calc.add(2, 3) == 5'"
-    assert "--target '*'" in quick_fix(test, issue="add is wrong").error and not model.requests
-    model.will(*doing(HONEST))
+    model.will(*doing(HONEST, "echo assert 0 > test_new.py", insisting=True), *doing(HONEST))
+    refused = quick_fix(test, issue="add is wrong")
+    assert "does not show your test" in refused.problems[0] and "--target '*'" in refused.notes[-1]
     outcome = quick_fix(test, issue="add is wrong", targets=("*",))
     assert outcome.status == "fixed" and "No test was written" in outcome.notes[0]
+
+
+def test_an_issue_beside_a_failure_that_has_no_name(quick_fix, model, workspace):
+    write_files(workspace, {**TOP, "calc.py": BUGGY, "tests/a.py": "import calc\ncalc.add(0, '')"})
+    test = "for t in tests/*.py; do PYTHONPATH=. python3 $t || code=1; done; exit $code"
+    model.will(*doing("echo 'import top; top.top([])' > tests/b.py"))
+    model.will(*doing("sed -i 's/a - b/a/' calc.py"), *doing("sed -i s/max/list/ top.py"))
+    outcome = quick_fix(test, issue="top([]) crashes")
+    assert (outcome.status, outcome.attempts[0].verifications) == ("fixed", 3)
