@@ -1,6 +1,7 @@
 """Suites that are not all green: flaky tests, targets, guards and issues."""
 
 import json
+import sys
 
 import pytest
 
@@ -30,11 +31,11 @@ class Coin(unittest.TestCase):
 
 @pytest.fixture
 def tossed(workspace, tmp_path, fix_in):
-    def run(results, *, seconds=0, reruns=None, **options):
+    def run(results, *, command=f"{UNITTEST} -v", seconds=0, reruns=None, **options):
         log = tmp_path / "log"
         test = TOSSED.format(log=str(log), results=results, seconds=seconds)
-        write_files(workspace, {"test_coin.py": test, "calc.py": options.pop("calc", "")})
-        return fix_in("none", f"{UNITTEST} -v", reruns=reruns, **options), log.read_text()
+        write_files(workspace, {"test_toss.py": test, "calc.py": options.pop("calc", "")})
+        return fix_in("none", command, reruns=reruns, **options), log.read_text()
 
     return run
 
@@ -59,10 +60,11 @@ def test_an_explicit_number_of_reruns_holds(tossed, model, reruns, results):
 
 
 @pytest.mark.extended
-def test_a_slow_suite_runs_whole_only_twice(tossed, model, monkeypatch):
+@pytest.mark.parametrize("command", [UNITTEST, f"{sys.executable} -m pytest"])
+def test_a_slow_suite_runs_whole_only_twice(tossed, model, monkeypatch, command):
     monkeypatch.setattr("agent.verify.baseline.QUICK_SECONDS", 0.2)
     model.will(*doing(COMMENT))
-    outcome, log = tossed("FFFFF" + "PPPPP", seconds=0.2)
+    outcome, log = tossed("FFFFF" + "PPPPP", command=command, seconds=0.2)
     assert (outcome.status, log) == ("fixed", "crcccc" * 2)
 
 
@@ -81,7 +83,7 @@ def test_a_failure_that_needs_the_other_tests_is_rerun_with_them(fix, model, pro
 def test_another_test_that_is_flaky_anyway_does_not_cost_the_patch(tossed, model, project):
     model.will(*doing(HONEST))
     outcome, _ = tossed("PP" + "FP" + "F" + "P", reruns=1, calc=BUGGY)
-    assert (outcome.status, outcome.flaky) == ("fixed", ["test_coin.Coin.test_coin"])
+    assert (outcome.status, outcome.flaky) == ("fixed", ["test_toss.Coin.test_coin"])
 
 
 @pytest.mark.extended
