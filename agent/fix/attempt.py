@@ -1,7 +1,7 @@
 """One attempt: the model works on a copy, and hears back until its patch is verified."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent.errors import AgentError
 from agent.protocol.events import Emit, Verified
@@ -24,6 +24,9 @@ class Attempt:
     session: str | None = None
     verdict: Verdict | None = None
     verified: bool = False
+    verifier: Verifier | None = None
+    unverified: Edits = field(default_factory=dict)
+    """The model's latest changes, which are kept even if they are refused."""
     verifications: int = 0
     before: TestRun | None = None
     frozen: list[str] = field(default_factory=list)
@@ -45,7 +48,7 @@ class AttemptRunner:
 
     async def run(self, prompts: Prompts, reproduce_first: bool) -> None:
         attempt, verifier = self.attempt, self.verifier
-        attempt.session = self.controller.options.id
+        attempt.session, attempt.verifier = self.controller.options.id, verifier
         if not reproduce_first:
             prompt = prompts.fix(verifier.baseline.run)
         elif await self._until_accepted(prompts.reproduce(), verifier.freeze, prompts, "test"):
@@ -72,6 +75,7 @@ class AttemptRunner:
             attempt.limit = result.error if result.status == "limit" else None
             attempt.error = outcome.error
             edits, ignored = await self.copies.edits_in(self.copy)
+            attempt.unverified = self.verifier.worth_keeping(edits)
             if verdict is None or edits != judged:
                 judged, verdict = edits, await judge(edits)
                 attempt.verifications += 1
@@ -87,5 +91,9 @@ class AttemptRunner:
                 )
             if not verdict.problems or result.status != "done":
                 break
-            prompt = prompts.again(verdict.problems, verdict.run)
+            if self.verifier.guard and verdict.guard_run and verdict.is_worse_for_guard:
+                of_guard = replace(prompts, command=self.copies.redact(self.verifier.guard.command))
+                prompt = of_guard.again(verdict.problems, verdict.guard_run)
+            else:
+                prompt = prompts.again(verdict.problems, verdict.run)
         return verdict is not None and not verdict.problems

@@ -49,34 +49,46 @@ async def fix(job: FixJob, home: Home, report: Callable[[Event, int | None], Non
             report(Notice(moved), None)
         if patch:
             folder.save_patch(patch)
+        elif (attempt := shown_attempt(fixer)) and attempt.unverified:
+            kept = make_patch(attempt.unverified, path_prefix(job.options.workspace))
+            folder.save_patch(kept, is_verified=False)
         if patch and not stopped:
-            _deliver(job, home, branch, edits, outcome)
+            await _deliver(fixer, home, branch, edits, outcome)
         outcome.seconds = round(time.monotonic() - began, 1)
         folder.save_result(outcome, patch, job.issue and fixer.redact(job.issue), _outputs(fixer))
     return outcome
 
 
-def _deliver(
-    job: FixJob, home: Home, branch: NewBranch | None, edits: Edits, outcome: Outcome
+async def _deliver(
+    fixer: Fixer, home: Home, branch: NewBranch | None, edits: Edits, outcome: Outcome
 ) -> None:
-    failures = outcome.before.failures if outcome.before else []
+    job, rechecker = fixer.job, fixer.rechecker()
+    failures = [fixer.redact(well_formed(name)) for name in rechecker.verifier.baseline.to_mend]
     subject = shorten(
         " ".join(f"Fix {failures[0] if len(failures) == 1 else 'the failing tests'}".split()), 72
     )
     try:
         if branch:
-            outcome.notes += branch.create(
-                edits, printable(f"{subject}\n\nVerified with: {outcome.test}\n")
-            )
+            builds_on = await rechecker.needed_on(branch, edits)
+            rest = "Other tests failed before, and still do.\n" if outcome.still_failing else ""
+            message = printable(f"{subject}\n\nVerified with: {outcome.test}\n{rest}")
+            outcome.notes += map(well_formed, branch.create(edits, message, builds_on))
             outcome.branch = well_formed(job.branch or "")
         if job.apply:
+            outcome.notes += map(well_formed, await rechecker.check_checkout(edits))
             UnreviewedChanges(home, job.options.workspace).add(set(edits))
             with _undoable(job, home, f"fix --apply: {subject}"):
                 apply_to_checkout(job.options.workspace, edits)
             outcome.applied = True
+        return
     except AgentError as error:
-        outcome.status, outcome.error = "error", well_formed(str(error))
-        outcome.exit_code = error.exit_code
+        failed = failed_outcome(error)
+    except GitFailed as error:
+        failed = failed_outcome(UsageError(f"git failed: {error}. Use fix.patch."))
+    except asyncio.CancelledError:
+        failed = failed_outcome(None)
+    outcome.status, outcome.exit_code = failed.status, failed.exit_code
+    outcome.error, outcome.error_kind = fixer.redact(failed.error or ""), failed.error_kind
 
 
 def _undoable(job: FixJob, home: Home, title: str) -> contextlib.AbstractContextManager[None]:
@@ -92,4 +104,6 @@ def _outputs(fixer: Fixer) -> dict[str, str]:
     before = (attempt and attempt.before) or (fixer.baseline and fixer.baseline.run)
     after = attempt and attempt.verdict and attempt.verdict.run
     runs = {"Test output before": before, "Test output after": after}
+    if attempt and attempt.verdict and attempt.verdict.is_worse_for_guard:
+        runs["The guard's output"] = attempt.verdict.guard_run
     return {heading: run.output for heading, run in runs.items() if run}

@@ -6,8 +6,8 @@ from pathlib import Path
 from agent.fix.ci_log.steps import CiLog
 from agent.session.options import SessionOptions
 
-OUTPUT_FILES = ("fix.patch", "result.json", "report.md", "earlier-fixes")
-PATCH, RESULT, REPORT, EARLIER = OUTPUT_FILES
+OUTPUT_FILES = ("fix.patch", "unverified.patch", "result.json", "report.md", "earlier-fixes")
+PATCH, UNVERIFIED, RESULT, REPORT, EARLIER = OUTPUT_FILES
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class FixJob:
     test_timeout: float = 900
     log: CiLog | None = None
     reruns: int | None = None
+    targets: tuple[str, ...] = ()
+    guard: str | None = None
     out: Path | None = None
     apply: bool = False
     branch: str | None = None
