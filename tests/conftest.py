@@ -22,6 +22,7 @@ pytest_plugins = [
     "tests.support.folders",
     "tests.support.keys",
     "tests.support.profiles",
+    "tests.support.runners",
     "tests.support.schedule",
     "tests.support.servers",
     "tests.support.three_d",

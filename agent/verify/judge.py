@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from agent.text.wording import name_paths
-from agent.verify.results import EXIT_CODE, JUNIT, Results
+from agent.verify.results import EXIT_CODE, Results
 from agent.workspace.patch import Edits
 
 
@@ -71,6 +71,28 @@ def objections(before: TestRun, after: TestRun, flaky: Collection[str]) -> list[
 
 
 def lost_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
+    """Lists the reasons why the tests of the old run were not all seen in the new one."""
+    found = _unread_reports(old, new) or _unseen_tests(old, new, flaky)
+    if not found and new.further:
+        # What failed there may have failed only because the chain went on after a failure.
+        passed = Results(new.further.evidence, dict.fromkeys(new.further.named("passed"), "passed"))
+        found = _unseen_tests(passed, new, flaky)
+    return found
+
+
+def _unread_reports(old: Results, new: Results) -> list[str]:
+    """The old run's report may be cut short, since a crash can be the bug."""
+    if large := [*old.too_large, *new.too_large]:
+        return [f"Too large to be read, so the tests were not seen to pass: {large[0]}."]
+    if new.cut_short:
+        names = name_paths(list(dict.fromkeys(new.cut_short)))
+        return [f"Cut short, so the tests were not seen to pass, and may never have run: {names}."]
+    if new.evidence != EXIT_CODE and (missing := set(old.sources) - set(new.sources)):
+        return [f"These gave a report before, and now give none: {name_paths(sorted(missing))}."]
+    return []
+
+
+def _unseen_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
     if old.evidence == EXIT_CODE:
         nothing_ran = new.evidence != EXIT_CODE and not new.count("passed")
         return ["No test passed."] if nothing_ran else []
@@ -85,17 +107,15 @@ def lost_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
     # A fix to the source can rename the cases that are made from it.
     had, has = (Counter(name.partition("[")[0] for name in side.tests) for side in (old, new))
     gone = [n for n in gone if "[" not in n or has[n.partition("[")[0]] < had[n.partition("[")[0]]]
-    if old.evidence == JUNIT:
+    unloadable = old.unloadable - new.empty - set(flaky)
+    if old.sources:
         passing = new.named("passed")
-        gone += [
-            module for module in old.unloadable if not any(n.startswith(module) for n in passing)
-        ]
+        gone += [module for module in sorted(unloadable) if not any(module in n for n in passing)]
     problems = [("These are now skipped", skipped), ("These no longer run", gone)]
     found = [f"{label}: {name_paths(names)}." for label, names in problems if names]
     needed, ran = old.total - old.count("skipped"), new.total - new.count("skipped")
-    needed += len(old.unloadable) - sum(
-        name not in new.tests for name in flaky if name in old.tests
-    )
+    needed += sum(not any(module in name for name in old.tests) for module in unloadable)
+    needed -= sum(name not in new.tests for name in flaky if name in old.tests)
     if not found and ran < needed:
         found.append(f"Only {ran} tests ran, of at least {needed}: the rest are skipped or gone.")
     return found

@@ -9,19 +9,24 @@ logger = logging.getLogger(__name__)
 
 MOST_LEVELS = 1000
 _LONGEST_REASON = 2000
+# What Maven and Gradle call the failure of a class that ran none of its tests.
+_WHOLE_CLASS = ("", "initializationError", "classMethod", "executionError")
+
+Outcome = Literal["passed", "failed", "skipped", "unloadable", "empty"]
+"""The last two are said of a file or a package: it did not load, or it holds no tests."""
 
 
 @dataclass(slots=True)
-class JunitCase:
+class Case:
     """One test of a report."""
 
     name: str
-    outcome: Literal["passed", "failed", "skipped", "unloadable"] = "passed"
+    outcome: Outcome = "passed"
     reason: str = ""
     """Why the test was skipped."""
 
 
-def read_cases(report: bytes) -> list[JunitCase] | None:
+def read_cases(report: bytes) -> list[Case] | None:
     """Returns a report's tests, or None unless it is a whole report with a suite in it."""
     reader, parser = _ReportReader(), expat.ParserCreate()
     parser.buffer_text = True
@@ -41,10 +46,11 @@ class _ReportReader:
     """Handles expat's events for one report."""
 
     def __init__(self) -> None:
-        self.cases: list[JunitCase] = []
+        self.cases: list[Case] = []
         self.has_suite = False
         self._open: list[str] = []
-        self._in_class = False
+        self._group = ""
+        self._is_whole_class = False
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         parent = self._open[-1] if self._open else None
@@ -54,8 +60,8 @@ class _ReportReader:
         self.has_suite |= tag == "testsuite"
         if tag == "testcase":
             group, name = attributes.get("classname", ""), attributes.get("name", "")
-            self._in_class = bool(group)
-            self.cases.append(JunitCase(f"{group}::{name}" if group and name else group or name))
+            self._group, self._is_whole_class = group, name in (*_WHOLE_CLASS, group)
+            self.cases.append(Case(f"{group}::{name}" if group and name else group or name))
         elif parent == "testcase":
             self._note(self.cases[-1], tag, attributes.get("message", ""))
 
@@ -68,10 +74,12 @@ class _ReportReader:
             case = self.cases[-1]
             case.reason = (case.reason + text)[:_LONGEST_REASON]
 
-    def _note(self, case: JunitCase, tag: str, message: str) -> None:
+    def _note(self, case: Case, tag: str, message: str) -> None:
         if tag == "skipped" and case.outcome == "passed":
             case.outcome, case.reason = "skipped", f"{message[:_LONGEST_REASON]} "
         elif tag in ("failure", "error") and case.outcome in ("passed", "skipped"):
-            case.outcome = (
-                "unloadable" if "collection" in message and not self._in_class else "failed"
-            )
+            case.outcome = "failed"
+            if self._group and self._is_whole_class:
+                case.name, case.outcome = self._group, "unloadable"
+            elif not self._group and "collection" in message:
+                case.outcome = "unloadable"

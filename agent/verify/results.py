@@ -1,15 +1,31 @@
 """Reads what a test run says about each test."""
 
+import hashlib
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from agent.verify.junit import read_cases
+from agent.verify.junit import Case, read_cases
+from agent.verify.runners import formats
 
 Status = Literal["passed", "failed", "skipped"]
 _WORST_FIRST: tuple[Status, ...] = ("failed", "skipped", "passed")
 EXIT_CODE, JUNIT = "exit code", "JUnit XML"
+_CARGO, _CTEST = "cargo's output", "CTest's output"
+_FORMATS: dict[str, tuple[str, Callable[[bytes], list[Case] | None]]] = {
+    "pytest": (JUNIT, read_cases),
+    "unittest": ("unittest's results", formats.read_rows),
+    "django": ("Django's results", formats.read_rows),
+    "jest": ("Jest's report", formats.read_jest),
+    "vitest": ("Vitest's report", formats.read_jest),
+    "mocha": ("Mocha's results", formats.read_rows),
+    "go": ("Go's report", formats.read_rows),
+    "cargo": (_CARGO, formats.read_cargo),
+}
+_JUNIT_START = re.compile(rb"(?s)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<testsuite")
+_NODE_JUNIT = re.compile(rb'(?i)<testsuites? [^>]*name="(jest|vitest|mocha) tests"')
 
 _UNITTEST_SUMMARY = re.compile(
     r"(?m)^Ran (\d{1,9}) tests? in .*\n\n(?:OK|FAILED|NO TESTS RAN)(.*)$"
@@ -20,10 +36,17 @@ _UNITTEST_LINE = re.compile(
 )
 _TAP_LINE = re.compile(r"(?m)^ *(not )?ok\b *\d* *-? *(.*?)((?<= )# *(?i:SKIP|TODO).*)?$")
 _NODE_LINE = re.compile(r"(?m)^ *([✔✖﹣⚠]) (.*?)(?: \([\d.]+ms\))?( # .*)?$")
-_CARGO_LINE = re.compile(
-    r"(?m)^test (.+?)(?: \(line \d+\))?(?: - [a-z ]+)? \.\.\. (ok|FAILED|ignored)"
-)
 _SCRIPT_NAME = re.compile(r"\S+\.[cm]?[jt]sx?")
+
+
+class Report(NamedTuple):
+    """A file in which a runner may have reported on its tests."""
+
+    data: bytes
+    runner: str = ""
+    """The runner that a hook asked for it. Without one, it is any XML that the command wrote."""
+    path: str = ""
+    is_too_large: bool = False
 
 
 @dataclass
@@ -37,7 +60,16 @@ class Results:
     unnamed: dict[Status, int] = field(default_factory=dict)
     """Tests that the runner only counted."""
     partial: bool = False
-    """pytest ran several times, and only the last run's results are here."""
+    """pytest ran several times without its hook, and only the last run's results are here."""
+    empty: set[str] = field(default_factory=set, compare=False)
+    """Packages that loaded, and hold no tests."""
+    sources: list[str] = field(default_factory=list, compare=False)
+    """For each run of a runner that gave a whole report, its name or the report's folder."""
+    cut_short: list[str] = field(default_factory=list, compare=False)
+    too_large: list[str] = field(default_factory=list, compare=False)
+    """These two name the reports that could not be read."""
+    further: "Results | None" = field(default=None, repr=False, compare=False)
+    """If a patch let a chain of runners get further, what the whole chain says without it."""
     skip_reasons: list[str] = field(default_factory=list, compare=False)
     _last_numbers: dict[str, int] = field(default_factory=dict, repr=False, compare=False)
 
@@ -48,6 +80,23 @@ class Results:
             number += 1
             unique = f"{name} #{number}"
         self.tests[unique], self._last_numbers[name] = status, number
+
+    def add_report(self, evidence: str, source: str, cases: list[Case]) -> None:
+        if self.evidence == EXIT_CODE:
+            self.evidence = evidence
+        elif evidence not in self.evidence:
+            self.evidence += f" and {evidence}"
+        if source in _FORMATS or source not in self.sources:
+            self.sources.append(source)
+        for case in cases:
+            if case.outcome == "unloadable":
+                self.unloadable.add(case.name)
+            elif case.outcome == "empty":
+                self.empty.add(case.name)
+            else:
+                self.add(case.name, case.outcome)
+            if case.outcome == "skipped":
+                self.skip_reasons.append(case.reason.strip())
 
     def named(self, status: Status) -> list[str]:
         return [name for name, its in self.tests.items() if its == status]
@@ -60,24 +109,55 @@ class Results:
         return sum(map(self.count, _WORST_FIRST))
 
 
-def read_results(output: str, reports: Iterable[bytes]) -> Results:
-    return _from_junit(reports) or _from_unittest(output) or _from_lines(output) or Results()
+def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
+    """Reads the reports, and the output of the runners that write none."""
+    results = _from_reports(r if isinstance(r, Report) else Report(r) for r in reports)
+    if (cases := formats.read_ctest(output)) is None:
+        results.cut_short.append(_CTEST)
+    elif cases:
+        results.add_report(_CTEST, "CTest", cases)
+    if not results.sources:
+        printed = _from_unittest(output) or _from_lines(output) or results
+        printed.cut_short, printed.too_large = results.cut_short, results.too_large
+        return printed
+    if re.search(r"(?m)^[#\u2139] duration_ms ", output) and (node := _from_lines(output)):
+        cases = [Case(name, status) for name, status in node.tests.items()]
+        results.add_report(node.evidence, "node", cases)
+    return results
 
 
-def _from_junit(reports: Iterable[bytes]) -> Results | None:
-    results = Results()
-    for cases in map(read_cases, reports):
-        if cases is None:
+def _from_reports(reports: Iterable[Report]) -> Results:
+    results, hooked = Results(), set()
+    for data, runner, path, is_too_large in reports:
+        digest = hashlib.sha256(data).digest()
+        if runner:
+            hooked.add(digest)
+        elif digest in hooked or _repeats_a_hook(data, results):
             continue
-        results.evidence = JUNIT
-        for case in cases:
-            if case.outcome == "unloadable":
-                results.unloadable.add(case.name)
-            else:
-                results.add(case.name, case.outcome)
-            if case.outcome == "skipped":
-                results.skip_reasons.append(case.reason.strip())
-    return results if results.evidence != EXIT_CODE else None
+        evidence, read = _FORMATS.get(runner, (JUNIT, read_cases))
+        cases = None if is_too_large else read(data)
+        if cases or (cases is not None and evidence == JUNIT):
+            results.add_report(evidence, runner or f"{posixpath.dirname(path) or '.'}/", cases)
+        elif cases is None and (runner or _is_broken_junit(data, is_too_large)):
+            faults = results.too_large if is_too_large else results.cut_short
+            faults.append(f"{runner}'s report" if runner else path)
+        elif cases is not None and evidence not in (
+            _CARGO,
+            "Go's report",
+        ):  # Those failed to build.
+            results.add_report(evidence, runner, [])
+    return results
+
+
+def _repeats_a_hook(xml: bytes, results: Results) -> bool:
+    found = _NODE_JUNIT.search(xml[:1000])
+    return bool(found and found[1].decode().lower() in results.sources)
+
+
+def _is_broken_junit(xml: bytes, is_too_large: bool) -> bool:
+    """A whole report with no suite in it is of no use, but it is not broken."""
+    is_empty = re.search(rb"<testsuites[^<>]*(/>|>\s*</testsuites>)", xml[:1000])
+    return bool(_JUNIT_START.match(xml[:1000])) and (is_too_large or not is_empty)
 
 
 def _from_unittest(output: str) -> Results | None:
@@ -133,9 +213,8 @@ def _from_lines(output: str) -> Results | None:
             for mark, name, note in _NODE_LINE.findall(output.partition("✖ failing tests:")[0])
         ]
     elif "\ntest result: " in output:
-        evidence = "cargo's output"
-        statuses: dict[str, Status] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
-        found = [(name, statuses[word]) for name, word in _CARGO_LINE.findall(output)]
+        evidence = _CARGO
+        found = formats.cargo_lines(output)
     else:
         return None
     results = Results(evidence)

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
-import shlex
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
@@ -22,10 +20,10 @@ from agent.tools.shell.output import failure_code, printed_text
 from agent.verify.builds import Builds
 from agent.verify.judge import TestRun
 from agent.verify.results import Results, read_results
+from agent.verify.runners.reporting import Reporting
 from agent.verify.unsandboxed import borrow_dependencies, editable_folders
 from agent.workspace import copies
 from agent.workspace.build_artefacts import SOURCE, BuildArtefacts
-from agent.workspace.files import read_within
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.repository import find_repository
 from agent.workspace.keys.masker import Masker
@@ -34,9 +32,7 @@ from agent.workspace.patch import MAX_FILE_BYTES, Edits, apply_patch, edits_betw
 from agent.workspace.survey import survey
 
 _MAX_OUTPUT_BYTES = 8 * 2**20
-_MAX_REPORT_BYTES = 64 * 2**20
 _WORTH_SHARING_BYTES = 8 * 2**20
-_REPORT = "kimi-agent-junit.xml"
 
 
 @dataclass(frozen=True)
@@ -77,6 +73,8 @@ class WorkspaceCopies:
         self._emit = emit
         self._isolated = factory.backend.isolated
         self._asks_for_junit = True
+        self._unpatched: TestRun | None = None
+        self._whole_chain: Results | None = None
         self._dependencies: list[Path] = []
         self._editable: list[str] = []
         self._shared: set[str] = set()
@@ -139,6 +137,26 @@ class WorkspaceCopies:
         self, edits: Edits, enough: Callable[[list[TestRun]], bool]
     ) -> list[TestRun]:
         """Rebuilds in one fresh copy, and runs the tests there until `enough` says so."""
+        runs = await self._runs(edits, enough)
+        if not edits and self._unpatched is None:
+            self._unpatched = runs[0]
+        for run in runs:
+            if edits and self._gets_further(run):
+                if self._whole_chain is None:
+                    self._whole_chain = (await self._runs({}, bool, go_on=True))[0].results
+                run.results.further = self._whole_chain
+        return runs
+
+    def _gets_further(self, run: TestRun) -> bool:
+        """Whether runners ran that a failure had kept from running, as in `a && b`."""
+        before = self._unpatched
+        if before is None or before.passed:
+            return False
+        return len(run.results.sources) > len(before.results.sources) > 0
+
+    async def _runs(
+        self, edits: Edits, enough: Callable[[list[TestRun]], bool], go_on: bool = False
+    ) -> list[TestRun]:
         stale = self.builds.stale_entries(bool(edits))
         async with self.fresh_copy(edits, stale or ()) as place:
             spec, stamps = place.spec, place.stamps
@@ -149,9 +167,9 @@ class WorkspaceCopies:
                 rewritten = await asyncio.to_thread(self._rewritten, folder, built - edits.keys())
                 sandbox = self.factory.start_sandbox(spec, self._emit)
                 try:
-                    runs = [await self._test_in(place, sandbox)]
+                    runs = [await self._test_in(place, sandbox, go_on)]
                     while not enough(runs):
-                        runs.append(await self._test_in(place, sandbox))
+                        runs.append(await self._test_in(place, sandbox, go_on))
                 finally:
                     await sandbox.close()
                 runs[0].touched |= built - edits.keys()
@@ -161,7 +179,7 @@ class WorkspaceCopies:
             async with self.fresh_copy({}, stale or ()) as unpatched:
                 await self.builds.try_offline(unpatched.spec)
             if not self.builds.is_known_to_work_offline:
-                return await self.test_until(edits, enough)
+                return await self._runs(edits, enough, go_on)
         output = self.redact(f"$ {self.builds.command}\n{failure.output}")
         return [TestRun(failure.command_exit_code, output, Results(), 0, built=False)]
 
@@ -169,17 +187,13 @@ class WorkspaceCopies:
         sources = [p for p in built if not (self.builds.has_made(p) or self.artefacts.ignores(p))]
         return edits_between(self.start, folder, sources)
 
-    async def _test_in(self, place: WorkspaceCopy, sandbox: Sandbox) -> TestRun:
-        spec = sandbox.spec
-        assert spec.storage
-        report = spec.storage.git / _REPORT  # The one folder of its storage that is no overlay.
-        report.unlink(missing_ok=True)
-        seen_as = sandbox.git_folder / _REPORT
-        option = shlex.quote(f"--junitxml={seen_as}") if self._asks_for_junit else ""
-        script = 'export PYTEST_ADDOPTS="${PYTEST_ADDOPTS-} $1"; set --\n' + self.command
+    async def _test_in(self, place: WorkspaceCopy, sandbox: Sandbox, go_on: bool) -> TestRun:
+        await sandbox.ready()
+        reporting = Reporting(sandbox)
+        await asyncio.to_thread(reporting.install, self.checkout)
+        argv = reporting.argv(self.command, self.existing, junit=self._asks_for_junit, go_on=go_on)
         before = await asyncio.to_thread(copies.stamps_of, place.folder)
         try:
-            argv = ["bash", "-c", script, "bash", option]
             output = await sandbox.run(argv, self._timeout, _MAX_OUTPUT_BYTES)
         except Refused as refusal:
             raise SandboxError(f"The test command could not run: {refusal}") from None
@@ -190,18 +204,17 @@ class WorkspaceCopies:
         text = "\n".join([printed_text(output), *blocked])
         if self._asks_for_junit and "unrecognized arguments: --junitxml" in text:
             self._asks_for_junit = False
-            return await self._test_in(place, sandbox)
+            return await self._test_in(place, sandbox, go_on)
         touched = await asyncio.to_thread(copies.touched_since, place.folder, before)
-        written = [place.folder / path for path in sorted(touched) if path.endswith(".xml")]
-        places = [(report, spec.storage.git), *((path, place.folder) for path in written)]
-        reports = (read_within(*where, _MAX_REPORT_BYTES) for where in places)  # One at a time.
-        text, pytests = re.subn(
-            rf"(?m)^.*generated xml file: .*{_REPORT}.*\n", "", self.redact(text)
+        root = f"{sandbox.spec.workspace}/"
+        text, is_partial = reporting.tidy(self.redact(text))
+        text = text.replace(root, "")
+        reports = (
+            report._replace(data=self.redact.data(report.data).replace(os.fsencode(root), b""))
+            for report in reporting.reports(place.folder, touched)
         )
-        text = text.replace(f"{spec.workspace}/", "")
-        cleaned = (self.redact.data(data) for data in reports if data)
-        results = await asyncio.to_thread(read_results, text, cleaned)
-        results.partial = pytests > 1
+        results = await asyncio.to_thread(read_results, text, reports)
+        results.partial = is_partial
         return TestRun(
             exit_code=failure_code(output),
             output=text,
