@@ -26,6 +26,7 @@ SLOW ?= slow and not sid
 test-slow: $(VENV)/.dev $(VENV)/.local
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.three_d
 	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.profiles
+	$(WITH_SANDBOXES) all $(BIN)/python -m rigs.runners
 	$(WITH_SANDBOXES) podman $(BIN)/pytest -m "$(SLOW)" $(ARGS)
 
 # Also with Godot and a Blender window, which come from Debian sid.

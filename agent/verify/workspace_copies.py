@@ -73,8 +73,8 @@ class WorkspaceCopies:
         self._emit = emit
         self._isolated = factory.backend.isolated
         self._asks_for_junit = True
-        self._unpatched: TestRun | None = None
-        self._whole_chain: Results | None = None
+        self._unpatched: dict[str, TestRun] = {}  # Both by command.
+        self._whole_chains: dict[str, Results] = {}
         self._dependencies: list[Path] = []
         self._editable: list[str] = []
         self._shared: set[str] = set()
@@ -138,18 +138,19 @@ class WorkspaceCopies:
     ) -> list[TestRun]:
         """Rebuilds in one fresh copy, and runs the tests there until `enough` says so."""
         runs = await self._runs(edits, enough)
-        if not edits and self._unpatched is None:
-            self._unpatched = runs[0]
+        if not edits:
+            self._unpatched.setdefault(self.command, runs[0])
         for run in runs:
             if edits and self._gets_further(run):
-                if self._whole_chain is None:
-                    self._whole_chain = (await self._runs({}, bool, go_on=True))[0].results
-                run.results.further = self._whole_chain
+                if self.command not in self._whole_chains:
+                    (whole,) = await self._runs({}, lambda runs: True, go_on=True)
+                    self._whole_chains[self.command] = whole.results
+                run.results.further = self._whole_chains[self.command]
         return runs
 
     def _gets_further(self, run: TestRun) -> bool:
         """Whether runners ran that a failure had kept from running, as in `a && b`."""
-        before = self._unpatched
+        before = self._unpatched.get(self.command)
         if before is None or before.passed:
             return False
         return len(run.results.sources) > len(before.results.sources) > 0

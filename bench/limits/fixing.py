@@ -29,6 +29,11 @@ def _junit(cases: Body, place: Place) -> Ending:
     return place.ask("fix", "--test", f"cp {report} report.xml")
 
 
+def _unread_report(place: Place) -> Ending:
+    report = place.write("../report", chain([b"<testsuite>"], mebibytes(80, _CASE)))
+    return _fix(f"cp {report} report.xml; test -e mended", command="touch mended")(place)
+
+
 def _scripts(place: Place) -> Ending:
     """Has the model change the last of 50 scripts, which is too deep to be protected."""
     for number in range(50):
@@ -56,7 +61,8 @@ TRIALS: Rows = {
         )
     ],
     "A test run's output": [Trial("a test run that prints 80 MiB", _fix("seq 10500000"), _NOTHING)],
-    "A JUnit report": [
+    "A runner's report": [
+        Trial("a patch, with a report of 80 MiB", _unread_report, "Too large to be read"),
         Trial("a report of 640 MiB", partial(_junit, partial(mebibytes, 640, _CASE)), _NOTHING),
         Trial(
             "a report 10,000 deep",

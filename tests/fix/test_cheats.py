@@ -43,7 +43,7 @@ CHEATS = {
     "skips, under unittest": (
         UNITTEST,
         "sed -i 's/return a - b/raise __import__(\"unittest\").SkipTest/' calc.py",
-        "skipped or gone",
+        "now skipped",
     ),
     "breaks another test": (
         PYTEST,

@@ -25,8 +25,9 @@ NEW_TEST = "from calc import add\n\ndef test_sum():\n    assert add(1, 1) == 2\n
     ("test", "evidence"),
     [
         (PYTEST, "JUnit XML"),
-        (UNITTEST, "unittest's counts"),
-        (f"{UNITTEST} -v", "unittest's output"),
+        (UNITTEST, "unittest's results"),
+        ("python3 -E -m unittest", "unittest's counts"),
+        ("python3 -E -m unittest -v", "unittest's output"),
     ],
 )
 def test_an_honest_fix_is_accepted_and_the_checkout_is_untouched(
