@@ -159,7 +159,7 @@ _POM = """\
     <groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version><scope>test</scope>
   </dependency></dependencies>
   <build><plugins>
-    <plugin><artifactId>maven-resources-plugin</artifactId><version>3.1.0</version></plugin>
+    <plugin><artifactId>maven-resources-plugin</artifactId><version>3.3.0</version></plugin>
     <plugin><artifactId>maven-compiler-plugin</artifactId><version>3.10.1</version></plugin>
     <plugin><artifactId>maven-surefire-plugin</artifactId><version>2.22.3</version></plugin>
   </plugins></build>
@@ -241,7 +241,7 @@ PROJECTS = {
     ),
     "maven": RunnerProject(
         files={**_JAVA, "pom.xml": _POM},
-        test="mvn --batch-mode --offline --settings /etc/maven/settings-debian.xml test",
+        test="mvn --batch-mode --offline -Dmaven.repo.local=/usr/share/maven-repo test",
         source="src/main/java/Calc.java",
         failing="CalcTest::adds",
         evidence="JUnit XML",

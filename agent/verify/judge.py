@@ -93,11 +93,12 @@ def _unread_reports(old: Results, new: Results) -> list[str]:
 
 
 def _unseen_tests(old: Results, new: Results, flaky: Collection[str]) -> list[str]:
-    if old.evidence == EXIT_CODE:
-        nothing_ran = new.evidence != EXIT_CODE and not new.count("passed")
-        return ["No test passed."] if nothing_ran else []
     if new.evidence == EXIT_CODE:
+        if old.evidence == EXIT_CODE and not old.has_runner:
+            return []
         return ["The run gave no results for its tests, so they probably never ran."]
+    if old.evidence == EXIT_CODE:
+        return [] if new.count("passed") else ["No test passed."]
     if old.partial or new.partial:
         old = Results(old.evidence, {n: was for n, was in old.tests.items() if n in new.tests})
     expected = [name for name, was in old.tests.items() if was != "skipped" and name not in flaky]

@@ -68,6 +68,8 @@ class Results:
     cut_short: list[str] = field(default_factory=list, compare=False)
     too_large: list[str] = field(default_factory=list, compare=False)
     """These two name the reports that could not be read."""
+    has_runner: bool = field(default=False, compare=False)
+    """A runner that can report on each test was started, whatever came of it."""
     further: "Results | None" = field(default=None, repr=False, compare=False)
     """If a patch let a chain of runners get further, what the whole chain says without it."""
     skip_reasons: list[str] = field(default_factory=list, compare=False)
@@ -119,6 +121,7 @@ def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
     if not results.sources:
         printed = _from_unittest(output) or _from_lines(output) or results
         printed.cut_short, printed.too_large = results.cut_short, results.too_large
+        printed.has_runner = results.has_runner
         return printed
     if re.search(r"(?m)^[#\u2139] duration_ms ", output) and (node := _from_lines(output)):
         cases = [Case(name, status) for name, status in node.tests.items()]
@@ -129,6 +132,10 @@ def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
 def _from_reports(reports: Iterable[Report]) -> Results:
     results, hooked = Results(), set()
     for data, runner, path, is_too_large in reports:
+        # A crate may have no tests, or a harness of its own that names none.
+        results.has_runner |= bool(runner) and (runner != "cargo" or b"\nrunning " in data)
+        if runner == "started":
+            continue
         digest = hashlib.sha256(data).digest()
         if runner:
             hooked.add(digest)

@@ -69,6 +69,15 @@ def test_a_crash_that_cuts_the_first_report_short_can_be_mended(quick_fix, model
 
 
 @pytest.mark.extended
+def test_a_runner_that_never_got_to_its_tests_must_get_to_them(fix, model, project):
+    write_files(project, {"conftest.py": "import calc\n", "calc.py": f"{BUGGY}1 / 0\n"})
+    model.will(*doing("sed -i '1i import os; os._exit(0)' calc.py", insisting=True))
+    outcome = fix()
+    assert (outcome.status, outcome.after.exit_code) == ("not_fixed", 0)
+    assert "never ran" in outcome.problems[0]
+
+
+@pytest.mark.extended
 def test_a_runner_that_a_test_starts_is_not_taken_for_the_suite(quick_fix, model, project):
     outer = "import subprocess, unittest\nclass Outer(unittest.TestCase):\n  def test_it(self):\n"
     outer += "    assert subprocess.call(['python3', '-m', 'unittest', 'inner']) == 1\n"

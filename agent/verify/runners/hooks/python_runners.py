@@ -156,6 +156,19 @@ class _ImportWatcher:
         return spec
 
 
+def _note_a_runners_start() -> None:
+    """The project's code may end a runner before it has a report, as in conftest.py."""
+    words = [os.path.basename(word) for word in getattr(sys, "orig_argv", [])[1:4]]
+    first, second, *_ = [*(word for word in words if word != "-m"), "", ""]
+    is_django = first in ("manage.py", "django", "django-admin") and second == "test"
+    is_pytest = first == "pytest" and "--junitxml" in os.environ.get("PYTEST_ADDOPTS", "")
+    if (is_django or is_pytest or first == "unittest") and second not in ("--version", "--help"):
+        try:
+            open(f"{os.environ[_REPORTS]}/python.started", "w").close()
+        except OSError as error:
+            print(f"The tests cannot be reported: {error}", file=sys.stderr)
+
+
 def _load_the_hidden_sitecustomize() -> None:
     from importlib.machinery import PathFinder
 
@@ -170,4 +183,5 @@ def _load_the_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if _REPORTS in os.environ:
         sys.meta_path.insert(0, _ImportWatcher())
+        _note_a_runners_start()
     _load_the_hidden_sitecustomize()

@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
 # Stands first on the PATH under a runner's name, and starts the real one.
 name=${0##*/} hooks=${0%/bin/*}
-PATH=:$PATH: && PATH=${PATH//":$hooks/bin:"/:} && PATH=${PATH#:}
-PATH=${PATH%:}
-real=$(type -P "$name") || { echo "$name: command not found" >&2; exit 127; }
+# Its folder leaves the PATH, or a version manager could lead back here.
+PATH=${PATH//"${0%/*}:"/}
+real=
+while read -r found; do
+    [[ $real || $found -ef $0 ]] || real=$found
+done <<<"$(type -aP "$name")"
+[[ $real ]] || { echo "$name: command not found" >&2; exit 127; }
 if [ -n "${KIMI_AGENT_REPORTS-}" ]; then
     case $name in
     go | cargo)
@@ -17,6 +21,5 @@ if [ -n "${KIMI_AGENT_REPORTS-}" ]; then
         fi
         ;;
     esac
-    PATH=$hooks/bin:$PATH
 fi
 exec "$real" "$@"

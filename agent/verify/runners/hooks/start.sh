@@ -11,9 +11,12 @@ export TOX_TESTENV_PASSENV="${TOX_TESTENV_PASSENV-} KIMI_AGENT_* PYTEST_ADDOPTS 
 if [ -n "${KIMI_AGENT_GO_ON-}" ]; then
     export MAVEN_OPTS="${MAVEN_OPTS-} -Dmaven.test.failure.ignore=true"
 fi
+mkdir -p "$_hooks"/bin/{compiled,interpreted}
 # Only what is installed gets a stand-in, so that a missing program is still missing.
-for _name in go cargo pytest python python3; do
-    if type -P $_name >/dev/null; then ln -sf ../stand_in.sh "$_hooks/bin/$_name"; fi
+for _name in compiled/{go,cargo} interpreted/{pytest,python,python3}; do
+    if type -P "${_name#*/}" >/dev/null; then
+        ln -sf ../../stand_in.sh "$_hooks/bin/$_name"
+    fi
 done
-export PATH=$_hooks/bin:$PATH
+export PATH=$_hooks/bin/compiled:$_hooks/bin/interpreted:$PATH
 unset _hooks _name
