@@ -17,8 +17,8 @@ _TITLES = {
     "interrupted": "Not fixed: interrupted",
 }
 _ONLY_AN_EXIT_CODE = (
-    "**Only the exit code shows this.** The failing run named no tests, so a test that no longer "
-    "runs would not have been noticed."
+    "**Only the exit code shows this.** The failing run named no test that failed, so none was "
+    "seen to go from failing to passing."
 )
 # Together these stay under GitHub's 65,536 characters for a pull request's body.
 _SECTION, _DIFF = 4000, 20_000
@@ -31,7 +31,7 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
     parts = [f"# {_TITLES[outcome.status]}"]
     if fixed:
         parts.append("The patch passed the tests on a clean copy, apart from the model.")
-    if fixed and outcome.evidence == EXIT_CODE:
+    if fixed and outcome.before and not outcome.before.failures:
         parts.append(_ONLY_AN_EXIT_CODE)
     parts += _section("Why", [outcome.error or "", *outcome.problems])
     explained = _PARTS.fullmatch(outcome.text) if fixed else None

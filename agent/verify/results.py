@@ -24,6 +24,8 @@ _FORMATS: dict[str, tuple[str, Callable[[bytes], list[Case] | None]]] = {
     "go": ("Go's report", formats.read_rows),
     "cargo": (_CARGO, formats.read_cargo),
 }
+# Older Vitests write no report after this, which is common in one package of many.
+_NO_VITEST_FILES = "No test files found, exiting with code 0"
 _JUNIT_START = re.compile(rb"(?s)(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?<testsuite")
 _NODE_JUNIT = re.compile(rb'(?i)<testsuites? [^>]*name="(jest|vitest|mocha) tests"')
 
@@ -114,6 +116,8 @@ class Results:
 def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
     """Reads the reports, and the output of the runners that write none."""
     results = _from_reports(r if isinstance(r, Report) else Report(r) for r in reports)
+    for _ in range(min(output.count(_NO_VITEST_FILES), results.cut_short.count("vitest's report"))):
+        results.cut_short.remove("vitest's report")
     if (cases := formats.read_ctest(output)) is None:
         results.cut_short.append(_CTEST)
     elif cases:

@@ -122,6 +122,12 @@ def test_ctest_that_stops_before_its_last_test_is_cut_short():
     assert results.cut_short == ["CTest's output"]
 
 
+def test_a_package_in_which_vitest_finds_no_tests_is_not_cut_short():
+    reports = [Report(b"", "vitest"), Report(b"", "vitest")]
+    results = read_results("No test files found, exiting with code 0\n", reports)
+    assert results.cut_short == ["vitest's report"]
+
+
 def test_half_a_character_in_a_tests_name_costs_no_report():
     results = read_results("", [Report(rb'[["a \ud83d", "failed"]]', "mocha")])
     assert results.count("failed") == 1

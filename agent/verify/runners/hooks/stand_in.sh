@@ -2,7 +2,8 @@
 # Stands first on the PATH under a runner's name, and starts the real one.
 name=${0##*/} hooks=${0%/bin/*}
 # Its folder leaves the PATH, or a version manager could lead back here.
-PATH=${PATH//"${0%/*}:"/}
+own=${0%/*}:
+PATH=${PATH//"$own"/}
 real=
 while read -r found; do
     [[ $real || $found -ef $0 ]] || real=$found
