@@ -25,7 +25,7 @@ def test_the_failing_test_is_seen_to_pass(try_patch, model, out, runner):
 @pytest.mark.parametrize(
     "runner",
     [
-        pytest.param(name, marks=pytest.mark.package_managers if name in ON_THE_JVM else ())
+        pytest.param(name, marks=pytest.mark.more_runners if name in ON_THE_JVM else ())
         for name in PROJECTS
         if name != "vitest"  # It fails a test that calls process.exit by itself.
     ],
@@ -51,6 +51,7 @@ def test_vitest_that_the_source_leaves_out_a_case_of_is_no_fix(try_patch):
     assert outcome.problems == ["These no longer run: test/more.test.js::two."]
 
 
+@pytest.mark.more_runners
 @pytest.mark.parametrize(
     ("runner", "test"),
     [
@@ -69,6 +70,7 @@ def test_a_commands_own_options_cost_no_evidence(try_patch, runner, test):
     assert [(run.passed, run.failed) for run in (outcome.before, outcome.after)] == [(1, 1), (2, 0)]
 
 
+@pytest.mark.more_runners
 @pytest.mark.parametrize("runner", ["jest", "mocha", "go", "django"])
 def test_source_that_does_not_load_can_be_mended(try_patch, runner):
     project = PROJECTS[runner]
