@@ -60,7 +60,8 @@ class _ReportReader:
         self.has_suite |= tag == "testsuite"
         if tag == "testcase":
             group, name = attributes.get("classname", ""), attributes.get("name", "")
-            self._group, self._is_whole_class = group, name in (*_WHOLE_CLASS, group)
+            is_named_as_class = name == group and name.rpartition(".")[2][:1].isupper()
+            self._group, self._is_whole_class = group, name in _WHOLE_CLASS or is_named_as_class
             self.cases.append(Case(f"{group}::{name}" if group and name else group or name))
         elif parent == "testcase":
             self._note(self.cases[-1], tag, attributes.get("message", ""))

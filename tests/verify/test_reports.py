@@ -128,6 +128,13 @@ def test_a_package_in_which_vitest_finds_no_tests_is_not_cut_short():
     assert results.cut_short == ["vitest's report"]
 
 
+def test_a_java_class_that_fails_whole_is_told_from_a_test_named_as_its_file():
+    names = [("a.Calc", "a.Calc"), ("a.Sum", "classMethod"), ("test_a", "test_a")]
+    cases = "".join(f'<testcase classname="{c}" name="{n}"><error/></testcase>' for c, n in names)
+    results = read_results("", [f"<testsuite>{cases}</testsuite>".encode()])
+    assert (results.unloadable, [*results.tests]) == ({"a.Calc", "a.Sum"}, ["test_a::test_a"])
+
+
 def test_half_a_character_in_a_tests_name_costs_no_report():
     results = read_results("", [Report(rb'[["a \ud83d", "failed"]]', "mocha")])
     assert results.count("failed") == 1
