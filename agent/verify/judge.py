@@ -86,7 +86,7 @@ def _unread_reports(old: Results, new: Results) -> list[str]:
         return [f"Too large to be read, so the tests were not seen to pass: {large[0]}."]
     if new.cut_short:
         names = name_paths(list(dict.fromkeys(new.cut_short)))
-        return [f"Cut short, so the tests were not seen to pass, and may never have run: {names}."]
+        return [f"Cut short, so the tests were not seen to pass, and probably never ran: {names}."]
     if new.evidence != EXIT_CODE and (missing := set(old.sources) - set(new.sources)):
         return [f"These gave a report before, and now give none: {name_paths(sorted(missing))}."]
     return []
