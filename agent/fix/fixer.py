@@ -16,8 +16,9 @@ from agent.context.small_models.policy import policy_for
 from agent.core.agent import AgentParts
 from agent.core.limits import Budget
 from agent.core.runtime.preparation import prepare_factory
-from agent.errors import UsageError
+from agent.errors import AgentError, UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
+from agent.fix.cross_check import CrossCheck, CrossChecker
 from agent.fix.job import OUTPUT_FILES, FixJob
 from agent.model.client import ModelClient
 from agent.model.connect import connect_model
@@ -38,6 +39,7 @@ from agent.verify.prompts import Prompts, TersePrompts
 from agent.verify.protection import Protection
 from agent.verify.verifier import Verifier
 from agent.verify.workspace_copies import WorkspaceCopies, WorkspaceCopy
+from agent.workspace.git.command import GitFailed
 from agent.workspace.keys.project import WHOLE_TREE
 from agent.workspace.patch import patch_size
 
@@ -64,6 +66,7 @@ class Fixer:
         self.model_name: str | None = None
         self.baseline: Baseline | None = None
         self.attempts: list[Attempt] = []
+        self.cross_check = CrossCheck() if job.cross_check else None
         self.budget: Budget | None = None
         self.limit: str | None = None
         self.redact = masker_for(job.options.workspace, home)
@@ -164,6 +167,36 @@ class Fixer:
                 tasks += [group.create_task(one(n)) for n in range(1, job.attempts + 1)]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        await self._cross_check(shared)
+
+    async def _cross_check(self, shared: _Shared) -> None:
+        verdict, baseline = self.winner and self.winner.verdict, self.baseline
+        if not (self.cross_check and verdict and verdict.run and baseline):
+            return
+        self._emit(Progress("Cross-checking: a second conversation writes more tests."))
+        checker = CrossChecker(
+            result=self.cross_check,
+            copies=shared.copies,
+            protection=shared.protection,
+            issue=self.job.issue,
+            before=baseline.run,
+            flaky=baseline.flaky,
+        )
+
+        def emit(event: Event) -> None:
+            if not isinstance(event, Result):
+                self._emit(event)
+
+        try:
+            async with (
+                shared.copies.fresh_copy({}) as copy,
+                self._session(copy, shared, emit, publishes=False) as controller,
+            ):
+                tests = await checker.write_tests(controller, copy)
+            if tests:
+                await checker.run_tests(tests, verdict.edits, verdict.run)
+        except (AgentError, GitFailed) as error:  # The verified patch must not be lost to it.
+            self.cross_check.reason = well_formed(str(error))
 
     async def _attempt(
         self, number: int, shared: _Shared, rivals: list[asyncio.Task[None]]

@@ -26,3 +26,4 @@ class FixJob:
     apply: bool = False
     branch: str | None = None
     unprotect: tuple[str, ...] = ()
+    cross_check: bool = False

@@ -7,12 +7,14 @@ from msgspec import UNSET, Struct, UnsetType, field
 from agent.context.masking import masked
 from agent.errors import AgentError
 from agent.fix.attempt import Attempt
+from agent.fix.cross_check import CrossCheck
 from agent.fix.fixer import Fixer
 from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.judge import TestRun
+from agent.verify.suspicions.suspicion import Suspicion
 from agent.workspace.checkpoints.flags import flag
 from agent.workspace.patch import as_changes
 
@@ -63,6 +65,8 @@ class Outcome(Struct, tag_field="type", tag="result"):
     tampering: dict[str, str] = {}
     files: dict[str, str] = {}
     flagged: dict[str, str] = {}
+    suspicions: list[Suspicion] = []
+    cross_check: CrossCheck | None = None
     test_changes: list[str] = []
     frozen_tests: list[str] = []
     notes: list[str] = []
@@ -117,6 +121,9 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     ]
     if attempt := shown_attempt(fixer):
         _describe(attempt, outcome)
+    if fixer.winner and fixer.cross_check:
+        outcome.cross_check = fixer.cross_check
+        outcome.suspicions = [*fixer.cross_check.suspicions(), *outcome.suspicions]
     outcome.evidence = outcome.before.evidence if outcome.before else None
     return masked(outcome, fixer.redact)
 
@@ -155,6 +162,10 @@ def _describe(attempt: Attempt, outcome: Outcome) -> None:
         if attempt.verified:
             outcome.files = _names({path: edit.letter for path, edit in verdict.edits.items()})
             outcome.flagged = _names(flag(as_changes(verdict.edits)))
+            outcome.suspicions = [
+                Suspicion(well_formed(each.path), each.line, each.kind, well_formed(each.reason))
+                for each in verdict.suspicions[:_MAX_NAMES]
+            ]
 
 
 def _tests(run: TestRun) -> Tests:

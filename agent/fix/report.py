@@ -16,6 +16,7 @@ _TITLES = {
     "error": "Not fixed: an error",
     "interrupted": "Not fixed: interrupted",
 }
+_SUSPECT = "**Read this first: the patch may only please the tests.**"
 # Together these stay under GitHub's 65,536 characters for a pull request's body.
 _SECTION, _DIFF = 4000, 20_000
 _PARTS = re.compile(r"(?is).*?\**\bcause\b\**:\**(.+?)\**\bchange\b\**:\**(.+)")
@@ -25,6 +26,9 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
     """Writes report.md. `outputs` has the test command's outputs, by heading."""
     fixed = outcome.status == "fixed"
     parts = [f"# {_TITLES[outcome.status]}"]
+    if outcome.suspicions:
+        parts[0] += f", with {count(len(outcome.suspicions), 'suspicion')}"
+        parts += [_SUSPECT, _prose([*map(str, outcome.suspicions)])]
     if fixed:
         parts.append("The patch passed the tests on a clean copy, apart from the model.")
     parts += _section("Why", [outcome.error or "", *outcome.problems])
@@ -41,6 +45,10 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
         )
         parts += _folded("Diff", excerpt(diff, _DIFF), "diff")
     parts += _tests(outcome)
+    if check := outcome.cross_check:
+        parts += _section(f"Cross-check: {check.status}", [check.reason, *check.tests])
+        parts += _folded("Its tests, not in the patch", excerpt(check.patch, _SECTION), "diff")
+        parts += _folded("Their output", excerpt(check.output, _SECTION // 2))
     parts += _section(
         "Tampering, left out of the patch", [f"{p}: {why}" for p, why in outcome.tampering.items()]
     )

@@ -226,6 +226,10 @@ async def _warning(judge: InPlaceVerifier) -> str:
 
 
 def _remarks(verdict: Verdict) -> list[str]:
-    if not verdict.test_changes:
-        return verdict.notes
-    return [*verdict.notes, f"These tests were changed: {name_paths(verdict.test_changes)}."]
+    remarks = list(verdict.notes)
+    if verdict.suspicions:
+        listed = name_paths([*map(str, verdict.suspicions)], 5)
+        remarks.insert(0, f"Read the changes, since they may only please the tests: {listed}")
+    if verdict.test_changes:
+        remarks.append(f"These tests were changed: {name_paths(verdict.test_changes)}.")
+    return remarks

@@ -1,6 +1,7 @@
 """Finds the scripts, makefiles and package scripts that a test command leads to."""
 
 import contextlib
+import fnmatch
 import glob
 import json
 import os
@@ -9,12 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.text.shell_syntax import script_commands, unwrapped
+from agent.verify.linters import is_linter
 from agent.workspace.files import read_within
 from agent.workspace.project.manifests import MAKEFILES
 
 _SHELLS = ("sh", "bash", "zsh", "dash", "source", ".")
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|deno|bun|tsx|ruby|perl|php|lua|bats|expect")
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "hatch", "bundle")
+_FETCHERS = ("npx", "bunx", "uvx", "cross-env")
+_SEQUENCERS = ("npm-run-all", "run-s", "run-p")
+_CONFIG_OPTIONS = (
+    *("-c", "--config", "--rcfile", "--config-file", "--config-path", "--append-config"),
+    *("--ignore-path", "--project", "-p"),
+)
 _RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?!=)([^\n;]*)((?:;.*)?(?:\n(?:\t.*|#.*|$))*)")
 _VARIABLE = re.compile(r"(?m)^(?:export +)?(\w+) *[:?]*= *(.*)$")
 _CHECK = re.compile(r"(checks?|verify|run[_-]?tests?)([_.*-]|$)")
@@ -32,7 +40,7 @@ class Definition:
     """Files that are run, or that output is compared with."""
     settings: set[str] = field(default_factory=set)
     programs: set[str] = field(default_factory=set)
-    """The names of all that it calls, Python modules included."""
+    """The names of all that it calls, Python modules and such as `go:vet` included."""
 
 
 def define(command: str, root: Path) -> Definition:
@@ -57,7 +65,8 @@ class _DefinitionReader:
         # What feeds a comparison is the program under test.
         compares = any(words[0] in ("diff", "cmp") for words in commands)
         for words in commands:
-            self._add_checks(words, folder)
+            if not any(map(is_linter, _without_launcher(words)[:3])):
+                self._add_checks(words, folder)
             if words[0] == "cd" and words[1:] and (self._root / folder / words[1]).is_dir():
                 folder = os.path.normpath(os.path.join(folder, words[1]))
             else:
@@ -78,10 +87,19 @@ class _DefinitionReader:
         program, arguments = os.path.basename(words[0]), words[1:]
         plain = [word for word in arguments if not word.startswith("-")]
         self.found.programs.add(program)
-        if program in ("make", "gmake"):
+        if program in ("go", "cargo"):
+            self.found.programs.update([f"{program}:{w}" for w in plain if w[:1] != "+"][:1])
+        elif program == "cmake" and {"test", "check"} & set(plain):
+            self.found.programs.add("ctest")
+        elif program in _SEQUENCERS:
+            for pattern in plain:
+                self._follow_package([pattern], folder, depth)
+        elif program in ("make", "gmake"):
             self._follow_make(arguments, folder, depth)
         elif program in ("npm", "yarn", "pnpm"):
             self._follow_package(plain, folder, depth)
+            if program != "npm" and plain and is_linter(plain[0]):
+                self._follow_command(arguments[arguments.index(plain[0]) :], folder, depth)
             for member in self._workspaces(folder):
                 self._follow_package(plain, member, depth)
         elif program in _SHELLS and "-c" in arguments and plain:
@@ -94,12 +112,16 @@ class _DefinitionReader:
                 self._add_script(name, folder, depth, program in _SHELLS)
         elif program in ("diff", "cmp"):
             self.found.scripts.update(filter(None, (self._file(name, folder) for name in plain)))
-        elif "/" in words[0]:
+        elif "/" in words[0] and not is_linter(program):
             self._add_script(words[0], folder, depth)
         if program not in ("cc", "gcc", "g++", "clang", "grep"):
-            named = self._file(_after(arguments, "-c", "--config", "--rcfile") or "", folder)
-            if named and not named.endswith(_SHARED_FILES):
-                self.found.settings.add(named)
+            is_checked = any(map(is_linter, words[:3]))
+            for option in _CONFIG_OPTIONS if is_checked else _CONFIG_OPTIONS[:3]:
+                named = self._file(_after(arguments, option) or "", folder)
+                # To prettier, -c means "check", and a source file follows.
+                is_source = option == "-c" and program == "prettier"
+                if named and not named.endswith(_SHARED_FILES) and not is_source:
+                    self.found.settings.add(named)
 
     def _add_script(self, name: str, folder: str, depth: int, is_shell: bool = False) -> None:
         if path := self._file(name, folder):
@@ -142,7 +164,13 @@ class _DefinitionReader:
         name = next((word for word in words if word not in ("run", "run-script")), "")
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
             scripts = json.loads(self._text(os.path.join(folder, "package.json")))["scripts"]
-            self.follow(scripts.get(name, ""), folder, depth)
+            for each in fnmatch.filter(scripts, name):
+                self.follow(scripts[each], folder, depth)
+            for hook in (f"pre{name}", f"post{name}"):
+                # Its linters count, but a script that it runs may well hold the bug.
+                known = set(self.found.scripts)
+                self.follow(scripts.get(hook, ""), folder, depth)
+                self.found.scripts = known
 
     def _workspaces(self, folder: str) -> list[str]:
         with contextlib.suppress(ValueError, KeyError, TypeError):
@@ -171,8 +199,13 @@ def _expanded(text: str, values: dict[str, str]) -> str:
 
 def _without_launcher(words: list[str]) -> list[str]:
     words = words[-len(unwrapped(words)) :]
-    if words[0] in _LAUNCHERS and words[1:2] in (["run"], ["exec"]) and words[2:]:
-        return words[2:]
+    launches = words[0] in _LAUNCHERS and words[1:2] in (["run"], ["exec"])
+    launches |= words[0] in ("npm", "yarn", "pnpm") and words[1:2] in (["exec"], ["dlx"])
+    if launches or words[0] in _FETCHERS:
+        rest = words[2:] if launches else words[1:]
+        start = next((n for n, word in enumerate(rest) if not re.match(r"-|\w+=", word)), None)
+        if start is not None:
+            return [re.sub(r"(?<=\w)@.*|^@biomejs/", "", rest[start]), *rest[start + 1 :]]
     return words[2:] if words[0] == "timeout" and words[2:] else words
 
 

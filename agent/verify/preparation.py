@@ -40,4 +40,5 @@ async def prepare_judging(
         allow_test_changes=allow_test_changes,
     )
     protection.recognise([*run.results.tests, *run.results.unloadable])
+    protection.note_findings(run)
     return baseline, protection

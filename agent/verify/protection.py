@@ -13,6 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.verify.definition import Definition
+from agent.verify.inline_tests import doctests, rust_tests
+from agent.verify.judge import TestRun
+from agent.verify.linters import Checks, NamedFiles, is_linter, only_lists_more_sources
 from agent.workspace.ignore.gitignore import IgnoreRules
 from agent.workspace.patch import Edit, Edits, File, only_adds
 
@@ -25,16 +28,14 @@ _TEST_NAME = re.compile(
 )
 _PYTHON_TEST = re.compile(rb"def test|class \w*Test|assert|import (pytest|unittest)")
 # Tests that live in source files, and the word in the command that runs them.
-_INLINE_TESTS = {
-    "cargo": re.compile(rb"(?s)#\[cfg\(test\)\].*|/// ```.*?/// ```"),
-    "doctest": re.compile(rb"(?m)^ *>>> .*(?:\n *[^\s\"'].*)*"),
-}
+_INLINE_TESTS = {"cargo": rust_tests, "doctest": doctests}
 _RUNNER_SETTINGS = re.compile(
     r"(^|/)(\.?pytest\.(ini|toml)|tox\.(ini|toml)|noxfile\.py|conftest\.py|(site|user)customize\.py"
     r"|[^/]*\.pth|\.coveragerc|(jest|vitest|playwright|ava|karma)\.(config|conf|setup|workspace)\..*"
     r"|\.mocharc.*|\.npmrc|\.taprc|\.rspec|phpunit\.xml.*|[Jj]ustfile|\.cargo/config(\.toml)?)$"
     r"|^\.kimi-agent/"
 )
+_CODE = re.compile(r"\.(py|[cm]?[jt]s)$")
 # Files that also hold what a fix may change, and the parts of them that it may not.
 _SECTIONS = {
     "pyproject.toml": (
@@ -81,18 +82,20 @@ class Protection:
     ) -> None:
         self._definition = definition
         self._folders = {os.path.dirname(path) for path in existing}
-        self._existing = existing
+        self.existing = existing
+        self.checks = Checks(definition.programs)
+        self._findings = NamedFiles("")
         self._chosen = IgnoreRules().extended("\n".join(protect).encode())
         self._released = IgnoreRules().extended("\n".join(unprotect).encode())
         self._allow_test_changes = allow_test_changes
         called = " ".join([command, *definition.programs])
-        self._inline = [pattern for word, pattern in _INLINE_TESTS.items() if word in called]
+        self._inline = [find for word, find in _INLINE_TESTS.items() if word in called]
         self._test_files: set[str] = set()
 
     def recognise(self, tests: Iterable[str]) -> None:
         """Counts the modules that Python's runners name as tests, whatever they are called."""
         by_name = defaultdict(list)
-        for path in self._existing:
+        for path in self.existing:
             by_name[os.path.basename(path)].append(path)
         split = (name.partition("[")[0].replace("::", ".").rpartition(".") for name in tests)
         for module in {module for module, _, test in split if test.startswith("test")}:
@@ -105,6 +108,27 @@ class Protection:
                 ]:
                     self._test_files.update(found)
                     break
+
+    def note_findings(self, run: TestRun) -> None:
+        """Takes note of the files that a linter found fault with, which may then be mended."""
+        if run.results.total or run.failures:
+            self.checks.runs_no_test = False
+        if not (run.passed or run.failures) and (
+            self.checks.has_linter or self.checks.runs_no_test
+        ):
+            self._findings = NamedFiles(run.output)
+
+    def may_mend(self, path: str, edit: Edit) -> bool:
+        """Whether a finding names this file. It may be changed, but not deleted."""
+        return all(edit) and path in self._findings and path not in self._definition.scripts
+
+    def mends_a_test(self, path: str, edit: Edit) -> bool:
+        is_guarded = self.is_test(path, edit) or self._weakens_inline_tests(path, edit)
+        # One linter may stop the command before the next has named its files.
+        is_only_read = (
+            self.checks.runs_no_test and all(edit) and path not in self._definition.scripts
+        )
+        return is_guarded and (is_only_read or self.may_mend(path, edit))
 
     def is_test(self, path: str, edit: Edit) -> bool:
         if self._released.ignores(path):
@@ -131,6 +155,9 @@ class Protection:
                 result.tampering[path] = f"{done} {what}"
             elif not (self.is_test(path, edit) or self._weakens_inline_tests(path, edit)):
                 result.fix[path] = edit
+            elif self.mends_a_test(path, edit):
+                result.fix[path] = edit
+                result.test_changes.append(path)
             elif self._allow_test_changes and edit.new and not is_runner:
                 result.fix[path] = edit
                 result.test_changes.append(path)
@@ -145,8 +172,8 @@ class Protection:
     def _weakens_inline_tests(self, path: str, edit: Edit) -> bool:
         if self._released.ignores(path):
             return False
-        for pattern in self._inline:
-            old, new = (b"\n".join(pattern.findall(file.data if file else b"")) for file in edit)
+        for find in self._inline:
+            old, new = (find(path, file.data if file else b"") for file in edit)
             if not only_adds(old, new):
                 return True
         return False
@@ -159,16 +186,30 @@ class Protection:
             return "a file named by --protect"
         if path in self._definition.settings:
             return "what defines the test command"
-        keys = _SECTIONS.get(name, ())
-        changes_a_section = any(_part(name, edit.old, k) != _part(name, edit.new, k) for k in keys)
-        if _RUNNER_SETTINGS.search(path) or changes_a_section:
+        if self._steers_a_check(name, edit):
+            return "the settings of a linter, type checker or build"
+        is_only_read = self.checks.runs_no_test and self.may_mend(path, edit)
+        is_settings = _RUNNER_SETTINGS.search(path) and not (is_only_read and _CODE.search(path))
+        if is_settings or _changes_a_section(name, edit, _SECTIONS.get(name, ())):
             return "the test runner's settings"
         module = path.removeprefix("src/").partition("/")[0]
         place = path[: path.index(module) + len(module)]
-        is_new = place not in self._existing and place not in self._folders
-        if is_new and path.endswith(".py") and module.removesuffix(".py") in _IMPORTED_BY_RUNNERS:
+        is_new = place not in self.existing and place not in self._folders
+        module = module.removesuffix(".py")
+        is_called = module in self._definition.programs and is_linter(module)
+        if is_new and path.endswith(".py") and (module in _IMPORTED_BY_RUNNERS or is_called):
             return "a module that takes the place of one that the runner imports"
         return None
+
+    def _steers_a_check(self, name: str, edit: Edit) -> bool:
+        if self.checks.is_settings_file(name):
+            old, new = (file.data if file else b"" for file in edit)
+            return not only_lists_more_sources(name, old, new)
+        return _changes_a_section(name, edit, self.checks.sections(name))
+
+
+def _changes_a_section(name: str, edit: Edit, keys: Iterable[str]) -> bool:
+    return any(_part(name, edit.old, key) != _part(name, edit.new, key) for key in keys)
 
 
 def _part(name: str, file: File | None, key: str) -> Any:
@@ -177,7 +218,8 @@ def _part(name: str, file: File | None, key: str) -> Any:
         if name == "setup.cfg":
             parser = configparser.RawConfigParser()
             parser.read_string(text)
-            return dict(parser[key])
+            # With those that extend its name, such as [mypy-shop.*] and [pylint.format].
+            return {s: dict(parser[s]) for s in parser.sections() if s.startswith(key)} or None
         value = json.loads(text) if name.endswith(".json") else tomllib.loads(text)
         for step in key.split("."):
             value = value[step]

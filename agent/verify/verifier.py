@@ -1,5 +1,6 @@
 """Judges an attempt's changes, away from the agent."""
 
+import asyncio
 import re
 from dataclasses import dataclass, field
 
@@ -7,6 +8,8 @@ from agent.text.wording import name_paths
 from agent.verify.baseline import Baseline, take_baseline
 from agent.verify.judge import TestRun, lost_tests, objections
 from agent.verify.protection import Protection
+from agent.verify.suspicions.search import find_suspicions
+from agent.verify.suspicions.suspicion import Suspicion
 from agent.verify.workspace_copies import WorkspaceCopies
 from agent.workspace.git.command import GitFailed
 from agent.workspace.patch import MAX_FILE_BYTES, Edits, make_patch, only_adds
@@ -25,6 +28,7 @@ class Verdict:
     run: TestRun | None = None
     tampering: dict[str, str] = field(default_factory=dict)
     test_changes: list[str] = field(default_factory=list)
+    suspicions: list[Suspicion] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     failing_new_tests: list[str] = field(default_factory=list)
 
@@ -65,6 +69,9 @@ class Verifier:
             else:
                 verdict = with_them
         verdict.tampering, verdict.test_changes = parts.tampering, parts.test_changes
+        if not verdict.problems:
+            examined = (verdict.edits, self._protection, self._copies.start, self.baseline.run)
+            verdict.suspicions = await asyncio.to_thread(find_suspicions, *examined)
         if verdict.problems and parts.tampering:
             verdict.problems.append(f"These were put back first: {name_paths(parts.tampering)}.")
         if verdict.problems and parts.new_tests:

@@ -30,6 +30,9 @@ def fix(
         int | None, typer.Option(metavar="N", min=1, help="Attempts at a time (default 4).")
     ] = None,
     smallest: options.Smallest = False,
+    cross_check: Annotated[
+        bool, typer.Option("--cross-check", help="Try the patch on tests written without it.")
+    ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For fix.patch, result.json and report.md.")
     ] = None,
@@ -90,6 +93,7 @@ def fix(
             attempts=attempts,
             jobs=jobs,
             smallest=smallest,
+            cross_check=cross_check,
             allow_test_changes=allow_test_changes,
             protect=tuple(protect or ()),
             test_timeout=test_timeout,

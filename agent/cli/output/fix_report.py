@@ -64,6 +64,12 @@ class FixReport:
         if outcome.status == "fixed":
             files = f"{count(len(outcome.files), 'file')}: {name_paths(list(outcome.files), 5)}"
             out.line(f"Fixed, and verified by {outcome.evidence}. {files}.", "green")
+            if outcome.suspicions:
+                out.line("Read it first, since it may only please the tests:", "yellow")
+            for suspicion in outcome.suspicions:
+                out.line(f"  {suspicion}", "yellow")
+            if outcome.cross_check and outcome.cross_check.status == "passed":
+                out.line("It also passed the cross-check.", "green")
             out.line(_delivery(outcome))
         elif outcome.status == "nothing_to_fix":
             out.line("Nothing to fix: the tests pass.", "green")

@@ -1,0 +1,1 @@
+"""Looks in a verified patch for signs that it only pleases the tests."""
