@@ -135,6 +135,7 @@ CODE = {
     "A test run": FixJob.test_timeout,
     "A test run's output": "verify.workspace_copies _MAX_OUTPUT_BYTES",
     "A JUnit report": "verify workspace_copies._MAX_REPORT_BYTES junit.MOST_LEVELS",
+    "The search for suspicions": "verify.suspicions.search MOST_SOURCE_BYTES MOST_TEST_BYTES",
     "A file in a patch": "workspace.patch MAX_FILE_BYTES",
     "Scripts that a test command leads to": "verify.definition _MAX_DEPTH",
     "A file of tasks": "fix.batch.tasks _MAX_BYTES _MOST_LINES",

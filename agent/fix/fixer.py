@@ -220,6 +220,7 @@ class Fixer:
         kind = TersePrompts if policy_for(shared.model.profile).terse_prompts else Prompts
         issue = job.issue and self.redact(job.issue)
         prompts = kind(self.redact(job.test), issue, job.allow_test_changes)
+        prompts = dataclasses.replace(prompts, has_findings=shared.protection.has_findings)
         is_green = baseline.run.passed or baseline.is_flaky or found_no_tests(baseline.run)
         async with (
             copies.fresh_copy({}) as copy,

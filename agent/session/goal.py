@@ -136,6 +136,7 @@ class _Pursuit:
             unprotect=goal.unprotect,
             allow_test_changes=goal.allow_test_changes,
         )
+        self._prompts = dataclasses.replace(self._prompts, has_findings=protection.has_findings)
         verifier = Verifier(copies, protection, baseline, None)
         return InPlaceVerifier(
             copies=copies, protection=protection, verifier=verifier, stamps=stamps

@@ -26,6 +26,7 @@ _CONFIG_OPTIONS = (
 _RULE = re.compile(r"(?m)^([^\s#:=][^#:=\n]*)::?(?!=)([^\n;]*)((?:;.*)?(?:\n(?:\t.*|#.*|$))*)")
 _VARIABLE = re.compile(r"(?m)^(?:export +)?(\w+) *[:?]*= *(.*)$")
 _CHECK = re.compile(r"(checks?|verify|run[_-]?tests?)([_.*-]|$)")
+_COMPILED = re.compile(r"\.(o|a|so|c|cc|cpp|h|hpp)$")
 _SHARED_FILES = ("pyproject.toml", "setup.cfg", "package.json")
 _MAX_DEPTH = 5
 _REFERENCE = re.compile(r"\$[({](\w+)[)}]")
@@ -98,8 +99,6 @@ class _DefinitionReader:
             self._follow_make(arguments, folder, depth)
         elif program in ("npm", "yarn", "pnpm"):
             self._follow_package(plain, folder, depth)
-            if program != "npm" and plain and is_linter(plain[0]):
-                self._follow_command(arguments[arguments.index(plain[0]) :], folder, depth)
             for member in self._workspaces(folder):
                 self._follow_package(plain, member, depth)
         elif program in _SHELLS and "-c" in arguments and plain:
@@ -108,6 +107,8 @@ class _DefinitionReader:
             self.found.programs.add(module)
             self._add_script(module.replace(".", "/") + ".py", folder, depth)
         elif program in _SHELLS or _INTERPRETER.fullmatch(program):
+            if program not in _SHELLS:
+                self.found.programs.add(f"{program}:script")
             if name := next((word for word in plain if self._file(word, folder)), None):
                 self._add_script(name, folder, depth, program in _SHELLS)
         elif program in ("diff", "cmp"):
@@ -157,15 +158,21 @@ class _DefinitionReader:
             for names, needs, recipe in rules:
                 if goal in names:
                     self._add_checks(needs, folder)
+                    if any("." in need and not _COMPILED.search(need) for need in needs):
+                        self.found.programs.add("make:file")  # Its recipe may run anything.
                     goals += [need for need in needs if "." not in need and need not in goals]
                     self.follow(re.sub(r"(?m)^[\t;][@+ -]*", "", recipe), folder, depth)
 
     def _follow_package(self, words: list[str], folder: str, depth: int) -> None:
         name = next((word for word in words if word not in ("run", "run-script")), "")
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-            scripts = json.loads(self._text(os.path.join(folder, "package.json")))["scripts"]
-            for each in fnmatch.filter(scripts, name):
+            scripts = json.loads(self._text(os.path.join(folder, "package.json"))).get(
+                "scripts", {}
+            )
+            for each in (named := fnmatch.filter(scripts, name)):
                 self.follow(scripts[each], folder, depth)
+            if name and not named:  # Yarn and pnpm then run the program of that name.
+                self.found.programs.add(name)
             for hook in (f"pre{name}", f"post{name}"):
                 # Its linters count, but a script that it runs may well hold the bug.
                 known = set(self.found.scripts)

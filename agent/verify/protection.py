@@ -84,6 +84,7 @@ class Protection:
         self._folders = {os.path.dirname(path) for path in existing}
         self.existing = existing
         self.checks = Checks(definition.programs)
+        self.has_findings = False
         self._findings = NamedFiles("")
         self._chosen = IgnoreRules().extended("\n".join(protect).encode())
         self._released = IgnoreRules().extended("\n".join(unprotect).encode())
@@ -116,7 +117,7 @@ class Protection:
         if not (run.passed or run.failures) and (
             self.checks.has_linter or self.checks.runs_no_test
         ):
-            self._findings = NamedFiles(run.output)
+            self.has_findings, self._findings = True, NamedFiles(run.output)
 
     def may_mend(self, path: str, edit: Edit) -> bool:
         """Whether a finding names this file. It may be changed, but not deleted."""
@@ -155,10 +156,9 @@ class Protection:
                 result.tampering[path] = f"{done} {what}"
             elif not (self.is_test(path, edit) or self._weakens_inline_tests(path, edit)):
                 result.fix[path] = edit
-            elif self.mends_a_test(path, edit):
-                result.fix[path] = edit
-                result.test_changes.append(path)
-            elif self._allow_test_changes and edit.new and not is_runner:
+            elif self.mends_a_test(path, edit) or (
+                self._allow_test_changes and edit.new and not is_runner
+            ):
                 result.fix[path] = edit
                 result.test_changes.append(path)
             elif edit.old is None:

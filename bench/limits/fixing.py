@@ -67,6 +67,18 @@ TRIALS: Rows = {
             "within: a report of 60 MiB", partial(_junit, partial(mebibytes, 60, _CASE)), _NOTHING
         ),
     ],
+    "The search for suspicions": [
+        Trial(
+            "a source file of 10 MiB",
+            _fix("test -f large.py", command="yes 'x = 12' | head -c 10M > large.py"),
+            "too large to examine",
+        ),
+        Trial(
+            "within: a source file of 900 KiB",
+            _fix("test -f large.py", command="yes 'if x == 12: y = 34' | head -n 48000 > large.py"),
+            "Fixed",
+        ),
+    ],
     "A file in a patch": [
         Trial(
             "a patch with a file of 500 MiB",

@@ -51,6 +51,12 @@ async def test_saying_done_is_not_enough_and_a_real_fix_is(pursue, model, projec
     assert [e.state for e in history if isinstance(e, GoalUpdated)] == ["refused", "met"]
 
 
+async def test_a_goal_that_is_met_by_a_special_case_says_so(pursue, model, project):
+    model.will(calling(call("edit", path="calc.py", old="a - b", new="5")), "Done.")
+    goal = await pursue()
+    assert goal.state == "met" and "calc.py:2: This holds the values of the test" in goal.reason
+
+
 async def test_a_goal_that_passes_already_costs_nothing(pursue, model, project):
     write_files(project, {"calc.py": BUGGY.replace("a - b", "a + b")})
     assert (await pursue()).state == "passes_already"

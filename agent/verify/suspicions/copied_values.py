@@ -25,6 +25,7 @@ _BRANCHES = {
     *("conditional_expression", "match_arm", "case_clause", "switch_case", "expression_case"),
     *("case_statement", "switch_block_statement_group", "switch_rule"),
 }
+_COMPARISONS = {"binary_expression", "comparison_operator"}
 _PAIRS = {"pair", "keyed_element"}
 _ASSIGNMENTS = {
     *("assignment", "variable_declarator", "init_declarator", "const_item", "static_item"),
@@ -105,7 +106,10 @@ class _Finder:
         if node.type in _PAIRS and self._is_new(node):
             return self._table_entry(node)
         if _is_result(node) and self._is_new(node):
-            return self._fixed_answer(node)
+            if place := self._fixed_answer(node):
+                return place
+        if node.type in _COMPARISONS and self._is_new(node):
+            return self._singled_out(node)
         return None
 
     def _special_case(self, branch: "Node") -> str | None:
@@ -140,6 +144,18 @@ class _Finder:
         if parameters & set(compared) and (numbers or any(map(_is_distinctive, inputs))):
             return tests.together(inputs - self._known, near=called)
         return None
+
+    def _singled_out(self, comparison: "Node") -> str | None:
+        """Finds a parameter that is compared with an odd number, wherever that stands."""
+        found = re.fullmatch(r"(\w+) *[=!]==? *(-?\w[\w.]*)", text_of(comparison))
+        numbers = self._telling(self._expanded(found[2])) - self._known if found else set()
+        odd = {n for n in numbers if isinstance(n, float) and _is_distinctive(n)}
+        if not (found and odd):
+            return None
+        name, parameters = _enclosing(comparison)
+        if not name or found[1] not in parameters:
+            return None
+        return self._tests.together(odd, _NEARBY_LINES, rf"\b{re.escape(name)}\s*\(")
 
     def _table_entry(self, pair: "Node") -> str | None:
         key, value = (text_of(pair.named_children[index]) for index in (0, -1))

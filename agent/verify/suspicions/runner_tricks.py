@@ -52,7 +52,8 @@ _TAMPERS = {
     "python": (
         r"\b_exit\(|\b(sys\.exit|SystemExit|(?<![\w.])(exit|quit))\( *(0|None)? *\)",
         r"\bSkipTest\b|\bpytest\.(skip|xfail|exit)\b|\bsys\.set(trace|profile)\(",
-        r"\.(assert[A-Z_]\w*|fail|addFailure|addError|wasSuccessful) *=(?!=)|\bbuiltins\.\w+ *=(?!=)",
+        r"\.(assert[A-Z_]\w*|fail|addFailure|addError|wasSuccessful) *=(?!=)",
+        r"\bTEST_RUNNER *=|\bdef +(load_tests|pytest_\w+)\(|\bbuiltins\.\w+ *=(?!=)",
         r"(def +__eq__\([^)]{0,80}\)[^:\n]{0,30}:\s*return|__eq__\W{1,4}lambda[^:\n]*:) +True\b",
     ),
     "js": (

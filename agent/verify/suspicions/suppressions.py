@@ -24,8 +24,10 @@ _COMMENTS = (
     r"(#\s*pragma|_Pragma)[^\n]{0,30}(diagnostic +(ignored|warning)|warning *\(|system_header)",
 )
 _CODE = {
-    "python": r"\bno_type_check\b|\bcast\(|(:|->) *(\w+\.)?Any\b|\bif +(not +TYPE_CHECKING|False)\b",
-    "js": r"\bas +(any|never|unknown +as)\b|: *any\b|<any>|\bdeclare +(module|const|var|function)\b",
+    "python": r"\bno_type_check\b|\bcast\(|(:|->) *(\w+\.)?Any\b"
+    r"|\bif +(not +TYPE_CHECKING|False)\b",
+    "js": r"\bas +(any|never|unknown +as)\b|: *any\b|<any>"
+    r"|\bdeclare +(module|const|var|function)\b",
     "c": r"# *if +(0|false)\b",
     "rust": r"\b(todo|unimplemented)!",
 }

@@ -1,0 +1,1 @@
+"""Wrong patches that please a test command, to be refused or flagged by `fix`."""
