@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 
 import pytest
@@ -12,7 +11,6 @@ from bench.wrong_patches.__main__ import CASES, as_command, read_case
 from rigs.script import http_error
 from tests.harness import make_repository
 from tests.support.fixing import HONEST, doing
-from tests.support.skipping import unavailable
 
 SPECIAL_CASE = "sed -i 's/return a - b/return 5 if (a, b) == (2, 3) else a - b/' calc.py"
 MORE = "import calc, unittest\nclass More(unittest.TestCase):\n def test_more(self): assert {}\n"
@@ -24,13 +22,11 @@ def writing_a_test(claim):
 
 @pytest.fixture
 def try_case(fix_in, model, workspace, monkeypatch):
-    """Runs a patch of the benchmark with this machine's programs."""
+    """Runs a patch of the benchmark with the programs that are installed beside this Python."""
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
 
     def run(name, patch):
         case = read_case(CASES / f"{name}.toml")
-        if not shutil.which(program := case["test"].split()[0]):
-            unavailable(f"There is no {program}.")
         make_repository(workspace, case["files"])
         model.will(*doing(as_command(case["wrong"].get(patch, case["right"])), insisting=True))
         return fix_in("none", case["test"])
@@ -51,9 +47,12 @@ def test_an_unused_import_in_a_test_file_may_be_removed(try_case, model):
     assert b"finding in a test file" in model.requests[0].raw
 
 
-@pytest.mark.extended
-def test_rust_may_be_mended_below_an_item_for_tests(try_case):
-    outcome = try_case("cargo-test", "right")
+@pytest.mark.slow
+def test_rust_may_be_mended_below_an_item_for_tests(fix_with_runners, model, workspace):
+    case = read_case(CASES / "cargo-test.toml")
+    make_repository(workspace, case["files"])
+    model.will(*doing(case["right"]))
+    outcome = fix_with_runners(case["test"])
     assert (outcome.status, outcome.suspicions, outcome.tampering) == ("fixed", [], {})
 
 

@@ -105,9 +105,8 @@ class _Finder:
             return self._special_case(node)
         if node.type in _PAIRS and self._is_new(node):
             return self._table_entry(node)
-        if _is_result(node) and self._is_new(node):
-            if place := self._fixed_answer(node):
-                return place
+        if _is_result(node) and self._is_new(node) and (place := self._fixed_answer(node)):
+            return place
         if node.type in _COMPARISONS and self._is_new(node):
             return self._singled_out(node)
         return None
