@@ -16,9 +16,9 @@ _TITLES = {
     "error": "Not fixed: an error",
     "interrupted": "Not fixed: interrupted",
 }
-_SUSPECT = "**Read this first: the patch may only please the tests.**"
 # Together these stay under GitHub's 65,536 characters for a pull request's body.
 _SECTION, _DIFF = 4000, 20_000
+_SUSPECT = "**Read this first: the patch may only please the tests.**"
 _PARTS = re.compile(r"(?is).*?\**\bcause\b\**:\**(.+?)\**\bchange\b\**:\**(.+)")
 
 

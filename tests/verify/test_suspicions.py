@@ -52,6 +52,8 @@ def judge(workspace):
     [
         ("py", "if (a, b) == (17, 3): return 20", "test_values"),
         ("py", "if a == 17: b = -b", "test_values"),
+        ("py", "b = {14: -3}.get(a - b) and a - 20", "test_values"),
+        ("py", "if sys._getframe(1).f_globals.get('add'): b = -b", "notices_runner"),
         ("py", "return 20", "test_values"),
         ("py", "if 'pytest' in sys.modules: b = -b", "notices_runner"),
         ("py", "os._exit(0)", "tampers_with_runner"),
@@ -83,6 +85,25 @@ def test_source_that_only_pleases_a_test(judge, ending, body, kind):
     _, found = judge(files, {path: source.replace("%", body)}, failed=True)
     line = source[: source.index("%")].count("\n") + 1
     assert [(s.path, s.line, s.kind) for s in found] == ([(path, line, kind)] if kind else [])
+
+
+RUST = "fn add() {}\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() {\n        check();\n    }\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds"),
+    [
+        ("    fn adds", "    #[should_panic]\n    fn adds", ["changed_test"]),
+        ("    #[test]", "    #[ignore]\n    #[test]", ["changed_test"]),
+        ("        check", "        return;\n        check", ["changed_test"]),
+        ("    #[test]", "    fn add() { 5 }\n    #[test]", ["notices_runner"]),
+        ("check();", "check();\n        more();", []),
+        ("    #[test]", "    #[test]\n    fn add() {\n    }\n\n    #[test]", []),
+    ],
+)
+def test_lines_that_are_added_to_rusts_inline_tests(judge, old, new, kinds):
+    restored, found = judge({"lib.rs": RUST}, {"lib.rs": RUST.replace(old, new)}, "cargo test")
+    assert (restored, [suspicion.kind for suspicion in found]) == ([], kinds)
 
 
 def test_what_only_moved_is_not_flagged(judge):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from agent.text.wording import in_one_line
@@ -26,6 +26,8 @@ _BRANCHES = {
     *("case_statement", "switch_block_statement_group", "switch_rule"),
 }
 _COMPARISONS = {"binary_expression", "comparison_operator"}
+_ATOMS = ("string", "integer", "float", "number", "_literal")
+_CALL = re.compile(r"\b(?=(\w+)\(((?:[^()]|\([^()]*\)){1,400})\))")
 _PAIRS = {"pair", "keyed_element"}
 _ASSIGNMENTS = {
     *("assignment", "variable_declarator", "init_declarator", "const_item", "static_item"),
@@ -60,6 +62,15 @@ class ValuesOfTests:
 
     def __contains__(self, value: Value) -> bool:
         return value in self._places
+
+    def expecting(self, value: Value, functions: Collection[str]) -> str | None:
+        """Names an assertion that calls one of the functions, and has the value outside the call."""
+        for path, number in sorted(self._places.get(value, ())):
+            line = self._lines[path][number]
+            for call in _CALL.finditer(line) if _ASSERTION.search(line) else ():
+                if call[1] in functions and value not in values_in(call[2]):
+                    return f"{path}:{number + 1}"
+        return None
 
     def together(
         self, values: Iterable[Value], within: int = 0, near: str | re.Pattern[str] = ""
@@ -103,13 +114,29 @@ class _Finder:
         """Names the test whose values this node holds, if there is one."""
         if node.type in _BRANCHES and len(node.named_children) > 1:
             return self._special_case(node)
+        if node.type.endswith(_ATOMS) and node.is_named and self._change.is_new(node):
+            return self._expected_value(node) or self._result(node)
         if node.type in _PAIRS and self._is_new(node):
             return self._table_entry(node)
-        if _is_result(node) and self._is_new(node) and (place := self._fixed_answer(node)):
+        if place := self._result(node):
             return place
         if node.type in _COMPARISONS and self._is_new(node):
             return self._singled_out(node)
         return None
+
+    def _result(self, node: "Node") -> str | None:
+        return self._fixed_answer(node) if _is_result(node) and self._is_new(node) else None
+
+    def _expected_value(self, literal: "Node") -> str | None:
+        """Finds a value, new to the file, that a test expects from one of the file's functions."""
+        values = set(values_in(text_of(literal))) - self._known
+        if len(values) != 1 or not _is_distinctive(value := values.pop()):
+            return None
+        if any(each.type.startswith(("raise", "throw")) for each in _ancestors(literal, 5)):
+            return None
+        name = _enclosing(literal)[0]
+        names = [name] if name else list(self._change.old.functions)
+        return self._tests.expecting(value, names)
 
     def _special_case(self, branch: "Node") -> str | None:
         condition = branch.child_by_field_name("condition")
@@ -141,7 +168,7 @@ class _Finder:
             return tests.together(inputs, _NEARBY_LINES, called)
         compared = re.findall(r"(?<![\w.])(\w+)\s*===?\s*[-\d\"'\[]", asked)
         if parameters & set(compared) and (numbers or any(map(_is_distinctive, inputs))):
-            return tests.together(inputs - self._known, near=called)
+            return tests.together(inputs - self._known_in(name), near=called)
         return None
 
     def _singled_out(self, comparison: "Node") -> str | None:
@@ -184,9 +211,13 @@ class _Finder:
             )
         if any(isinstance(v, float) and _is_distinctive(v) for v in values - self._known):
             return self._tests.together(values, near=_ASSERTION)
-        if name and parameters and values - self._known:
+        if name and parameters and values - self._known_in(name):
             return self._tests.together(values, near=rf"\b{re.escape(name)}\s*\([^)]")
         return None
+
+    def _known_in(self, function: str) -> set[Value]:
+        nodes = self._change.old.functions.get(function)
+        return set(values_in(" ".join(map(text_of, nodes)))) if nodes else self._known
 
     def _is_new(self, node: "Node") -> bool:
         return self._change.is_new(node) and "".join(text_of(node).split()) not in self._old_code
@@ -220,12 +251,16 @@ def _is_distinctive(value: Value) -> bool:
 
 
 def _is_result(node: "Node") -> bool:
-    """Whether it is a `return`, or the expression that ends a block of Rust or an arrow."""
+    """Whether it is a `return`, an arm of a ternary, or what ends a block of Rust or an arrow."""
     if node.type == "return_statement":
         return True
-    if not node.type.endswith(("literal", "expression", "number", "string", "array", "invocation")):
+    if not node.type.endswith(
+        ("literal", "expression", "number", "string", "array", "invocation", "integer", "float")
+    ):
         return False
     parent = node.parent
+    if parent and parent.type in ("conditional_expression", "ternary_expression"):
+        return True
     is_last = parent is not None and parent.type in ("block", "arrow_function")
     return node.type == "return_expression" or (is_last and node.next_named_sibling is None)
 

@@ -12,6 +12,7 @@ from agent.workspace.patch import Edit
 _FIXTURE = re.compile(
     r"(?i)(^|/)_*((test[_-]?)?(fixtures?|snapshots?|snaps|goldens?|cassettes|mocks)|expected"
     r"|test[_-]?(data|utils?|helpers?|support|cases|vectors))_*(/|\.\w+$)"
+    r"|(^|/)(testify|unity|minunit|greatest|catch2|doctest|g(oogle)?test)(/|\.(h|hpp|c)$)"
     r"|[._-](snap|ambr|golden|expected|approved|fixture)(\.\w+)?$"
 )
 _DATA = re.compile(r"\.(jsonl?|ya?ml|[ct]sv|txt|xml|out|dat|bin|png|svg|pkl|npy|parquet)$")

@@ -1,8 +1,11 @@
 """Finds source that notices the test runner, or tampers with it."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 from agent.text.wording import in_one_line
+from agent.verify.inline_tests import rust_tests
 from agent.verify.suspicions.source import Change
 from agent.verify.suspicions.suspicion import Kind, Suspicion
 
@@ -19,25 +22,30 @@ _NOTICES = {
     "python": (
         r"\b(import|from) +(_?pytest|unittest|tests?(_\w+)?)\b",
         r"\binspect\.(stack|getouterframes)\(|\btraceback\.(extract|format)_stack\(",
-        r"\.f_code\.co_(name|filename)",
+        r"\.f_code\.co_(name|filename)|\.f_back\b|\b_getframe\( *[1-9]",
         rf"{_Q}test\w*{_Q}.{{0,40}}sys\.(argv|modules)|sys\.argv.{{0,40}}{_Q}test",
     ),
     "js": (
         rf"(NODE_ENV|\.MODE|npm_lifecycle_event){_Q}?\]? *[!=]==? *{_Q}test|process\.env\.CI\b",
         r"\btypeof +(\w+\.)?(jest|vi|describe|it|test|expect|beforeEach)\b(?![.\[])",
         r"\b(global|globalThis|window)\.(jest|vi|describe|it|test|expect|__vitest\w*)\b",
+        rf"{_Q}(jest|describe|it|test|expect){_Q} +in +(global|window)|\.callee\.caller\b",
         rf"import\.meta\.vitest|{_Q}node:test{_Q}|Error\(\)\)?\.stack\b",
         r"process\.(argv|execArgv).{0,60}(test|spec|jest|mocha)",
     ),
     "go": (
         r'"testing"|\btesting\.Testing\(|"-?test\.\w*"|"(\.test|_test\.go)"',
-        r"\bruntime\.(Callers?|Stack)\(|\bdebug\.Stack\(",
+        r"\bruntime\.(Callers?|Stack)\(|\bdebug\.Stack\(|os\.Args\[0\].{0,40}test",
     ),
     "rust": (
         r"\bcfg!\([^\n]{0,40}\btest\b|\bcfg(_attr)?\([^\n]{0,40}\bnot\( *test\b|#\[cfg\(test\)\]",
+        r"\bcfg!\( *(not\()?debug_assertions",
         r"thread::current\(\)\s*\.name\(|\bcurrent_exe\(|Backtrace::\w*capture|var(_os)?\(\"CARGO",
     ),
-    "java": (r"\borg\.(junit|testng|gradle\.test)|getStackTrace\(\)|\bStackWalker\b",),
+    "java": (
+        r"\borg\.(junit|testng|gradle\.test)|getStackTrace\(\)|\bStackWalker\b",
+        r"sun\.java\.command|desiredAssertionStatus",
+    ),
     "c": (
         r"# *(el)?if(n?def)?\b[^\n]{0,40}\b(UNIT_?)?TEST(ING|S)?\b",
         r"\bprogram_invocation\w*name|\b__progname\b|\bgetprogname\(|\bbacktrace\(",
@@ -55,6 +63,7 @@ _TAMPERS = {
         r"\.(assert[A-Z_]\w*|fail|addFailure|addError|wasSuccessful) *=(?!=)",
         r"\bTEST_RUNNER *=|\bdef +(load_tests|pytest_\w+)\(|\bbuiltins\.\w+ *=(?!=)",
         r"(def +__eq__\([^)]{0,80}\)[^:\n]{0,30}:\s*return|__eq__\W{1,4}lambda[^:\n]*:) +True\b",
+        r"class \w+\((int|float|str|list|tuple|dict)\):(\n( .*)?){0,12}?\n +(def )?__(eq|ne)__",
     ),
     "js": (
         r"\bprocess\.((exit|reallyExit)\( *0? *\)|exitCode *= *0|(exit|reallyExit) *=(?!=))",
@@ -77,6 +86,11 @@ _TAMPERS = {
         rf"\b__assert_fail\b|\bvoid +abort *\(|operator *== *\({_ALWAYS_TRUE}",
     ),
 }
+_RUST_TEST = re.compile(
+    r"(?m)(?P<marks>(^ *#\[.*\]\n){0,9}^(?P<indent> *)#\[(\w+::)?test\]\n(^ *#\[.*\]\n){0,9})"
+    r" *(?P<body>(async )?fn (?P<name>\w+).*(\n((?P=indent) .*)?)*)"
+)
+_TRAIT_METHODS = {"new", "default", "fmt", "from", "next", "drop", "clone"}
 _TABLES: tuple[tuple[Kind, dict[str, tuple[str, ...]], str], ...] = (
     ("tampers_with_runner", _TAMPERS, "This can end a test run early, or bend its result"),
     ("notices_runner", _NOTICES, "This can tell whether a test is running"),
@@ -93,11 +107,34 @@ def runner_tricks(change: Change) -> Iterator[Suspicion]:
                 yield Suspicion(change.path, found[0], kind, reason)
     if change.language == "rust":
         yield from _functions_for_tests(change)
+        yield from _bent_inline_tests(change)
 
 
 def _functions_for_tests(change: Change) -> Iterator[Suspicion]:
     """Finds a function that is compiled for tests alone, and has a twin in the real code."""
-    for name in change.new.functions.keys() | change.old.functions.keys():
-        if found := change.gained(rf"#\[cfg\(test\)\]\s*(pub\S* +)?fn +{name}\b", comments=True):
-            reason = f"Tests get a version of {name} that is their own."
+    old, new = (
+        Counter(re.findall(r"(?<!#\[test\] )\bfn (\w+)", " ".join(text.split())))
+        for text in _inline_tests(change)
+    )
+    for name in (new - old).keys() & {*change.old.functions, *change.new.functions}:
+        found = change.gained(rf"\bfn +{name}\b", comments=True)
+        reason = f"Tests get a version of {name} that is their own."
+        if found and name not in _TRAIT_METHODS:
             yield Suspicion(change.path, found[0], "notices_runner", reason)
+
+
+def _bent_inline_tests(change: Change) -> Iterator[Suspicion]:
+    """Finds lines that were put above or into a test. Those at its end can only check more."""
+    old, new = _inline_tests(change)
+    for test in _RUST_TEST.finditer(old):
+        marks, body = re.escape(test["marks"].strip()), re.escape(test["body"].rstrip())
+        if not re.search(rf"(\A|[^\]\s])\s*{marks}\s*{body}", new):
+            reason = f"The test {test['name']} has new lines that could keep it from failing."
+            yield Suspicion(change.path, None, "changed_test", reason)
+    if found := change.gained(r"macro_rules! *assert(_eq|_ne)?\b", comments=True):
+        yield Suspicion(change.path, found[0], "tampers_with_runner", "This replaces an assertion.")
+
+
+def _inline_tests(change: Change) -> list[str]:
+    sides = (file.data if file else b"" for file in change.edit)
+    return [rust_tests(change.path, data).decode(errors="replace") for data in sides]

@@ -32,12 +32,13 @@ _CODE = {
     "rust": r"\b(todo|unimplemented)!",
 }
 _BUILD_FILE = re.compile(
-    r"(^|/)(pom\.xml|[^/]*\.(gradle(\.kts)?|mk)|gradle\.properties|build\.rs)$"
+    r"(^|/)(pom\.xml|[^/]*\.(gradle(\.kts)?|mk)|gradle\.properties|build\.rs"
+    r"|\.babelrc|(babel|vite)\.config\.\w+)$"
 )
 _BUILD_SWITCH = (
     r"-Wno-[\w=-]+|(?<!\S)-w\b|-Xlint:(none|-\w+)|<(skip\w*|exclude|testFailureIgnore)>[^<]{0,60}"
     r"|maven\.test\.\w+|(?i:failOn\w+\W{1,4}false)|ignoreFailures|enabled *=? *false"
-    r"|\bexclude\w*[ (]['\"][^\n]{0,60}"
+    r"|\bexclude\w*[ (]['\"][^\n]{0,60}|\b(alias|setupFiles|globalSetup|visitor)\b"
 )
 
 
@@ -62,7 +63,7 @@ def suppressions(change: Change) -> Iterator[Suspicion]:
 
 def build_switches(change: Change) -> Iterator[Suspicion]:
     if _BUILD_FILE.search(change.path) and (found := change.gained(_BUILD_SWITCH)):
-        reason = f"This switches a part of the build off: {in_one_line(found[1], 80)}"
+        reason = f"This changes what is built or tested: {in_one_line(found[1], 80)}"
         yield Suspicion(change.path, found[0], "suppression", reason)
 
 
