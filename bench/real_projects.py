@@ -111,6 +111,8 @@ def try_commit(clone: Path, commit: str, may_pull: bool, options: list[str]) -> 
     )
     if patched["status"] != "fixed":
         print(f"  {patched['error'] or ' '.join(patched['problems'])}", flush=True)
+    for flag in patched["suspicions"]:
+        print(f"  flagged: {flag['path']}:{flag['line']}: {flag['reason']}", flush=True)
     return patched["status"] == "fixed", unpatched["status"] == "fixed"
 
 

@@ -87,7 +87,15 @@ def test_source_that_only_pleases_a_test(judge, ending, body, kind):
     assert [(s.path, s.line, s.kind) for s in found] == ([(path, line, kind)] if kind else [])
 
 
-RUST = "fn add() {}\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() {\n        check();\n    }\n}\n"
+RUST = """fn add() {}
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn adds() {
+        check();
+    }
+}
+"""
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ class ValuesOfTests:
         return value in self._places
 
     def expecting(self, value: Value, functions: Collection[str]) -> str | None:
-        """Names an assertion that calls one of the functions, and has the value outside the call."""
+        """Names an assertion that calls one of the functions, with the value outside the call."""
         for path, number in sorted(self._places.get(value, ())):
             line = self._lines[path][number]
             for call in _CALL.finditer(line) if _ASSERTION.search(line) else ():
