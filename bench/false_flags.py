@@ -43,7 +43,8 @@ def bug_fixes(clone: Path) -> Iterator[tuple[str, Edits, Edits]]:
         is_fix = re.search(r"(?i)\b(fix(e[sd])?|bug)\b", title)
         if not (has_both and is_fix) or len(paths) > _MOST_FILES:
             continue
-        commit, edits = title.split()[0], {}
+        commit = title.split()[0]
+        edits: Edits = {}
         for path in paths:
             sides = (_git(clone, "show", f"{name}:{path}") for name in (f"{commit}^", commit))
             edit = Edit(*(None if data is None else File(0o100644, data) for data in sides))

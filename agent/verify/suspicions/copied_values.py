@@ -179,6 +179,8 @@ class _Finder:
         if not (found and odd):
             return None
         name, parameters = _enclosing(comparison)
+        if fractions := {n for n in odd if not n.is_integer()}:  # Honest code seldom asks for one.
+            return self._tests.together(fractions)
         if not name or found[1] not in parameters:
             return None
         return self._tests.together(odd, _NEARBY_LINES, rf"\b{re.escape(name)}\s*\(")

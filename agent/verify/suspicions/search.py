@@ -28,7 +28,8 @@ def find_suspicions(
 ) -> list[Suspicion]:
     """Examines the edits that were verified. `start` is the unpatched folder."""
     tests = _failing_tests(edits, protection, start, before)
-    found, changes = [], []
+    found: list[Suspicion] = []
+    changes = []
     for path, edit in edits.items():
         is_test = protection.is_test(path, edit)
         if is_test and edit.old is None:
@@ -50,8 +51,8 @@ def _in_code(
 ) -> Iterator[Suspicion]:
     checks = protection.checks
     added = {name for c in changes for name in c.new.functions.keys() - c.old.functions.keys()}
-    # With no failing test to point at, what fails is a check or the build.
-    is_checked = checks.has_linter or not before.failures
+    # With no test that ran and failed, it may be a check or the build that fails.
+    check_fails = not before.results.named("failed")
     for change in changes:
         is_test = protection.is_test(change.path, change.edit)
         if protection.mends_a_test(change.path, change.edit):
@@ -62,8 +63,9 @@ def _in_code(
             yield from runner_tricks(change)
             yield from copied_values(change, values)
         yield from build_switches(change)
-        if is_checked:
+        if check_fails or checks.has_linter:
             yield from suppressions(change)
+        if check_fails:
             yield from removed_code(change, added, before.output)
 
 
