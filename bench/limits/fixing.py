@@ -67,6 +67,14 @@ TRIALS: Rows = {
             "within: a report of 60 MiB", partial(_junit, partial(mebibytes, 60, _CASE)), _NOTHING
         ),
     ],
+    "A file in a patch": [
+        Trial(
+            "a patch with a file of 500 MiB",
+            _fix("test -f large.txt", command="yes text | head -c 500M > large.txt"),
+            "above 50 MiB",
+        )
+    ],
+    "Scripts that a test command leads to": [Trial("scripts 50 deep", _scripts, "Fixed")],
     "The search for suspicions": [
         Trial(
             "a source file of 10 MiB",
@@ -79,14 +87,6 @@ TRIALS: Rows = {
             "Fixed",
         ),
     ],
-    "A file in a patch": [
-        Trial(
-            "a patch with a file of 500 MiB",
-            _fix("test -f large.txt", command="yes text | head -c 500M > large.txt"),
-            "above 50 MiB",
-        )
-    ],
-    "Scripts that a test command leads to": [Trial("scripts 50 deep", _scripts, "Fixed")],
     "A file of tasks": [
         Trial("a million tasks", _batch(lambda: repeat(b"{}\n", 10**6)), "100,000 lines"),
         Trial("tasks of 2,560 MiB", _tasks, "256 MiB"),
