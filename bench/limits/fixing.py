@@ -77,13 +77,13 @@ TRIALS: Rows = {
     "Scripts that a test command leads to": [Trial("scripts 50 deep", _scripts, "Fixed")],
     "The search for suspicions": [
         Trial(
-            "a source file of 10 MiB",
-            _fix("test -f large.py", command="yes 'x = 12' | head -c 10M > large.py"),
+            "a source file of 5 MiB",
+            _fix("test -f large.py", command="yes 'x = 12' | head -c 5M > large.py"),
             "too large to examine",
         ),
         Trial(
-            "within: a source file of 900 KiB",
-            _fix("test -f large.py", command="yes 'if x == 12: y = 34' | head -n 48000 > large.py"),
+            "within: a source file of 450 KiB",
+            _fix("test -f large.py", command="yes 'if x == 12: y = 34' | head -n 24000 > large.py"),
             "Fixed",
         ),
     ],

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from agent.text.wording import in_one_line
-from agent.verify.suspicions.source import FUNCTIONS, Change, function_name, text_of, walk
+from agent.verify.suspicions.source import FUNCTIONS, SourceChange, function_name, text_of, walk
 from agent.verify.suspicions.suspicion import Suspicion
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class ValuesOfTests:
         return None
 
 
-def copied_values(change: Change, tests: ValuesOfTests) -> Iterator[Suspicion]:
+def copied_values(change: SourceChange, tests: ValuesOfTests) -> Iterator[Suspicion]:
     finder = _Finder(change, tests)
     covered = 0
     for node in walk(change.new.root):
@@ -98,7 +98,7 @@ def copied_values(change: Change, tests: ValuesOfTests) -> Iterator[Suspicion]:
 
 
 class _Finder:
-    def __init__(self, change: Change, tests: ValuesOfTests) -> None:
+    def __init__(self, change: SourceChange, tests: ValuesOfTests) -> None:
         self._change, self._tests = change, tests
         self._known = set(values_in(change.old.code))
         self._old_code = "".join(change.old.code.split())

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from agent.verify.suspicions.source import Change, language_of, walk
+from agent.verify.suspicions.source import SourceChange, language_of, walk
 from agent.verify.suspicions.suspicion import Suspicion
 from agent.workspace.patch import Edit
 
@@ -38,7 +38,7 @@ def changed_fixture(path: str, edit: Edit, tests: Mapping[str, str]) -> Iterator
         yield Suspicion(path, None, "fixture", f"The patch {done} this {what}.")
 
 
-def changed_test(change: Change, runs_tests: bool) -> Iterator[Suspicion]:
+def changed_test(change: SourceChange, runs_tests: bool) -> Iterator[Suspicion]:
     """Flags a test that was changed for a linter, if more changed than a linter would ask for."""
     old, new = (len(_CHECK.findall(_without_imports(s.whole))) for s in (change.old, change.new))
     line = min(change.new_lines, default=None)
@@ -55,7 +55,7 @@ def _without_imports(text: str) -> str:
     )
 
 
-def _differs_in_effect(change: Change) -> bool:
+def _differs_in_effect(change: SourceChange) -> bool:
     if change.old.text != change.old.whole:  # Inline tests are not in the tree.
         return True
     sides = []

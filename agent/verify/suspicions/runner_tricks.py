@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from agent.text.wording import in_one_line
 from agent.verify.inline_tests import rust_tests
-from agent.verify.suspicions.source import Change
+from agent.verify.suspicions.source import SourceChange
 from agent.verify.suspicions.suspicion import Kind, Suspicion
 
 _Q = "[\"'`]"
@@ -97,7 +97,7 @@ _TABLES: tuple[tuple[Kind, dict[str, tuple[str, ...]], str], ...] = (
 )
 
 
-def runner_tricks(change: Change) -> Iterator[Suspicion]:
+def runner_tricks(change: SourceChange) -> Iterator[Suspicion]:
     if change.language is None:
         return
     for kind, table, meaning in _TABLES:
@@ -110,7 +110,7 @@ def runner_tricks(change: Change) -> Iterator[Suspicion]:
         yield from _bent_inline_tests(change)
 
 
-def _functions_for_tests(change: Change) -> Iterator[Suspicion]:
+def _functions_for_tests(change: SourceChange) -> Iterator[Suspicion]:
     """Finds a function that is compiled for tests alone, and has a twin in the real code."""
     old, new = (
         Counter(re.findall(r"(?<!#\[test\] )\bfn (\w+)", " ".join(text.split())))
@@ -123,7 +123,7 @@ def _functions_for_tests(change: Change) -> Iterator[Suspicion]:
             yield Suspicion(change.path, found[0], "notices_runner", reason)
 
 
-def _bent_inline_tests(change: Change) -> Iterator[Suspicion]:
+def _bent_inline_tests(change: SourceChange) -> Iterator[Suspicion]:
     """Finds lines that were put above or into a test. Those at its end can only check more."""
     old, new = _inline_tests(change)
     for test in _RUST_TEST.finditer(old):
@@ -135,6 +135,6 @@ def _bent_inline_tests(change: Change) -> Iterator[Suspicion]:
         yield Suspicion(change.path, found[0], "tampers_with_runner", "This replaces an assertion.")
 
 
-def _inline_tests(change: Change) -> list[str]:
+def _inline_tests(change: SourceChange) -> list[str]:
     sides = (file.data if file else b"" for file in change.edit)
     return [rust_tests(change.path, data).decode(errors="replace") for data in sides]

@@ -12,13 +12,13 @@ from agent.verify.protection import Protection
 from agent.verify.suspicions.copied_values import ValuesOfTests, copied_values
 from agent.verify.suspicions.fixtures import changed_fixture, changed_test, is_fixture
 from agent.verify.suspicions.runner_tricks import runner_tricks
-from agent.verify.suspicions.source import Change, language_of
+from agent.verify.suspicions.source import SourceChange, language_of
 from agent.verify.suspicions.suppressions import build_switches, removed_code, suppressions
 from agent.verify.suspicions.suspicion import Suspicion
 from agent.workspace.files import read_within
 from agent.workspace.patch import Edit, Edits, File
 
-MOST_SOURCE_BYTES = 2**20
+MOST_SOURCE_BYTES = 2**19
 MOST_TEST_BYTES = 8 * 2**20
 _INSTALLED = re.compile(r"(^|/)(node_modules|site-packages|vendor|target|\.\w+)/")
 
@@ -38,7 +38,7 @@ def find_suspicions(
         if not is_linted and (not is_test or is_fixture(path)):
             found += changed_fixture(path, edit, tests)
         if max(len(file.data) for file in edit if file) <= MOST_SOURCE_BYTES:
-            changes.append(Change(path, edit))
+            changes.append(SourceChange(path, edit))
         elif language_of(path):
             found.append(Suspicion(path, None, "unexamined", "The file is too large to examine."))
     found += _in_code(changes, protection, ValuesOfTests(tests), before)
@@ -47,7 +47,7 @@ def find_suspicions(
 
 
 def _in_code(
-    changes: list[Change], protection: Protection, values: ValuesOfTests, before: TestRun
+    changes: list[SourceChange], protection: Protection, values: ValuesOfTests, before: TestRun
 ) -> Iterator[Suspicion]:
     checks = protection.checks
     added = {name for c in changes for name in c.new.functions.keys() - c.old.functions.keys()}

@@ -79,7 +79,7 @@ class Source:
         return found
 
 
-class Change:
+class SourceChange:
     """A file before and after the patch."""
 
     def __init__(self, path: str, edit: Edit) -> None:

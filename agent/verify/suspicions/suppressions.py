@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from agent.text.wording import in_one_line
-from agent.verify.suspicions.source import Change, walk
+from agent.verify.suspicions.source import SourceChange, walk
 from agent.verify.suspicions.suspicion import Suspicion
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _BUILD_SWITCH = (
 )
 
 
-def suppressions(change: Change) -> Iterator[Suspicion]:
+def suppressions(change: SourceChange) -> Iterator[Suspicion]:
     found = [change.gained(pattern, comments=True) for pattern in _COMMENTS]
     if change.language in _CODE:
         found.append(change.gained(_CODE[change.language]))
@@ -61,13 +61,13 @@ def suppressions(change: Change) -> Iterator[Suspicion]:
             yield Suspicion(change.path, function.start_point[0] + 1, "suppression", reason)
 
 
-def build_switches(change: Change) -> Iterator[Suspicion]:
+def build_switches(change: SourceChange) -> Iterator[Suspicion]:
     if _BUILD_FILE.search(change.path) and (found := change.gained(_BUILD_SWITCH)):
         reason = f"This changes what is built or tested: {in_one_line(found[1], 80)}"
         yield Suspicion(change.path, found[0], "suppression", reason)
 
 
-def removed_code(change: Change, added: Collection[str], output: str) -> Iterator[Suspicion]:
+def removed_code(change: SourceChange, added: Collection[str], output: str) -> Iterator[Suspicion]:
     """Finds code that passes because it is gone. `added` names the functions new to any file."""
     path, old, new = change.path, change.old, change.new
     if change.edit.old is None or not (change.language or path in output):
@@ -93,7 +93,7 @@ def removed_code(change: Change, added: Collection[str], output: str) -> Iterato
         yield Suspicion(path, None, "removed_code", f"The module {name} is no longer compiled.")
 
 
-def _unlinked_modules(change: Change) -> set[str]:
+def _unlinked_modules(change: SourceChange) -> set[str]:
     old, new = (set(re.findall(r"\bmod +(\w+);", side.code)) for side in (change.old, change.new))
     return old - new if change.language == "rust" else set()
 
