@@ -33,7 +33,7 @@ _KEEP_TESTS = (
 )
 _FINDINGS = (
     "As an exception, you may mend a linter's or compiler's finding in a test file. Do not silence "
-    "a finding, remove the code that it is about, or change the checker's settings."
+    "a finding, delete code that is in use, or change the checker's settings."
 )
 _MAY_CHANGE_TESTS = (
     "the runner's settings are restored (you may correct a test that is itself wrong, under the "
