@@ -160,8 +160,9 @@ class _Finder:
         called = rf"\b{re.escape(name)}\s*\(" if name else r"(?!)"
         numbers = {value for value in inputs if isinstance(value, float)}
         is_constant = _is_constant(result)
-        if is_constant and (outputs := self._telling(result) - inputs):
-            return tests.together(inputs | outputs, _NEARBY_LINES)
+        outputs = self._telling(result) - inputs if is_constant else set()
+        if outputs and (place := tests.together(inputs | outputs, _NEARBY_LINES)):
+            return place
         if len(numbers) > 1 and not re.search(r"\|\||\bor\b|[<>]", asked):
             return tests.together(inputs, near="" if is_constant else called)
         if is_constant and any(map(_is_distinctive, inputs - self._known)):
