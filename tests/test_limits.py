@@ -146,6 +146,7 @@ CODE = {
     "A report in a comment or a pull request": resolve_name("kimi_action.markdown:MOST_CHARACTERS"),
     "Findings that are posted": resolve_name("kimi_action.findings:MOST_FINDINGS"),
     "A patch that is published": resolve_name("kimi_action.publish:MOST_FILE_BYTES"),
+    "The search for suspicions": "verify.suspicions.search MOST_SOURCE_BYTES MOST_TEST_BYTES",
     "A file of tasks": "fix.batch.tasks _MAX_BYTES _MOST_LINES",
     "One task": "fix.batch.tasks _LONGEST_LINE _LONGEST_FIELD",
     "A goal": "session.goal MAX_COST_USD MINUTES ROUNDS",

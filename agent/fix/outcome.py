@@ -8,6 +8,7 @@ from agent.context.masking import masked
 from agent.errors import AgentError
 from agent.fix.attempt import Attempt
 from agent.fix.ci_log.commands import not_reproduced
+from agent.fix.cross_check import CrossCheck
 from agent.fix.fixer import Fixer
 from agent.fix.job import UNVERIFIED
 from agent.protocol.quota import Quota
@@ -15,6 +16,7 @@ from agent.storage.usage import Usage
 from agent.text.escaping import well_formed
 from agent.text.wording import name_paths
 from agent.verify.judge import TestRun
+from agent.verify.suspicions.suspicion import Suspicion
 from agent.workspace.checkpoints.flags import flag
 from agent.workspace.patch import as_changes
 
@@ -73,6 +75,8 @@ class Outcome(Struct, tag_field="type", tag="result"):
     files: dict[str, str] = {}
     unverified_files: dict[str, str] = {}
     flagged: dict[str, str] = {}
+    suspicions: list[Suspicion] = []
+    cross_check: CrossCheck | None = None
     test_changes: list[str] = []
     frozen_tests: list[str] = []
     notes: list[str] = []
@@ -130,6 +134,9 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     if attempt := shown_attempt(fixer):
         _describe(attempt, outcome)
     _describe_scope(fixer, attempt, outcome)
+    if fixer.winner and fixer.cross_check:
+        outcome.cross_check = fixer.cross_check
+        outcome.suspicions = [*fixer.cross_check.suspicions(), *outcome.suspicions]
     outcome.evidence = outcome.before.evidence if outcome.before else None
     if log := fixer.job.log:
         outcome.log_command = log.command or None
@@ -172,6 +179,10 @@ def _describe(attempt: Attempt, outcome: Outcome) -> None:
         if attempt.verified:
             outcome.files = _names({path: edit.letter for path, edit in verdict.edits.items()})
             outcome.flagged = _names(flag(as_changes(verdict.edits)))
+            outcome.suspicions = [
+                Suspicion(well_formed(each.path), each.line, each.kind, well_formed(each.reason))
+                for each in verdict.suspicions[:_MAX_NAMES]
+            ]
 
 
 def _describe_scope(fixer: Fixer, attempt: Attempt | None, outcome: Outcome) -> None:

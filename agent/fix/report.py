@@ -22,6 +22,7 @@ _ONLY_AN_EXIT_CODE = (
 )
 # Together these stay under GitHub's 65,536 characters for a pull request's body.
 _SECTION, _DIFF = 4000, 20_000
+_SUSPECT = "**Read this first: the patch may only please the tests.**"
 _PARTS = re.compile(r"(?is).*?\**\bcause\b\**:\**(.+?)\**\bchange\b\**:\**(.+)")
 
 
@@ -29,6 +30,9 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
     """Writes report.md. `outputs` has the test command's outputs, by heading."""
     fixed = outcome.status == "fixed"
     parts = [f"# {_TITLES[outcome.status]}"]
+    if outcome.suspicions:
+        parts[0] += f", with {count(len(outcome.suspicions), 'suspicion')}"
+        parts += [_SUSPECT, _prose([*map(str, outcome.suspicions)])]
     if fixed:
         parts.append("The patch passed the tests on a clean copy, apart from the model.")
     if fixed and outcome.still_failing:
@@ -49,6 +53,10 @@ def write_report(outcome: Outcome, patch: bytes, issue: str | None, outputs: dic
         )
         parts += _folded("Diff", excerpt(diff, _DIFF), "diff")
     parts += _tests(outcome)
+    if check := outcome.cross_check:
+        parts += _section(f"Cross-check: {check.status}", [check.reason, *check.tests])
+        parts += _folded("Its tests, not in the patch", excerpt(check.patch, _SECTION), "diff")
+        parts += _folded("Their output", excerpt(check.output, _SECTION // 2))
     parts += _section(
         "Tampering, left out of the patch", [f"{p}: {why}" for p, why in outcome.tampering.items()]
     )

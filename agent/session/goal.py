@@ -140,6 +140,7 @@ class _Pursuit:
             unprotect=goal.unprotect,
             allow_test_changes=goal.allow_test_changes,
         )
+        self._prompts = dataclasses.replace(self._prompts, has_findings=protection.has_findings)
         verifier = Verifier(copies, protection, baseline, policy)
         return InPlaceVerifier(
             copies=copies, protection=protection, verifier=verifier, stamps=stamps
@@ -236,6 +237,10 @@ async def _warning(judge: InPlaceVerifier) -> str:
 
 
 def _remarks(verdict: Verdict) -> list[str]:
-    if not verdict.test_changes:
-        return verdict.notes
-    return [*verdict.notes, f"These tests were changed: {name_paths(verdict.test_changes)}."]
+    remarks = list(verdict.notes)
+    if verdict.suspicions:
+        listed = name_paths([*map(str, verdict.suspicions)], 5)
+        remarks.insert(0, f"Read the changes, since they may only please the tests: {listed}")
+    if verdict.test_changes:
+        remarks.append(f"These tests were changed: {name_paths(verdict.test_changes)}.")
+    return remarks

@@ -93,6 +93,18 @@ TRIALS: Rows = {
         Trial("a log of 20 MiB", _log(20, b"error: " + b"x" * 120 + b"\nok\n"), "lines omitted"),
         Trial("a log of one line of 1 GiB", _log(1024, b"x"), "what failed in CI"),
     ],
+    "The search for suspicions": [
+        Trial(
+            "a source file of 5 MiB",
+            _fix("test -f large.py", command="yes 'x = 12' | head -c 5M > large.py"),
+            "too large to examine",
+        ),
+        Trial(
+            "within: a source file of 450 KiB",
+            _fix("test -f large.py", command="yes 'if x == 12: y = 34' | head -n 24000 > large.py"),
+            "Fixed",
+        ),
+    ],
     "A file of tasks": [
         Trial("a million tasks", _batch(lambda: repeat(b"{}\n", 10**6)), "100,000 lines"),
         Trial("tasks of 2,560 MiB", _tasks, "256 MiB"),
