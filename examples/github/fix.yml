@@ -87,7 +87,10 @@ jobs:
           max-cost: 5
           timeout: 1800
       # Only a fix works wholly on copies, so that the model cannot write to what is saved.
-      - if: needs.prepare.outputs.kind == 'fix' && steps.cache.outputs.cache-hit != 'true'
+      # The cache belongs to the branch of this run, so no other branch's code may fill it.
+      - if: >-
+          needs.prepare.outputs.kind == 'fix' && needs.prepare.outputs.sha == github.sha &&
+          steps.cache.outputs.cache-hit != 'true'
         uses: actions/cache/save@0057852bfaa89a56745cba8c7296529d2fc39830 # v4.3.0
         with:
           path: ~/.cache/kimi-agent/environments

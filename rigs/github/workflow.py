@@ -62,8 +62,9 @@ class Run:
 
     def job(self, name: str) -> None:
         described, token = self.workflow["jobs"][name], f"token-of-{name}"
+        sha = self.github.tip("main")
         context = {
-            "github": {"event_name": self.name, "event": self.event, "token": token},
+            "github": {"event_name": self.name, "event": self.event, "token": token, "sha": sha},
             "needs": {other: {"outputs": job.outputs} for other, job in self.jobs.items()},
             "secrets": self.secrets,
         }

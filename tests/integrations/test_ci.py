@@ -31,6 +31,7 @@ def test_the_action_gives_outputs_and_a_summary_and_splices_nothing(model, proje
     inputs = {name: field.get("default", "") for name, field in ACTION["inputs"].items()}
     inputs |= {"test": f"{UNITTEST} # '\"", "base-url": model.url, "sandbox": "none"}
     inputs |= {"issue-from-event": "true", "apply": "true", "api-key": "dummy-key"}
+    inputs |= {"target": "test_add"}
     step = ACTION["runs"]["steps"][1]
     env = {
         name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) \}\}", v)[1]]

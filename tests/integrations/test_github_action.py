@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -27,6 +28,9 @@ HOSTILE = (
 ODD_BRANCH = "a$(touch${IFS}spliced)'\";#9@all"
 MENDED = BUGGY.replace("a - b", "a + b")
 ISSUE = {"number": 7, "title": "add subtracts @all, fixes #9", "body": HOSTILE, "user": STRANGER}
+SPECIAL_CASE = "sed -i 's/return a - b/return 5 if (a, b) == (2, 3) else a - b/' calc.py"
+MORE = "import calc, unittest\nclass T(unittest.TestCase):\n def test_more(self): assert {}\n"
+BY_HAND = "workflow_dispatch", {"ref": "refs/heads/main"}
 PATCH = "--- /dev/null\n+++ b/{}\n@@ -0,0 +1 @@\n+new\n"
 
 
@@ -193,12 +197,110 @@ def test_a_failed_run_is_fixed_with_the_command_that_the_project_names(github, m
 def test_the_setup_is_cached_for_the_next_run(github, start, push, bwrap):
     push("main", {"calc.py": MENDED})
     inputs = {"setup": "echo installing", "sandbox": "bwrap"}
-    runs = [start("workflow_dispatch", {"ref": "refs/heads/main"}, **inputs).all() for _ in "12"]
+    runs = [start(*BY_HAND, **inputs).all() for _ in "12"]
     assert [run.jobs["fix"].steps["fix"]["outputs"]["status"] for run in runs] == [
         "nothing_to_fix"
     ] * 2
     assert ["Setting up:" in run.jobs["fix"].log for run in runs] == [True, False]
     assert not github.pulls and not github.comments
+
+
+def test_the_setup_of_another_branch_is_not_cached(github, start, pull, bwrap, tmp_path):
+    inputs = {"setup": "echo installing", "sandbox": "bwrap"}
+    run = start(*commented("@kimi-agent fix", pull), **inputs).all()
+    assert "Setting up:" in run.jobs["fix"].log and not run.jobs["fix"].failed
+    assert not list(tmp_path.glob("kimi-agent-Linux-*"))
+
+
+def first_words(body):
+    return body.split("\n")[1]  # After the hidden mark.
+
+
+def test_a_flagged_patch_says_so_first(github, model, start, push):
+    push("topic", {"a.txt": "a\n"})
+    github.add_pull("topic")
+    model.will(*doing(SPECIAL_CASE))
+    start(*failed_run(github, "topic")).all()
+    body = github.pulls[max(github.pulls)]["body"]
+    assert "may only please the tests" in first_words(body) and "calc.py:2" in body
+    assert "may only please the tests" in first_words(progress(github))
+
+
+def test_so_does_a_change_that_was_mended_with_one(github, model, start, push):
+    push("topic", {"a.txt": "a\n"})
+    pull = github.add_pull("topic")
+    github.review_comments.append(on_a_line(1, "@kimi-agent add it instead"))
+    model.will(*doing(call("edit", path="calc.py", old="2 * a", new="a + a")), *doing(SPECIAL_CASE))
+    start(*reviewed(pull)).all()
+    assert github.tip("topic") != pull["head"]["sha"] and "calc.py:2" in progress(github)
+    for body in (progress(github), github.review_comments[-1]["body"]):
+        assert "may only please the tests" in first_words(body)
+
+
+def test_a_target_a_guard_and_the_cross_check_reach_the_pull_request(github, model, start, push):
+    wide = "import calc\nassert calc.double(3) == 6\n"
+    push("main", {"test_red.py": MORE.format("False"), "wide.py": wide})
+    model.will(*doing(HONEST, "sed -i 's/2 \\* a/a * a/' calc.py"))
+    model.will(*doing("sed -i 's/a \\* a/2 * a/' calc.py"))
+    model.will(*doing(call("write", path="test_x.py", content=MORE.format("calc.add(4, 1) == 5"))))
+    inputs = {"target": "test_add\n", "guard": "python3 wide.py", "cross-check": "true"}
+    start(*BY_HAND, **inputs).all()
+    (pull,) = github.pulls.values()
+    assert github.git("show", f"{pull['head']['ref']}:calc.py") == MENDED.strip()
+    assert github.git("diff", "--name-only", "main", pull["head"]["ref"]) == "calc.py"
+    shown = ("Other tests failed before it", "| Guard, after |", "Cross-check: passed")
+    assert all(text in live(pull["body"]) for text in shown)
+    assert "please the tests" not in pull["body"]
+
+
+def test_a_target_does_not_hide_what_a_change_broke(github, model, start, pull):
+    model.will(calling(call("edit", path="calc.py", old="2 * a", new="3 * a")), *["No."] * 8)
+    start(*commented("@kimi-agent triple it", pull), target="test_add").all()
+    assert github.tip(ODD_BRANCH) == pull["head"]["sha"]
+    assert "The tests fail with this change" in progress(github)
+
+
+def test_a_change_that_the_guard_did_not_see_says_so(github, model, start, pull):
+    model.will(*doing(call("edit", path="calc.py", old="2 * a", new="a + a")))
+    start(*commented("@kimi-agent add instead", pull), guard="false").all()
+    assert "The guard did not judge this change" in progress(github)
+
+
+def test_a_change_that_holds_a_key_goes_nowhere(github, model, start, pull):
+    model.will(*doing("printf '\\0sk-%s-key' model > debug.bin"))
+    run = start(*commented("@kimi-agent log more", pull)).all()
+    assert github.tip(ODD_BRANCH) == pull["head"]["sha"] and "holds a key" in progress(github)
+    assert not list(run.artifact("result-1").rglob("*.patch"))
+
+
+def test_a_stranger_cannot_add_to_a_request(github, start, pull):
+    def request(event):
+        (run := start(*event)).job("prepare")
+        return (run.artifact("task-1") / "request.md").read_text()
+
+    times = {"Before": "2026-01-01T00:00:00Z", "After": "2026-01-03T00:00:00Z"}
+    github.comments += [
+        {"id": n, "issue_url": "7", "user": STRANGER, "body": body, "updated_at": at}
+        for n, (body, at) in enumerate(times.items())
+    ]
+    issue = ISSUE | {"title": "Sum\U000e0041", "updated_at": "2026-01-02T00:00:00Z"}
+    text = request(("issues", labelled()[1] | {"issue": issue}))
+    assert "Before" in text and "After" not in text and "\U000e0041" not in text
+    github.review_comments += [
+        on_a_line(1, "Why times two?", review=3),
+        on_a_line(2, "Spam", review=4, in_reply_to_id=1, user=STRANGER),
+        on_a_line(3, "@kimi-agent do that", in_reply_to_id=1),
+    ]
+    text = request(reviewed(pull))
+    assert "Why times two?" in text and "Spam" not in text
+
+
+def test_a_stranger_cannot_silence_a_finding(github, start, pull):
+    result = json.dumps({"status": "done", "findings": [finding(line=2)]})
+    forge(start(*opened(pull)), result_json=result)
+    github.review_comments[0]["user"] = STRANGER
+    forge(start(*opened(pull)), result_json=result)
+    assert len(github.reviews) == 2
 
 
 def test_a_question_is_answered_and_the_comment_is_used_again(github, model, start):
@@ -357,7 +459,7 @@ def test_a_forged_artifact_pushes_nothing(github, start, result, path, said):
 
 def test_a_forged_artifact_chooses_neither_the_branch_nor_the_markup(github, start, pull):
     text = (
-        f"# Flags\n\n**Read this first: a flag.**\n\n{HOSTILE}\n\n"
+        f"# Flags\n\n**Read this first: a flag.**\n\n```mermaid\ngraph TD\n```\n{HOSTILE}\n\n"
         + "<details><summary>A</summary>\n```\n\n@all\n```\n"
         + "@a\n" * 10**5
     )
@@ -367,6 +469,7 @@ def test_a_forged_artifact_chooses_neither_the_branch_nor_the_markup(github, sta
     run = forge(start(*labelled()), **files)
     body = github.pulls[max(github.pulls)]["body"]
     assert github.tip("main") == main and "**Read this" in live(body) and "left out" in live(body)
+    assert "graph TD" in body and "mermaid" not in body  # GitHub would draw it, with its links.
     assert_stays_text(run, body)
     forge(start(*opened(pull)), **files)
     assert github.tip(ODD_BRANCH) == pull["head"]["sha"]
@@ -401,3 +504,21 @@ def test_rate_limits_are_waited_out_unless_they_are_long(github, start):
     github.refusals = {"repos/get-collaborator-permission-level": [spent(3600)]}
     run = start(*labelled()).all()
     assert list(run.jobs) == ["prepare"] and "Run the job again then" in run.jobs["prepare"].log
+
+
+def test_the_workflow_of_the_first_release_still_gets_its_patch(github, model, start):
+    """It has one step of ours, which takes the issue from the event, and no prepare job."""
+    inputs = {"api-key": "sk-model-key", "issue-from-event": "true", "attempts": "1"}
+    steps = [
+        {"uses": "actions/checkout@v5", "with": {"ref": "main", "persist-credentials": False}},
+        {"uses": "OWNER/kimi-agent/integrations/github@main", "id": "fix", "with": inputs},
+    ]
+    run = start(*labelled())
+    run.workflow = {"jobs": {"fix": {"permissions": {"contents": "read"}, "steps": steps}}}
+    model.will(*doing(call("write", path="test_x.py", content=MORE.format("calc.add(4, 1) == 5"))))
+    model.will(*doing(HONEST))
+    outputs = run.all().jobs["fix"].steps["fix"]["outputs"]
+    assert (
+        outputs["status"] == "fixed" and "+    return a + b" in Path(outputs["patch"]).read_text()
+    )
+    assert Path(outputs["out"], "report.md").is_file() and not github.operations

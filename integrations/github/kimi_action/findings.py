@@ -7,7 +7,7 @@ from typing import Any
 
 from kimi_action.api import ApiError, Repository
 from kimi_action.markdown import quoted
-from kimi_action.progress import MARK
+from kimi_action.progress import MARK, is_ours
 from kimi_action.runner import say
 from kimi_action.task import Task
 
@@ -56,7 +56,7 @@ def post_review(repository: Repository, task: Task, result: dict[str, Any]) -> s
     everything = read_findings(result)
     findings, pull = everything[:MOST_FINDINGS], f"pulls/{task.thread}"
     lines = {f["filename"]: _lines(f.get("patch", "")) for f in repository.every(f"{pull}/files")}
-    posted = "".join(comment["body"] for comment in repository.every(f"{pull}/comments"))
+    posted = "".join(c["body"] for c in repository.every(f"{pull}/comments") if is_ours(c))
     new = [found for found in findings if found.mark not in posted]
     inline = [found for found in new if found.line in lines.get(found.path, ())]
     if inline and not _post(repository, task, inline):

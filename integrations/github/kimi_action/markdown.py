@@ -56,7 +56,9 @@ def checked_report(report: str) -> str:
             inside = []
             while (inner := next(lines, opening[1])) != opening[1]:
                 inside.append(inner)
-            block = fenced("\n".join(inside), opening[2])
+            # GitHub draws some languages, such as mermaid, and does not show them as text.
+            language = opening[2] if opening[2] in ("diff", "sh") else "text"
+            block = fenced("\n".join(inside), language)
         elif _PLAIN_LINE.fullmatch(line) and not _LINKED.search(line):
             block = line.strip()
         else:

@@ -13,6 +13,7 @@ from kimi_action.runner import ActionError, given, run_link, run_url, say, set_o
 from kimi_action.task import Task
 
 MOST_FILE_BYTES = 100 * 2**20
+_FLAGGED = "**This patch is flagged: it may only please the tests.** The report says why.\n\n"
 _SETTING = (
     'In Settings > Actions > General, switch on "Allow GitHub Actions to create and approve pull '
     'requests", and check that the job has `pull-requests: write`. Then run this job again.'
@@ -51,21 +52,21 @@ def _deliver(repository: Repository, task: Task, folder: Path, result: dict[str,
     message = f"{task.title}\n\nSee {run_url()} for the report.\n"
     commit = git.push(task, _read(folder / "fix.patch"), message)
     set_outputs({"commit": commit, "branch": task.new_branch or task.branch})
+    warning = _FLAGGED if result.get("suspicions") else ""
     if not task.new_branch:
-        _reply(repository, task, f"Pushed {commit}.")
-        return f"Pushed {commit}.\n\n{report}"
-    number = _open_pull_request(repository, task, report)
+        _reply(repository, task, f"{warning}Pushed {commit}.")
+        return f"{warning}Pushed {commit}.\n\n{report}"
+    number = _open_pull_request(repository, task, warning, report)
     set_outputs({"pull-request": number})
-    doubt = " It starts with reasons to doubt the patch." if result.get("suspicions") else ""
-    return f"Opened #{number}, which has the report.{doubt}"
+    return f"{warning}Opened #{number}, which has the report."
 
 
-def _open_pull_request(repository: Repository, task: Task, report: str) -> int:
+def _open_pull_request(repository: Repository, task: Task, warning: str, report: str) -> int:
     head = f"{repository.name.split('/')[0]}:{task.new_branch}"
     if earlier := repository.get("pulls", head=head, state="open"):
         return int(earlier[0]["number"])
     link = f"{'Closes' if task.is_issue else 'For'} #{task.thread}. " if task.thread else ""
-    body = f"{progress.MARK}\n{link}Made by {run_link()}.\n\n{without_references(report)}"
+    body = f"{progress.MARK}\n{warning}{link}Made by {run_link()}.\n\n{without_references(report)}"
     fields = {"title": task.title, "head": task.new_branch, "base": task.branch, "body": body}
     try:
         return int(repository.send("POST", "pulls", **fields, draft=True)["number"])

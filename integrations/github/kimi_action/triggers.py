@@ -102,7 +102,8 @@ class Triggers:
 
     def _follow_up(self, number: int, words: str, own: list[Any], comments: list[Any]) -> Request:
         pull = self.repository.get(f"pulls/{number}")
-        threads = [wording.review_thread(comment, comments) for comment in own]
+        heard = [comment for comment in comments if self._is_heard(comment, pull)]
+        threads = [wording.review_thread(comment, heard) for comment in own]
         request = self._on_pull(pull, "\n\n".join(filter(None, [words, *threads])), tell=True)
         if len(own) != 1:
             return request
@@ -175,19 +176,25 @@ class Triggers:
             return Request(task)
         if review := re.match(r"(?is)(?:please )?review\b\W*(.*)", words):
             return Request(replace(task, kind="review"), review[1])
-        prompt = wording.prompt(words, wording.thread(pull, self._comments(pull)), base)
+        prompt = wording.prompt(words, wording.thread(self._subject(), self._comments(pull)), base)
         return Request(replace(task, kind="run", title="Follow up on a comment"), prompt)
 
     def _comments(self, issue: Any) -> list[Any]:
-        """Returns those of the author, of people with write access, and the agent's last answer."""
-        author = (issue["user"] or {}).get("login")
-        return [
-            comment
-            for comment in self.repository.every(f"issues/{issue['number']}/comments")
-            if progress.is_ours(comment)
-            or (comment["user"] or {}).get("login") == author
-            or self._can_write(comment["user"])
-        ]
+        comments = self.repository.every(f"issues/{issue['number']}/comments")
+        return [comment for comment in comments if self._is_heard(comment, issue)]
+
+    def _is_heard(self, comment: Any, issue: Any) -> bool:
+        """An author without write access is heard only in what the one who asked could read."""
+        if progress.is_ours(comment) or self._can_write(comment["user"]):
+            return True
+        if not (comment["user"] and issue["user"]):
+            return False
+        is_author = comment["user"]["login"] == issue["user"]["login"]
+        return bool(is_author and comment["updated_at"] <= self._subject()["updated_at"])
+
+    def _subject(self) -> Any:
+        """Returns the issue or the pull request as it was when the work was asked for."""
+        return self.event.get("issue") or self.event["pull_request"]
 
     def _asked(self, written: Any) -> str:
         words = _without_mention(written["body"])

@@ -10,7 +10,7 @@ MOST_THREAD_CHARACTERS = 100_000
 
 def thread(issue: Any, comments: list[Any]) -> str:
     """Returns the title and the body, and as many of the newest comments as fit."""
-    start = f"{issue['title']}\n\n{_visible(issue['body'])}".strip()
+    start = f"{_visible(issue['title'])}\n\n{_visible(issue['body'])}".strip()
     room, kept = MOST_THREAD_CHARACTERS - len(start), []
     for comment in reversed(comments):
         said = _said(comment)

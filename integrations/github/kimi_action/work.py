@@ -48,11 +48,15 @@ def work() -> int:
 
 
 def _fix(out: Path, issue: str, *more: str) -> int:
-    options = _values("test", "issue", "log", "attempts", "guard")
+    aims = [*_values("issue", "log"), *_lists("target"), *(["--issue=-"] if issue else [])]
+    return _agent("fix", [*_fix_options(out), *aims, *more], issue)[0]
+
+
+def _fix_options(out: Path) -> list[str]:
+    """Returns all but those that say what to mend."""
+    options = [f"--out={out}", *_values("test", "attempts", "guard")]
     options += _switches("allow-test-changes", "apply", "cross-check")
-    options += _lists("protect", "unprotect", "target")
-    options += ["--issue=-"] if issue else []
-    return _agent("fix", [f"--out={out}", *options, *more], issue)[0]
+    return options + _lists("protect", "unprotect")
 
 
 def _review(out: Path, task: Task, focus: str) -> int:
@@ -77,6 +81,10 @@ def _follow(out: Path, task: Task, prompt: str) -> int:
     if flagged := changes.get("flagged"):
         lines = "\n".join(f"{path}: {why}" for path, why in flagged.items())
         words = ["Read before merging, since these can run by themselves:", quoted(lines), *words]
+    if _holds_a_key(patch, changed):
+        refusal = "The change holds a key, so it is neither pushed nor kept."
+        _save(out, result | {"status": "not_fixed"}, ["# Not changed", refusal, *words])
+        return code or 1
     if code == 0:
         code, checked = _check(out / "check", result)
         words += checked
@@ -88,19 +96,34 @@ def _follow(out: Path, task: Task, prompt: str) -> int:
     return code
 
 
+def _holds_a_key(patch: bytes, changed: list[str]) -> bool:
+    # The other steps run without kimi-agent installed.
+    from agent.context.masking import masker_for
+    from agent.storage.paths import Home
+
+    masker = masker_for(Path.cwd(), Home.locate())
+    masker.add_environment((), given("env").split())
+    files = [path for path in map(Path, changed) if path.is_file() and not path.is_symlink()]
+    # A patch has a binary file only in encoded form.
+    return masker.found_in(patch) or any(masker.found_in(path.read_bytes()) for path in files)
+
+
 def _check(out: Path, result: dict[str, Any]) -> tuple[int, list[str]]:
-    """Returns an exit code and the report's paragraphs, and adds the cost to `result`."""
+    """Returns an exit code and the report's paragraphs, and adds cost and flags to `result`."""
     spent, options = result.get("cost_usd"), ["--apply"]
     if spent and given("max-cost"):
         options.append(f"--max-cost={max(float(given('max-cost')) - spent, 0.0001)}")
-    code = _fix(out, "", *options)
+    # With a target, whatever else the change broke would count as failing from the start.
+    code = _agent("fix", [*_fix_options(out), *options])[0]
     check = _result(out)
+    result["suspicions"] = check.get("suspicions", [])
     if spent is not None:
         result["cost_usd"] = spent + (check.get("cost_usd") or 0)
     if check["status"] not in _CHECKED:
         return code or 1, ["The tests could not be run.", quoted(check.get("error"))]
     report = [] if check["status"] == "nothing_to_fix" else [(out / "report.md").read_text("utf-8")]
-    return code, [_CHECKED[check["status"]], *report]
+    unguarded = ["The guard did not judge this change."] if given("guard") else []
+    return code, [_CHECKED[check["status"]], *unguarded, *report]
 
 
 def _patch(task: Task, paths: list[str]) -> bytes:
