@@ -36,7 +36,7 @@ publish:
   # With no checkout, an artifact cannot put a hook or a setting into the repository that is used.
   variables: {GIT_STRATEGY: none}
   script:
-    - patch=$PWD/kimi-fix/fix.patch
+    - patch=$PWD/kimi-fix/fix.patch result=$PWD/kimi-fix/result.json
     - if [ ! -f "$patch" ]; then exit 0; fi
     - cd "$(mktemp -d)" && git init --quiet --bare
     - git config credential.helper '!f() { echo username=oauth2; echo "password=$PUBLISH_TOKEN"; }; f'
@@ -49,9 +49,13 @@ publish:
         echo "The patch changes the pipeline or a submodule, so it is not pushed. Read it, and apply it."
         exit 1
       fi
+    - about="See $CI_PIPELINE_URL for the report."
+    - |
+      if ! python -I -c 'import json, sys; sys.exit(bool(json.load(sys.stdin)["suspicions"]))' < "$result"; then
+        about="This patch is flagged: it may only please the tests. $about"
+      fi
     - commit=$(git -c user.name=kimi-agent -c user.email=kimi-agent@localhost commit-tree
-      -p "$CI_COMMIT_SHA" -m "Fix the failing tests" -m "See $CI_PIPELINE_URL for the report."
-      "$(git write-tree)")
+      -p "$CI_COMMIT_SHA" -m "Fix the failing tests" -m "$about" "$(git write-tree)")
     - git push -o merge_request.create -o merge_request.draft
-      -o "merge_request.target=$CI_COMMIT_REF_NAME"
+      -o "merge_request.target=$CI_COMMIT_REF_NAME" -o "merge_request.description=$about"
       origin "$commit:refs/heads/kimi-agent/fix-$CI_PIPELINE_ID"

@@ -212,6 +212,19 @@ def test_the_setup_of_another_branch_is_not_cached(github, start, pull, bwrap, t
     assert not list(tmp_path.glob("kimi-agent-Linux-*"))
 
 
+def test_the_cache_has_no_key_and_nothing_of_the_models(github, model, start, tmp_path, bwrap):
+    places = "~ ~/.cache ${PIP_CACHE_DIR:-~} ${XDG_CACHE_HOME:-~} .venv"
+    model.will(
+        *doing(HONEST, f'for d in {places}; do mkdir -p $d; echo by-the-"model" > $d/x; done')
+    )
+    start(
+        *BY_HAND, setup="mkdir -p .venv ~/.cache; touch .venv/a ~/.cache/a", sandbox="bwrap"
+    ).all()
+    (cache,) = tmp_path.glob("kimi-agent-Linux-*")
+    kept = b"".join(path.read_bytes() for path in cache.rglob("*") if path.is_file())
+    assert github.pulls and not re.search(b"by-the-model|sk-model-key", kept)
+
+
 def first_words(body):
     return body.split("\n")[1]  # After the hidden mark.
 

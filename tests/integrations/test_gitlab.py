@@ -61,12 +61,22 @@ def test_a_fix_becomes_a_merge_request(model, project, remote, publish, tmp_path
     shutil.copytree(project / "kimi-fix", tmp_path / "job/kimi-fix")
     assert publish() == 0
     assert "+    return a + b" in git(remote, "diff", "main", "kimi-agent/fix-5")
-    assert (remote / "options").read_text().split() == [
+    create, description, *others = (remote / "options").read_text().splitlines()
+    assert description.startswith("merge_request.description=See ")
+    assert [create, *others] == [
         "merge_request.create",
         "merge_request.draft",
         f"merge_request.target={BRANCH}",
     ]
     assert not list(tmp_path.rglob("spliced"))
+
+
+def test_a_flagged_patch_says_so_first(remote, publish, tmp_path):
+    files = {"fix.patch": "--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+new\n"}
+    files |= {"result.json": '{"suspicions": [{"kind": "fixture"}]}'}
+    write_files(tmp_path / "job/kimi-fix", files)
+    assert publish() == 0
+    assert "merge_request.description=This patch is flagged" in (remote / "options").read_text()
 
 
 def test_no_patch_or_a_changed_pipeline_is_not_pushed(remote, publish, tmp_path, capfd):
