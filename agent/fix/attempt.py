@@ -69,13 +69,15 @@ class AttemptRunner:
         """Runs turns until one is accepted. One that a limit or an error ended is judged too."""
         attempt, judged, verdict = self.attempt, None, None
         for _ in range(1 + MAX_FEEDBACK):
-            outcome = await self.controller.run_turn(UserMessage(prompt), is_last=True)
+            try:
+                outcome = await self.controller.run_turn(UserMessage(prompt), is_last=True)
+            finally:  # The time limit or a signal ends a turn from outside, and the copy then goes.
+                edits, ignored = await self.copies.edits_in(self.copy)
+                attempt.unverified = self.verifier.worth_keeping(edits)
             result = outcome.result
             attempt.explanation = result.text or attempt.explanation
             attempt.limit = result.error if result.status == "limit" else None
             attempt.error = outcome.error
-            edits, ignored = await self.copies.edits_in(self.copy)
-            attempt.unverified = self.verifier.worth_keeping(edits)
             if verdict is None or edits != judged:
                 judged, verdict = edits, await judge(edits)
                 attempt.verifications += 1

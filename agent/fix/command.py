@@ -71,6 +71,8 @@ async def _deliver(
         if branch:
             builds_on = await rechecker.needed_on(branch, edits)
             rest = "Other tests failed before, and still do.\n" if outcome.still_failing else ""
+            if outcome.suspicions:
+                rest += "Read it first, since it may only please the tests. The report says why.\n"
             message = printable(f"{subject}\n\nVerified with: {outcome.test}\n{rest}")
             outcome.notes += map(well_formed, branch.create(edits, message, builds_on))
             outcome.branch = well_formed(job.branch or "")

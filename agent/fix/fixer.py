@@ -220,17 +220,19 @@ class Fixer:
         await self._cross_check(shared)
 
     async def _cross_check(self, shared: _Shared) -> None:
-        verdict, baseline = self.winner and self.winner.verdict, self.baseline
-        if not (self.cross_check and verdict and verdict.run and baseline):
+        winner = self.winner
+        if not (self.cross_check and winner):
             return
+        verdict, verifier = winner.verdict, winner.verifier
+        assert verdict and verdict.run and verifier and self.baseline
         self._emit(Progress("Cross-checking: a second conversation writes more tests."))
         checker = CrossChecker(
             result=self.cross_check,
             copies=shared.copies,
             protection=shared.protection,
             issue=self.job.issue,
-            before=baseline.run,
-            flaky=baseline.flaky,
+            baseline=self.baseline,
+            flaky=verifier.baseline.flaky,
         )
 
         def emit(event: Event) -> None:
@@ -268,11 +270,16 @@ class Fixer:
                 self._report(masked(event, self.redact), number)
 
         kind = TersePrompts if policy_for(shared.model.profile).terse_prompts else Prompts
-        issue = job.issue and self.redact(job.issue)
         to_mend = [] if self.must_reproduce else baseline.to_mend
         scope = well_formed(scope_of(to_mend, bool(baseline.tolerated), job.guard))
-        prompts = kind(self.redact(job.test), issue, job.allow_test_changes, self.redact(scope))
-        prompts = dataclasses.replace(prompts, has_findings=shared.protection.has_findings)
+        prompts = kind(
+            self.redact(job.test),
+            job.issue and self.redact(job.issue),
+            job.allow_test_changes,
+            self.redact(scope),
+            log=self.redact(job.log.text) if job.log else "",
+            has_findings=shared.protection.has_findings,
+        )
         async with (
             copies.fresh_copy({}) as copy,
             self._session(copy, shared, emit, publishes=number == 1) as controller,
@@ -285,8 +292,6 @@ class Fixer:
                 verifier=Verifier(copies, shared.protection, baseline, self._policy, self.guard),
                 emit=emit,
             )
-            if job.log:
-                prompts = dataclasses.replace(prompts, log=self.redact(job.log.text))
             await runner.run(prompts, reproduce_first=self.must_reproduce)
             if attempt.verified:
                 self._verified.append(attempt)

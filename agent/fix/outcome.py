@@ -140,7 +140,7 @@ def conclude(fixer: Fixer, stopped: Outcome | None) -> Outcome:
     outcome.evidence = outcome.before.evidence if outcome.before else None
     if log := fixer.job.log:
         outcome.log_command = log.command or None
-        if outcome.status == "nothing_to_fix":
+        if baseline and baseline.run.passed:
             outcome.notes.append(not_reproduced(log))
     return masked(outcome, fixer.redact)
 

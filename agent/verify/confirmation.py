@@ -39,20 +39,23 @@ class Confirmer:
         policy, baseline = self._policy, self._baseline
         async with policy.one_at_a_time:
             needed = policy.needed(len(baseline.flaky))
-            problem = await self._fails_again(edits, needed)
+            problem = await self._fails_again(edits, run, needed)
             if not problem and baseline.run.timed_out and policy.explicit is None:
                 problem = await self._ends_without_the_patch(run, needed)
             policy.wavered += bool(problem)
         return [problem] if problem else []
 
-    async def _fails_again(self, edits: Edits, times: int) -> str | None:
+    async def _fails_again(self, edits: Edits, first: TestRun, times: int) -> str | None:
         baseline, copies = self._baseline, self._copies
+        # Where only failures have names, a pass can be seen only in the counts.
+        named = [name for name in baseline.to_mend if name in first.results.tests]
         if baseline.narrow_command:
             copies = copies.for_command(baseline.narrow_command)
         for number in range(1, times + 1):
             rerun = await copies.test(edits)
-            if not _shows_passing(rerun, baseline.to_mend):
-                failed = [name for name in baseline.to_mend if name in rerun.failures]
+            unseen = [name for name in named if name not in rerun.results.tests]
+            if unseen or not _shows_passing(rerun, baseline.to_mend):
+                failed = [name for name in baseline.to_mend if name in rerun.failures] or unseen
                 what = name_paths(failed) if failed else "The command"
                 return (
                     f"{what} passed with the patch, but not in rerun {number} of {times}. "
@@ -87,7 +90,7 @@ class Confirmer:
 def _shows_passing(run: TestRun, tests: list[str]) -> bool:
     """Whether those tests passed, or with no names, the whole command."""
     results = run.results
-    if run.timed_out or not set(tests).isdisjoint(run.failures):
+    if run.timed_out or results.cut_short or not set(tests).isdisjoint(run.failures):
         return False
     if any(results.tests.get(name) == "skipped" for name in tests):
         return False

@@ -44,9 +44,10 @@ class Definition:
     """The names of all that it calls, Python modules and such as `go:vet` included."""
 
 
-def define(command: str, root: Path) -> Definition:
+def define(command: str, root: Path, guard: str | None = None) -> Definition:
     reader = _DefinitionReader(root)
-    reader.follow(command, "", 0)
+    for each in filter(None, (command, guard)):  # Each starts in the root.
+        reader.follow(each, "", 0)
     return reader.found
 
 

@@ -6,7 +6,7 @@ from agent.errors import SandboxError
 from agent.verify.baseline import Baseline, found_no_tests, says_nothing_new
 from agent.verify.confirmation import Confirmer
 from agent.verify.definition import define
-from agent.verify.judge import TestRun
+from agent.verify.judge import TestRun, lost_tests
 from agent.verify.reruns import RerunPolicy
 from agent.verify.runner_faults import check_environment
 from agent.verify.workspace_copies import WorkspaceCopies
@@ -30,7 +30,7 @@ class GuardSuite:
             confirmer = Confirmer(self.copies, self.baseline, self.policy, {})
             problems = await confirmer.objections(edits, run)
         elif says_nothing_new(before, run):
-            problems = []
+            problems = lost_tests(before.results, run.results, self.baseline.flaky)
         else:
             problems = ["It names no tests, failed before, and now fails in other words."]
         return run, ["The guard must not get worse.", *problems] if problems else []

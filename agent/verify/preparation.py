@@ -6,6 +6,7 @@ from agent.errors import SandboxError
 from agent.verify.baseline import Baseline, found_no_tests, take_baseline
 from agent.verify.definition import define
 from agent.verify.judge import TestRun
+from agent.verify.linters import Checks
 from agent.verify.protection import Protection
 from agent.verify.reruns import RerunPolicy
 from agent.verify.runner_faults import check_environment, check_some_test_ran
@@ -43,10 +44,8 @@ async def prepare_judging(
 
     baseline = await take_baseline(copies, {}, policy, check)
     run = baseline.run
-    if guard:
-        definition = define(f"{copies.command}\n{guard}", copies.start)
     protection = Protection(
-        definition,
+        define(copies.command, copies.start, guard) if guard else definition,
         copies.existing,
         command=copies.command,
         protect=protect,
@@ -54,5 +53,5 @@ async def prepare_judging(
         allow_test_changes=allow_test_changes,
     )
     protection.recognise([*run.results.tests, *run.results.unloadable])
-    protection.note_findings(run)
+    protection.note_findings(run, Checks(definition.programs))
     return baseline, protection

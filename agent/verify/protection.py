@@ -110,13 +110,14 @@ class Protection:
                     self._test_files.update(found)
                     break
 
-    def note_findings(self, run: TestRun) -> None:
-        """Takes note of the files that a linter found fault with, which may then be mended."""
+    def note_findings(self, run: TestRun, ran: Checks) -> None:
+        """Takes note of the files that a linter found fault with, which may then be mended.
+
+        `ran` leaves out a guard's checks, which had no part in this run.
+        """
         if run.results.total or run.failures:
             self.checks.runs_no_test = False
-        if not (run.passed or run.failures) and (
-            self.checks.has_linter or self.checks.runs_no_test
-        ):
+        if not (run.passed or run.failures) and (ran.has_linter or ran.runs_no_test):
             self.has_findings, self._findings = True, NamedFiles(run.output)
 
     def may_mend(self, path: str, edit: Edit) -> bool:

@@ -78,7 +78,7 @@ def test_the_cross_check_is_blind_and_catches_a_partial_fix(quick_fix, model, pr
     model.will(
         *doing("cat calc.py", as_command({"test_more.py": MORE.format("calc.add(4, 1) > 4")}))
     )
-    outcome = quick_fix(cross_check=True, issue="add subtracts")
+    outcome = quick_fix(cross_check=True, issue="add subtracts", targets=("test_add",))
     second = model.requests[-1].raw
     assert b"add subtracts" in second and b"return a - b" in second and b"a < b" not in second
     assert (outcome.status, outcome.cross_check.status) == ("fixed", "failed")
