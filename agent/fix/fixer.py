@@ -176,8 +176,7 @@ class Fixer:
         if job.guard:
             self._emit(Progress(well_formed(f"Testing the guard: {job.guard}")))
             self.guard = await prepare_guard(copies, job.guard, self._policy)
-            guarded = self.guard.baseline.run.results
-            protection.recognise([*guarded.tests, *guarded.unloadable])
+            protection.note_tests(self.guard.baseline.run)
         else:
             self.wider_suite_note = await asyncio.to_thread(
                 wider_suite_note, job.test, copies.start, copies.existing

@@ -52,6 +52,5 @@ async def prepare_judging(
         unprotect=unprotect,
         allow_test_changes=allow_test_changes,
     )
-    protection.recognise([*run.results.tests, *run.results.unloadable])
     protection.note_findings(run, Checks(definition.programs))
     return baseline, protection

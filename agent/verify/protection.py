@@ -110,14 +110,20 @@ class Protection:
                     self._test_files.update(found)
                     break
 
+    def note_tests(self, run: TestRun) -> None:
+        """Learns from a run which files are tests, and whether any test is run at all."""
+        self.recognise([*run.results.tests, *run.results.unloadable])
+        if run.results.total or run.failures:
+            self.checks.runs_no_test = False
+
     def note_findings(self, run: TestRun, ran: Checks) -> None:
         """Takes note of the files that a linter found fault with, which may then be mended.
 
         `ran` leaves out a guard's checks, which had no part in this run.
         """
-        if run.results.total or run.failures:
-            self.checks.runs_no_test = False
-        if not (run.passed or run.failures) and (ran.has_linter or ran.runs_no_test):
+        self.note_tests(run)
+        only_checks = ran.runs_no_test and not run.results.total
+        if not (run.passed or run.failures) and (ran.has_linter or only_checks):
             self.has_findings, self._findings = True, NamedFiles(run.output)
 
     def may_mend(self, path: str, edit: Edit) -> bool:

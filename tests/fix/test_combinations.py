@@ -104,3 +104,14 @@ def test_an_issue_that_is_mended_does_not_pass_for_the_logs_failure(quick_fix, m
     log = read_ci_log(str(project / "ci.log"))
     outcome = quick_fix(f"{UNITTEST} -k test_double -k test_t", issue="add subtracts", log=log)
     assert outcome.status == "fixed" and "was not reproduced" in outcome.notes[-1]
+
+
+def test_tests_that_only_the_guard_is_seen_to_run_stay_as_they_are(
+    fix_in, model, project, monkeypatch
+):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    write_files(project, {"unused.py": "import os\n"})
+    model.will(*doing("echo > unused.py; sed -i 's/, 4)/, 2 + 2)/' test_calc.py"))
+    guard = f"echo 'all: ; {UNITTEST}' > made.mk && make -f made.mk"
+    outcome = fix_in("none", "ruff check --select F", guard=guard)
+    assert (outcome.files, list(outcome.tampering)) == ({"unused.py": "M"}, ["test_calc.py"])

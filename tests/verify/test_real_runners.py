@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agent.verify.workspace_copies import WorkspaceCopies
 from rigs.runner_projects import PROJECTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -85,3 +86,19 @@ def test_a_runner_that_the_failure_had_kept_from_running_may_lose_no_test(try_pa
     files = {"more/more.test.js": more, "package.json": scripts}
     outcome = try_patch(PROJECTS["mocha"], "a + b;\nexports.hidden = true", files=files)
     assert outcome.problems == ["These no longer run: more/more.test.js::two."]
+
+
+@pytest.mark.parametrize("runner", ["go", "django"])
+def test_a_slow_suites_reruns_run_only_the_target(try_patch, monkeypatch, runner):
+    totals, test_until = [], WorkspaceCopies.test_until
+
+    async def counting(*arguments):
+        runs = await test_until(*arguments)
+        totals.extend(run.results.total for run in runs)
+        return runs
+
+    monkeypatch.setattr("agent.verify.baseline.QUICK_SECONDS", 0)
+    monkeypatch.setattr(WorkspaceCopies, "test_until", counting)
+    project = PROJECTS[runner]
+    outcome = try_patch(project, "a + b", targets=(project.failing,), reruns=1)
+    assert (outcome.status, totals) == ("fixed", [2, 1, 2, 1]), outcome
