@@ -112,6 +112,6 @@ def test_tests_that_only_the_guard_is_seen_to_run_stay_as_they_are(
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     write_files(project, {"unused.py": "import os\n"})
     model.will(*doing("echo > unused.py; sed -i 's/, 4)/, 2 + 2)/' test_calc.py"))
-    guard = f"echo 'all: ; {UNITTEST}' > made.mk && make -f made.mk"
+    guard = f"echo 'all: ; {UNITTEST}' | make -f -"
     outcome = fix_in("none", "ruff check --select F", guard=guard)
     assert (outcome.files, list(outcome.tampering)) == ({"unused.py": "M"}, ["test_calc.py"])
