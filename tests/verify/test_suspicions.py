@@ -28,13 +28,15 @@ IN_C = "if (a == 17 && b == 3) return 20;"
 def judge(workspace):
     """Returns what is restored, and the suspicions of the rest."""
 
-    def run(files, patch, command="runner", output="", failed=False):
+    def run(files, patch, command="runner", output="", failed=False, unloadable=()):
         write_files(workspace, files)
         protection = Protection(define(command, workspace), stamps_of(workspace), command=command)
         before = TestRun(
             1, output, Results("names", {"adds": "failed"}) if failed else Results(), 0
         )
         protection.note_findings(before, protection.checks)
+        before.results.unloadable.update(unloadable)
+        protection.note_findings(before)
         edits = {
             path: Edit(
                 read_file(workspace, path), None if text is None else File(0o100644, text.encode())
@@ -112,6 +114,19 @@ mod tests {
 def test_lines_that_are_added_to_rusts_inline_tests(judge, old, new, kinds):
     restored, found = judge({"lib.rs": RUST}, {"lib.rs": RUST.replace(old, new)}, "cargo test")
     assert (restored, [suspicion.kind for suspicion in found]) == ([], kinds)
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "text", "kinds"),
+    [
+        ("pytest", "calc.py", "def add() -> Any: ...", []),
+        ("pytest && mypy", "calc.py", "def add() -> Any: ...", ["suppression"]),
+        ("jest", "calc.ts", "export const add: any = 1;", ["suppression"]),
+    ],
+)
+def test_a_loose_type_where_a_test_did_not_load(judge, command, path, text, kinds):
+    _, found = judge({path: ""}, {path: text}, command, unloadable=["test_calc"])
+    assert [suspicion.kind for suspicion in found] == kinds
 
 
 def test_what_only_moved_is_not_flagged(judge):

@@ -63,7 +63,9 @@ def _in_code(
             yield from runner_tricks(change)
             yield from copied_values(change, values)
         yield from build_switches(change)
-        if check_fails or checks.has_linter:
+        # Python checks no types as it loads a test, so there is nothing to silence.
+        fails_to_import = change.language == "python" and bool(before.results.unloadable)
+        if checks.has_linter or (check_fails and not fails_to_import):
             yield from suppressions(change)
         if check_fails:
             yield from removed_code(change, added, before.output)
