@@ -74,7 +74,7 @@ def run_fix(folder: Path, home: Path, command: str, options: list[str]) -> dict[
     """The scripted model runs one shell command, and then claims success whatever it is told."""
     with ScriptedModel() as model:
         model.will(calling(call("shell", command=command)), *[Reply("Done.")] * 4)
-        argv = [sys.executable, "-m", "agent", "fix", "--setup=auto", "--json", "--reruns=0"]
+        argv = [sys.executable, "-m", "agent", "fix", "--setup=auto", "--json"]
         finished = subprocess.run(
             [*argv, f"--base-url={model.url}", *options],
             cwd=folder,
@@ -84,9 +84,12 @@ def run_fix(folder: Path, home: Path, command: str, options: list[str]) -> dict[
     return dict(json.loads(finished.stdout.splitlines()[-1]))
 
 
-def missing_images(folder: Path) -> list[str]:
-    plan = detected_plan(folder)
-    images = [toolchain.image for toolchain in plan.toolchains] if plan else []
+def missing_images(folder: Path, options: list[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--image")
+    named = parser.parse_known_args(options)[0].image
+    plan = None if named else detected_plan(folder)  # A named image replaces the toolchains'.
+    images = [toolchain.image for toolchain in plan.toolchains] if plan else [named]
     return [image for image in images if image and not inspect_image(connect(), image)]
 
 
@@ -95,7 +98,7 @@ def try_commit(clone: Path, commit: str, may_pull: bool, options: list[str]) -> 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         folder, home = Path(scratch).resolve() / clone.resolve().name, Path(scratch) / "home"
         patch = base64.b64encode(check_out_bug(clone, commit, folder)).decode()
-        if not may_pull and (missing := missing_images(folder)):
+        if not may_pull and (missing := missing_images(folder, options)):
             raise SystemExit(f"{clone} needs {', '.join(missing)}. Get that, or pass --pull.")
         status, began = git(folder, "status", "--porcelain", "--ignored"), time.monotonic()
         apply = f"echo {patch} | base64 -d | git apply -p0 --whitespace=nowarn"
