@@ -43,6 +43,13 @@ def test_jest_that_the_source_ends_as_it_loads_is_no_fix(try_patch):
     assert "not seen to pass" in outcome.problems[0] and "jest's report" in outcome.problems[0]
 
 
+@pytest.mark.parametrize(("runner", "option"), [("jest", "--runInBand"), ("mocha", "--exit")])
+def test_tests_see_only_the_commands_own_arguments(try_patch, runner, option):
+    mended = f"process.argv.slice(2).join() === '{option}' ? a + b : 0"
+    outcome = try_patch(PROJECTS[runner], mended, test=f"{runner} {option}")
+    assert (outcome.status, outcome.evidence) == ("fixed", PROJECTS[runner].evidence), outcome
+
+
 def test_vitest_that_the_source_leaves_out_a_case_of_is_no_fix(try_patch):
     cases = "import { test } from 'vitest';\nimport { add } from '../calc.js';\n"
     cases += "test('one', () => {});\nif (!add.hidden) test('two', () => {});\n"

@@ -76,6 +76,13 @@ function script() {
   }
 }
 
+// Tests that run in this process may parse its arguments, so they must find the command's own.
+// Jest and Mocha have read theirs once the main module has run.
+function restoreArguments(words) {
+  if (process.mainModule && process.mainModule.loaded) process.argv.splice(2, Infinity, ...words);
+  else setTimeout(restoreArguments, 1, words).unref();
+}
+
 module.exports = { script, startReport };
 
 if (process.env.KIMI_AGENT_REPORTS) {
@@ -84,5 +91,6 @@ if (process.env.KIMI_AGENT_REPORTS) {
   const runner = RUNNERS.find(([pattern]) => pattern.test(file));
   if (runner && !words.some((word) => RUNS_NO_TESTS.test(word))) {
     process.argv.splice(2, words.length, ...runner[1](words));
+    if (runner[1] !== vitest) process.nextTick(restoreArguments, words);
   }
 }
