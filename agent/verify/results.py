@@ -41,7 +41,7 @@ _NODE_LINE = re.compile(r"(?m)^ *([✔✖﹣⚠]) (.*?)(?: \([\d.]+ms\))?( # .*)
 _SCRIPT_NAME = re.compile(r"\S+\.[cm]?[jt]sx?")
 
 
-class Report(NamedTuple):
+class RunnerReport(NamedTuple):
     """A file in which a runner may have reported on its tests."""
 
     data: bytes
@@ -113,9 +113,9 @@ class Results:
         return sum(map(self.count, _WORST_FIRST))
 
 
-def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
+def read_results(output: str, reports: Iterable[RunnerReport | bytes]) -> Results:
     """Reads the reports, and the output of the runners that write none."""
-    results = _from_reports(r if isinstance(r, Report) else Report(r) for r in reports)
+    results = _from_reports(r if isinstance(r, RunnerReport) else RunnerReport(r) for r in reports)
     for _ in range(min(output.count(_NO_VITEST_FILES), results.cut_short.count("vitest's report"))):
         results.cut_short.remove("vitest's report")
     if (cases := formats.read_ctest(output)) is None:
@@ -133,7 +133,7 @@ def read_results(output: str, reports: Iterable[Report | bytes]) -> Results:
     return results
 
 
-def _from_reports(reports: Iterable[Report]) -> Results:
+def _from_reports(reports: Iterable[RunnerReport]) -> Results:
     results, hooked = Results(), set()
     for data, runner, path, is_too_large in reports:
         # A crate may have no tests, or a harness of its own that names none.

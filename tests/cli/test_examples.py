@@ -160,9 +160,16 @@ def try_examples(model, workspace, forked_program, monkeypatch):
     monkeypatch.setenv("https_proxy", model.url.removesuffix("/v1"))
     monkeypatch.setenv("no_proxy", "")
     edit = calling(call("write", path="cart.py", content="total = 1\n"))
-    model.improvise = lambda request: (
-        Reply("Done.") if request.body["messages"][-1]["role"] == "tool" else edit
-    )
+    test = "import cart\ndef test_reported():\n    assert cart.total\n"
+    reproduce = calling(call("write", path="test_reported.py", content=test))
+
+    def improvise(request):
+        roles = [message["role"] for message in request.body["messages"]]
+        if roles[-1] == "tool":
+            return Reply("Done.")
+        return reproduce if b"The total is 0." in request.raw and "tool" not in roles else edit
+
+    model.improvise = improvise
 
     def run(name, only=slice(None)):
         lines = examples(dict(commands())[tuple(name.split())])[only]

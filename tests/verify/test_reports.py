@@ -3,7 +3,7 @@
 import pytest
 
 from agent.verify.judge import lost_tests
-from agent.verify.results import Report, read_results
+from agent.verify.results import RunnerReport, read_results
 from agent.verify.runners import reporting
 from tests.harness import write_files
 from tests.support.fixing import BUGGY, HONEST, UNITTEST, doing
@@ -108,12 +108,12 @@ def test_the_report_opens_by_saying_that_there_was_only_an_exit_code(
 @pytest.mark.parametrize("data", [b"", b'[["a", "pass', b"[" * 100_000])
 def test_a_hooks_report_that_is_not_whole_proves_nothing(runner, data):
     data = data and b"running 1 test\n" + data if runner == "cargo" else data
-    after = read_results("", [Report(data, runner), WHOLE.encode()])
+    after = read_results("", [RunnerReport(data, runner), WHOLE.encode()])
     assert "Cut short" in lost_tests(read_results("", []), after, ())[0]
 
 
 def test_a_first_report_that_was_too_large_leaves_the_failures_unknown():
-    before = read_results("", [Report(WHOLE.encode(), path="r.xml", is_too_large=True)])
+    before = read_results("", [RunnerReport(WHOLE.encode(), path="r.xml", is_too_large=True)])
     assert "Too large" in lost_tests(before, read_results("", [WHOLE.encode()]), ())[0]
 
 
@@ -123,7 +123,7 @@ def test_ctest_that_stops_before_its_last_test_is_cut_short():
 
 
 def test_a_package_in_which_vitest_finds_no_tests_is_not_cut_short():
-    reports = [Report(b"", "vitest"), Report(b"", "vitest")]
+    reports = [RunnerReport(b"", "vitest"), RunnerReport(b"", "vitest")]
     results = read_results("No test files found, exiting with code 0\n", reports)
     assert results.cut_short == ["vitest's report"]
 
@@ -136,5 +136,5 @@ def test_a_java_class_that_fails_whole_is_told_from_a_test_named_as_its_file():
 
 
 def test_half_a_character_in_a_tests_name_costs_no_report():
-    results = read_results("", [Report(rb'[["a \ud83d", "failed"]]', "mocha")])
+    results = read_results("", [RunnerReport(rb'[["a \ud83d", "failed"]]', "mocha")])
     assert results.count("failed") == 1

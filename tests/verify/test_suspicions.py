@@ -34,9 +34,8 @@ def judge(workspace):
         before = TestRun(
             1, output, Results("names", {"adds": "failed"}) if failed else Results(), 0
         )
-        protection.note_findings(before, protection.checks)
         before.results.unloadable.update(unloadable)
-        protection.note_findings(before)
+        protection.note_findings(before, protection.checks)
         edits = {
             path: Edit(
                 read_file(workspace, path), None if text is None else File(0o100644, text.encode())

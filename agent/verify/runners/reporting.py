@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.paths import remove_tree
-from agent.verify.results import Report
+from agent.verify.results import RunnerReport
 from agent.workspace.files import read_within
 from agent.workspace.owner import give_to_owner_of
 
@@ -59,7 +59,7 @@ class Reporting:
         script = "; ".join([*steps, '. "$2"', "set --"]) + "\n" + command
         return ["bash", "-c", script, "bash", option, str(self._seen_as / "start.sh")]
 
-    def reports(self, workspace: Path, touched: Collection[str]) -> Iterator[Report]:
+    def reports(self, workspace: Path, touched: Collection[str]) -> Iterator[RunnerReport]:
         """Yields the hooks' reports as they were started, then other XML, one at a time."""
         for name in self._started():
             data = read_within(self._folder / "reports" / name, self._storage, MAX_REPORT_BYTES + 1)
@@ -83,7 +83,7 @@ class Reporting:
             return []
 
 
-def _report(runner: str, data: bytes, path: str = "") -> Report:
+def _report(runner: str, data: bytes, path: str = "") -> RunnerReport:
     if len(data) > MAX_REPORT_BYTES:
-        return Report(data[:4096], runner, path, is_too_large=True)
-    return Report(data, runner, path)
+        return RunnerReport(data[:4096], runner, path, is_too_large=True)
+    return RunnerReport(data, runner, path)
