@@ -149,7 +149,8 @@ def test_a_broken_or_linked_file_is_not_written(cli, home, workspace, tmp_path):
 def test_each_scope_has_its_file(cli, home, workspace, tmp_path):
     write_files(workspace, {"server.py": ""})
     local = cli("mcp", "add", "-s", "local", "a", "--", "python3", "server.py")
-    assert "unconfined" in local.stdout and "which the agent can change" in local.stdout
+    assert "so it runs in the sandbox" in local.stdout and "unconfined" not in local.stdout
+    assert all_servers(home, workspace, (), {}).servers["a"].entry.sandbox
     assert all_servers(home, workspace, (), {}).servers["a"].entry.args == (
         f"{workspace}/server.py",
     )

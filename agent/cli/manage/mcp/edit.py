@@ -28,6 +28,10 @@ _Scope = Annotated[
     ),
 ]
 _Name = Annotated[str, typer.Argument(help="The server's name.")]
+_CONFINED = (
+    "It uses a file of this folder, which the agent can change, so it runs in the sandbox. "
+    'To run it on this machine, set "sandbox": false in its entry.'
+)
 
 
 class AddCommand(TyperCommand):
@@ -181,11 +185,16 @@ def _add(name: str, entry: Any, scope: _ScopeName, needs_login: bool) -> None:
 
     home, workspace, out = Home.locate(), current_workspace(), Terminal(sys.stdout)
     check_entry(name, entry)
+    is_confined = scope != "project" and "sandbox" not in entry and _uses_file_in(workspace, entry)
+    if is_confined:
+        entry = {**entry, "sandbox": True}
     file = _open(scope, next(p for s, p in _paths(home, workspace) if s == scope), workspace)
     with _keeping_trust(file, home, workspace) as is_trusted:
         file.add(name, entry)
     out.line(f"Added {name} to {file.path}.")
-    for note in _cautions(entry, file.is_projects, workspace):
+    if is_confined:
+        out.line(_CONFINED)
+    for note in _cautions(entry, file.is_projects):
         out.line(note, "yellow")
     if not is_trusted:
         out.line(
@@ -197,7 +206,15 @@ def _add(name: str, entry: Any, scope: _ScopeName, needs_login: bool) -> None:
         out.line(f"Try it: kimi-agent mcp {server_name(name)}")
 
 
-def _cautions(given: Any, is_projects: bool, workspace: Path) -> Iterator[str]:
+def _uses_file_in(workspace: Path, given: Any) -> bool:
+    from agent.mcp.entry import parse_entry
+
+    entry = parse_entry(given)
+    paths = [Path(word) for word in (entry.command, *entry.args)] if entry and entry.command else []
+    return any(path.is_relative_to(workspace) and os.path.isfile(path) for path in paths)
+
+
+def _cautions(given: Any, is_projects: bool) -> Iterator[str]:
     from agent.mcp.access import keys_of
     from agent.mcp.entry import parse_entry
 
@@ -207,9 +224,6 @@ def _cautions(given: Any, is_projects: bool, workspace: Path) -> Iterator[str]:
         yield "That file is meant to be committed, and now holds a key. Write ${NAME} in its place."
     if entry.command and not (is_projects or entry.sandbox):
         yield "It runs on this machine, unconfined. With --scope project it runs in the sandbox."
-        paths = (Path(word) for word in (entry.command, *entry.args))
-        if any(path.is_relative_to(workspace) and os.path.isfile(path) for path in paths):
-            yield "It uses a file of this folder, which the agent can change."
 
 
 def _paths(home: "Home", workspace: Path) -> list[tuple[str, Path]]:
