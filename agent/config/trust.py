@@ -75,6 +75,15 @@ def save_decisions(home: Home, workspace: Path, decisions: Decisions) -> None:
     write_private(_path(home, workspace), msgspec.json.format(msgspec.json.encode(decisions)))
 
 
+def forget_approved(home: Home, workspace: Path, setting: str, item: str) -> None:
+    """Takes an item out of the list that the user's answers have added to that setting."""
+    decisions = load_decisions(home, workspace)
+    approved = decisions.approved()[setting]
+    if item in approved:
+        approved[:] = [kept for kept in approved if kept != item]
+        save_decisions(home, workspace, decisions)
+
+
 def trust_digest(files: Iterable[tuple[str, bytes]]) -> str:
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from agent.config.hosts import PACKAGES, Host
 from agent.config.ports import Forward, PublishedPort, TcpService
 from agent.config.settings import check_value
-from agent.config.trust import load_decisions, save_decisions
+from agent.config.trust import forget_approved
 from agent.core.runtime.added_folders import check_added_folder, refuse_stricter_mode
 from agent.errors import UsageError
 from agent.text.escaping import well_formed
@@ -84,11 +84,7 @@ def close_door(agent: "Agent", kind: DoorKind, target: str) -> Door:
         sandbox.ports.remove(_forward(kind, door.target))
     items = getattr(agent.settings, setting)
     agent.keep_doors(setting, tuple(item for item in items if item != door.target))
-    decisions = load_decisions(runtime.home, runtime.project)
-    approved = decisions.approved()[setting]
-    if door.target in approved:
-        approved[:] = [item for item in approved if item != door.target]
-        save_decisions(runtime.home, runtime.project, decisions)
+    forget_approved(runtime.home, runtime.project, setting, door.target)
     return door
 
 

@@ -133,6 +133,10 @@ class SessionController:
     async def open(self) -> Agent:
         return await self.schedule(self._ready)
 
+    async def current_agent(self) -> Agent:
+        """Returns the open session at once, also during a turn, or else opens it."""
+        return self.agent or await self.open()
+
     def start(self) -> None:
         """Opens the session in the background, and works through the queue unless it is held."""
         if self._queue_runner not in self._scheduler.tasks and not self._is_closed:
@@ -337,12 +341,12 @@ class SessionController:
 
         if kind == "folder":
             return await self.between_turns("add a folder", work)
-        return await work(self.agent or await self.open())
+        return await work(await self.current_agent())
 
     async def close_door(self, kind: "DoorKind", target: str) -> "Door":
         from agent.core.doors import close_door
 
-        return close_door(self.agent or await self.open(), kind, target)
+        return close_door(await self.current_agent(), kind, target)
 
     def _keep_doors(self, setting: str, before: Sequence[str], now: Sequence[str]) -> None:
         """Puts them among the options, so that they hold if the session is opened again."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from agent.config.trust import load_decisions, save_decisions
+from agent.config.trust import forget_approved, load_decisions
 from agent.core.agent import Agent
 from agent.core.doors import close_door, close_host
 from agent.core.grants import describe_grant
@@ -74,11 +74,7 @@ def _revocable(agent: Agent) -> Iterator[tuple[Permission, _Revoke]]:
 
 
 def _forget(agent: Agent, setting: str, item: str) -> str | None:
-    runtime = agent.runtime
-    decisions = load_decisions(runtime.home, runtime.project)
-    approved = decisions.approved()[setting]
-    approved[:] = [kept for kept in approved if kept != item]
-    save_decisions(runtime.home, runtime.project, decisions)
+    forget_approved(agent.runtime.home, agent.runtime.project, setting, item)
     if setting == "allow_hosts":
         close_host(agent, item)
     elif setting not in ("publish", "connect"):

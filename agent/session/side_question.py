@@ -24,7 +24,7 @@ _UNFINISHED = "[This call has not finished yet.]"
 
 async def ask_aside(controller: SessionController, question: str, emit: Emit) -> str:
     """Returns the answer. It waits for no turn, and spends nothing from a turn's budget."""
-    agent = controller.agent or await controller.open()
+    agent = await controller.current_agent()
     conversation, masker = agent.conversation, agent.conversation.masker
     if len(conversation.request().messages) <= 1 + len(conversation.header.preface):
         raise UsageError("There is no conversation to ask about yet. Send this as a message.")

@@ -74,16 +74,13 @@ class Inspection:
 
     async def _sandbox(self, params: methods.Nothing) -> SandboxView:
         self._session().status.look_at_branch()
-        return view_sandbox(await self._agent())
+        return view_sandbox(await self._controller.current_agent())
 
     async def _context(self, params: methods.Nothing) -> ContextUse:
-        return context_use(await self._agent())
+        return context_use(await self._controller.current_agent())
 
     async def _title(self, params: methods.Title) -> None:
         self._session().status.rename(tidy_title(self._masker()(well_formed(params.title))))
-
-    async def _agent(self) -> "Agent":
-        return self._controller.agent or await self._controller.open()
 
     def _masker(self) -> "Masker":
         controller = self._controller

@@ -53,7 +53,7 @@ class McpRequests:
 
     async def _agent(self) -> "Agent":
         controller = self._controller()
-        agent = controller.agent or await controller.open()
+        agent = await controller.current_agent()
         if not controller.turn_running:
             await agent.runtime.servers.reload()
         return agent

@@ -130,11 +130,11 @@ class Requests:
         self._session.approvals.answer(params.approval, params.answer, params.reason)
 
     async def _permissions(self, params: methods.Nothing) -> Json:
-        agent = self._controller.agent or await self._controller.open()
+        agent = await self._controller.current_agent()
         return {"permissions": list_permissions(agent)}
 
     async def _revoke(self, params: methods.Revoke) -> Json:
-        agent = self._controller.agent or await self._controller.open()
+        agent = await self._controller.current_agent()
         return {"note": revoke_permission(agent, Permission(params.scope, params.description))}
 
     async def _shell(self, params: methods.Shell) -> Json:
@@ -167,7 +167,7 @@ class Requests:
         await self._controller.type_into_terminal(params.job, text, is_secret=params.secret)
 
     async def _ports(self, params: methods.Nothing) -> Json:
-        agent = self._controller.agent or await self._controller.open()
+        agent = await self._controller.current_agent()
         return {"doors": masked(await list_ports(agent), agent.conversation.masker)}
 
     async def _open_door(self, params: methods.DoorParams) -> Door:

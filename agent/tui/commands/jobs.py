@@ -4,11 +4,15 @@ from agent.errors import UsageError
 from agent.tui.commands.command import Command, Surface
 
 
+def is_job_number(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 10
+
+
 async def _jobs(ui: Surface, argument: str) -> None:
     from agent.tui.widgets.jobs import JobsDialog
 
     match argument.split():
-        case ["stop", job] if job.isascii() and job.isdigit() and len(job) < 10:
+        case ["stop", job] if is_job_number(job):
             await ui.link.call("session.stop_job", job=int(job))
             ui.say(f"Stopped job {job}.")
         case []:

@@ -2,6 +2,7 @@
 
 from agent.errors import UsageError
 from agent.tui.commands.command import Command, Surface
+from agent.tui.commands.jobs import is_job_number
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.content import one_line
 from agent.tui.widgets.dialogs import Picker
@@ -11,7 +12,7 @@ async def _terminal(ui: Surface, job: str) -> None:
     """Opens that job's terminal, or the only one that runs, or the one that the user picks."""
     from agent.tui.widgets.terminal import TerminalDialog
 
-    if job and not (job.isascii() and job.isdigit() and len(job) < 10):
+    if job and not is_job_number(job):
         # It is not repeated, since it may be a password that was typed in the wrong place.
         raise UsageError("/terminal takes only a job's number. Type a password once it is open.")
     views = (await ui.link.call("session.terminals", job=int(job) if job else None))["terminals"]

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 from agent.storage.paths import Home
 from agent.text.command_names import full_command_name
-from agent.text.decoding import decode
 from agent.text.escaping import well_formed
 from agent.text.wording import in_one_line
 from agent.workspace.files import read_within
@@ -19,6 +18,7 @@ from agent.workspace.git.repository import folders_from_root
 from agent.workspace.ignore.secrets import is_secret
 from agent.workspace.project.arguments import with_arguments
 from agent.workspace.project.front_matter import FrontMatter
+from agent.workspace.project.instructions import text_of
 from agent.workspace.project.places import PROJECT_FOLDERS, other_agents_folders, passes_through
 
 logger = logging.getLogger(__name__)
@@ -258,9 +258,9 @@ def _text_of(path: Path, source: _Source, workspace: Path, secrets: tuple[str, .
     is_markdown = os.path.realpath(path).lower().endswith(".md")
     is_allowed = boundary is None or (is_markdown and _lies_in(path.parent, boundary))
     data = read_within(path, boundary or Path("/"), _MAX_BYTES + 1) if is_allowed else None
-    decoded = decode(data) if data is not None and len(data) <= _MAX_BYTES else None
-    if decoded is None:
+    text = text_of(data) if data is not None and len(data) <= _MAX_BYTES else None
+    if text is None:
         raise ValueError(
             "it must be a text file of 256 KiB or less, and link only to the project's Markdown"
         )
-    return "\n".join(well_formed(decoded.text).splitlines())
+    return text
