@@ -5,7 +5,8 @@ from tests.harness import wait_until
 
 def test_looking_and_stopping_leave_the_output_for_the_model(tools):
     sandbox, run = tools.sandbox, tools.runner.run
-    script = "echo one; until [ -e go ]; do sleep 0.02; done; echo two; sleep 600"
+    # With exec no shell is left to print "Terminated" when its child is the first to die.
+    script = "echo one; until [ -e go ]; do sleep 0.02; done; echo two; exec sleep 600"
     job, first = run(sandbox.start_job(["bash", "-c", "--", script], 0.1, 1000))
     run(sandbox.write_file("go", b""))
     wait_until(lambda: run(sandbox.job_tail(job)) == b"one\ntwo\n")
