@@ -4,7 +4,7 @@ Changing what a field means needs a new FORMAT_VERSION and a migration. Adding a
 field does not.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -194,10 +194,20 @@ class CallResult(Record, tag="call_result", frozen=True):
     clips: tuple[Clip, ...] = ()
 
 
+class Deferred(Record, tag="deferred", frozen=True):
+    """Something that was not put to the user, who was away. The model does not see this record."""
+
+    kind: Literal["question", "approval"]
+    subject: str
+    """The question, or what was refused for now."""
+
+
 class TurnEnded(Record, tag="turn_end", frozen=True):
     status: str
     error: str | None = None
     time: str = ""
+    handed_over: bool = False
+    """A limit ended it, and the model's last reply says where the work stands."""
 
 
 AnyRecord = (
@@ -214,6 +224,7 @@ AnyRecord = (
     | Charge
     | CallStarted
     | CallResult
+    | Deferred
     | TurnEnded
     | Reconfigured
     | TurnUndone
