@@ -78,6 +78,10 @@ class Session:
         if self._is_sending:
             self._controller.interrupt()
 
+    def set_away(self, away: bool = True) -> None:
+        """While away, `approve` is not called: questions are guessed at, and approvals refused."""
+        self._controller.presence.set_away(away)
+
     async def _send(self, message: UserMessage, is_last: bool) -> Result:
         if self._is_sending:
             raise UsageError("A turn is running. Await it, or open a second session.")

@@ -9,6 +9,8 @@ BUILT_IN = {
     "compact": ("Replace the conversation so far with a summary", "what the summary must keep"),
     "undo": ("Take back the last turn and its changes to files", ""),
     "redo": ("Put back the turn that was undone", ""),
+    "away": ("Go on without me: guess at questions, and refuse approvals for now", ""),
+    "back": ("Ask me again", ""),
 }
 """Each with its description, and a hint for its argument."""
 
@@ -19,6 +21,17 @@ def built_in_command(prompt: str) -> tuple[str, str] | None:
     if first.startswith("/") and first[1:] in BUILT_IN:
         return first[1:], "".join(rest).strip()
     return None
+
+
+def changes_presence(prompt: str, controller: SessionController) -> bool:
+    """Runs /away or /back. They wait for no turn, since that may be waiting for the user."""
+    name, argument = built_in_command(prompt) or ("", "")
+    if name not in ("away", "back"):
+        return False
+    if argument:
+        raise UsageError(f"/{name} takes nothing. Send the task as a message of its own.")
+    controller.presence.set_away(name == "away")
+    return True
 
 
 async def run_command(name: str, argument: str, controller: SessionController) -> str:

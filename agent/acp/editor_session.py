@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from acp import schema
 
 from agent.acp import choices
-from agent.acp.commands import built_in_command, run_command
+from agent.acp.commands import built_in_command, changes_presence, run_command
 from agent.acp.permissions import Permissions
 from agent.acp.prompt import Block, read_prompt
 from agent.acp.view import View
@@ -52,6 +52,10 @@ class EditorSession:
 
     async def prompt(self, blocks: Sequence[Block]) -> schema.PromptResponse:
         self._start()
+        text = next((b.text for b in blocks if isinstance(b, schema.TextContentBlock)), "")
+        if changes_presence(text, self._controller):
+            await self.view.updates.flush()
+            return schema.PromptResponse(stop_reason="end_turn")
         self._prompts += 1
         self.view.begin_turn()  # This comes first, so that a slow warm-up shows its progress.
         try:

@@ -57,7 +57,7 @@ _IMAGE = _expects("a Docker image's name")
 
 
 class Hook(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    event: Literal["before_tool", "after_tool", "turn_end"]
+    event: Literal["before_tool", "after_tool", "turn_end", "waiting", "stopped"]
     command: _Command
     tools: tuple[_Name, ...] = ("*",)
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
@@ -152,8 +152,9 @@ class Settings(msgspec.Struct, frozen=True):
     hooks: Annotated[
         tuple[Hook, ...],
         _expects(
-            "[[hooks]] tables in a settings file, each with `event` (before_tool, after_tool or "
-            "turn_end) and `command`, and perhaps a list of `tools`, `timeout` and `host`"
+            "[[hooks]] tables in a settings file, each with `event` (before_tool, after_tool, "
+            "turn_end, waiting or stopped) and `command`, and perhaps a list of `tools`, `timeout` "
+            "and `host`"
         ),
     ] = ()
     checkpoints: Annotated[bool, _expects("true or false")] = True
@@ -167,6 +168,7 @@ class Settings(msgspec.Struct, frozen=True):
 
     theme: Annotated[Literal["auto", "dark", "light"], _expects("auto, dark or light")] = "auto"
     notifications: Annotated[bool, _expects("true or false")] = True
+    away_after: Annotated[_Positive, _SECONDS] = 600.0
     daemon_idle: Annotated[_Positive, _SECONDS] = 600.0
     daemon_port: Annotated[
         Annotated[int, Meta(ge=1, le=65535)] | None, _expects("a port from 1 to 65535")

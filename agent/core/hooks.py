@@ -31,7 +31,7 @@ class Hooks:
         self._session = session
 
     def problems(self, runtime: Runtime) -> list[str]:
-        if all(_may_run(hook, runtime) for hook in self._hooks):
+        if all(may_run(hook, runtime) for hook in self._hooks):
             return []
         return ["This folder's hooks run only in a sandbox, so they are left out."]
 
@@ -40,18 +40,20 @@ class Hooks:
         said = []
         for hook in self._hooks:
             told = _facts_for(hook, facts)
-            if told is None or hook.event != event or not _may_run(hook, runtime):
+            if told is None or hook.event != event or not may_run(hook, runtime):
                 continue
             await runtime.before_change()  # It may be a formatter, and undo must cover that.
             given = msgspec.json.encode({"event": event, "session": self._session, **told})
-            run = _run_on_host if hook.host else _run_in_sandbox
+            run = _run_in_workspace if hook.host else run_in_sandbox
             code, text = await run(hook, given, runtime.sandbox)
             if code != 0:
-                fate = (
-                    f"timed out after {hook.timeout:g} s" if code is None else f"exited with {code}"
-                )
+                fate = describe_fate(hook, code)
                 said.append(f"The hook `{shorten(hook.command, 80)}` {fate}.\n{text}".strip())
         return well_formed("\n".join(said))
+
+
+def describe_fate(hook: Hook, code: int | None) -> str:
+    return f"timed out after {hook.timeout:g} s" if code is None else f"exited with {code}"
 
 
 def _facts_for(hook: Hook, facts: dict[str, Any]) -> dict[str, Any] | None:
@@ -68,11 +70,11 @@ def _facts_for(hook: Hook, facts: dict[str, Any]) -> dict[str, Any] | None:
     return facts if covers(facts["tool"]) else None
 
 
-def _may_run(hook: Hook, runtime: Runtime) -> bool:
+def may_run(hook: Hook, runtime: Runtime) -> bool:
     return runtime.sandbox.backend.isolated or not hook.from_project
 
 
-async def _run_in_sandbox(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int | None, str]:
+async def run_in_sandbox(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int | None, str]:
     try:
         output = await sandbox.run(
             ["bash", "-c", "--", hook.command], hook.timeout, _OUTPUT_LIMIT, given
@@ -82,16 +84,27 @@ async def _run_in_sandbox(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[i
     return None if output.stopped else output.exit_code, printed_text(output)
 
 
-async def _run_on_host(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int | None, str]:
+async def _run_in_workspace(hook: Hook, given: bytes, sandbox: Sandbox) -> tuple[int | None, str]:
     spec = sandbox.spec
     try:
         if spec.copy:
             _fill_git_folder(spec.workspace, spec.copy)
+    except OSError as error:
+        return 1, str(error)
+    return await run_on_host(hook, given, spec.on_host(spec.workspace))
+
+
+async def run_on_host(
+    hook: Hook, given: bytes, folder: Path, path: str | None = None
+) -> tuple[int | None, str]:
+    """Returns the exit code, or None after a timeout, and the output. `path` replaces PATH."""
+    try:
         transport, watcher = await asyncio.get_running_loop().subprocess_shell(
             _Watcher,
             hook.command,
             stderr=asyncio.subprocess.STDOUT,
-            cwd=spec.on_host(spec.workspace),
+            cwd=folder,
+            env=os.environ | {"PATH": path} if path else None,
             start_new_session=True,
         )
     except OSError as error:

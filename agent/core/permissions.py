@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from agent.core.grants import Grants, can_be_granted, describe_grant
 from agent.core.rules import Rules, consenting_rule
-from agent.protocol.events import ApprovalRequest, Approver, Refusal, Reply, Response
+from agent.protocol.events import Absent, ApprovalRequest, Approver, Refusal, Reply, Response
 from agent.storage.records import UserAnswer
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten
@@ -15,6 +15,11 @@ from agent.tools.base import Effect
 _LONGEST_SUBJECT = 400
 _REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
 _GO_ON = "Take the most reasonable course, and say which you took."
+_AWAY = "The user is away. Use your judgement, and say what you assumed."
+_NOT_NOW = (
+    "Refused for now: this needs approval, and the user is away. It is on a list for them. Do not "
+    "try it another way, or again in this turn. Go on with the rest, and say what is left."
+)
 
 
 class PermissionGate:
@@ -146,6 +151,8 @@ class PermissionGate:
         answer = await self._answer_to(
             ApprovalRequest("question", question, "ask", options=options)
         )
+        if isinstance(answer, Absent):
+            return _AWAY
         if words := _words_in(answer):
             return f"The user says: {words}"
         if answer == "no" or options:
@@ -178,6 +185,8 @@ def _words_in(answer: Response) -> str:
 
 
 def _refusal_of(answer: Response) -> str | None:
+    if isinstance(answer, Absent):
+        return _NOT_NOW
     if isinstance(answer, Refusal):
         return f"Denied by the user, who says: {answer.reason}"
     return None if answer in ("once", "always") else _REFUSED

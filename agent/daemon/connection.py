@@ -47,6 +47,7 @@ class ClientConnection:
             "session.attach": self._attach,
             "session.detach": self._detach,
             "session.focus": self._focus,
+            "session.here": self._here,
         }
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
@@ -127,6 +128,9 @@ class ClientConnection:
         if self in session.clients:
             session.clients[self] = params.focused
             session.review()
+
+    async def _here(self, params: methods.OnSession) -> None:
+        self._daemon.sessions.get(params.session).note_key()
 
     async def _join(self, session: HostedSession, after: int) -> Json:
         session.clients.setdefault(self, False)

@@ -90,8 +90,13 @@ class HostedSession:
         if self._worker and not (self.busy or self.clients):
             self._dismiss(self._worker)
         elif self._worker and self.running:
-            self._worker.notify("watched", focused=any(self.clients.values()))
+            focused = any(self.clients.values())
+            self._worker.notify("watched", focused=focused, attached=bool(self.clients))
         self._on_change()
+
+    def note_key(self) -> None:
+        if self._worker and self.running:
+            self._worker.notify("key")
 
     async def close(self) -> None:
         """Ends the worker. A running turn is interrupted, and ends in good order."""

@@ -53,6 +53,7 @@ class ModelClient:
         self.estimator = InputEstimator()
         self.wants_an_hour: Callable[[], bool] = lambda: False
         """Says whether the next request asks for the longer cache lifetime."""
+        self.is_unattended: Callable[[], bool] = lambda: False
         self.notices: list[str] = []
         """What the user should know of this endpoint from the start."""
         self.subscription: Subscription | None = None
@@ -158,7 +159,11 @@ class ModelClient:
                 continue
             if self._shrinks(failure, request, sent, emit):
                 continue
-            delay = patience.delay(failure, self.dialect.has_answered)
+            has_answered = self.dialect.has_answered
+            if retries is None and self.is_unattended():
+                patience.outlast_the_night()
+                has_answered |= step > 1  # It answered an earlier process of this session.
+            delay = patience.delay(failure, has_answered)
             if delay is None:
                 raise await self._explained(failure, attempt)
             logger.info("Retrying in %.2f s", delay)
@@ -187,6 +192,9 @@ class ModelClient:
             message = assembler.complete_message(step)
             record(message)
             return message
+        except ModelFailure as failure:
+            failure.was_billed = bool(assembler.reported or assembler.characters)
+            raise
         except asyncio.CancelledError:
             if assembler.characters:
                 record(assembler.interrupted_message(step))

@@ -110,6 +110,7 @@ class ModelFailure(Exception):
         self.retry_after = retry_after
         self.words = words
         """What the server itself said."""
+        self.was_billed = False
 
     def reason(self, endpoint: Endpoint) -> str:
         """Returns the reason in a form that is safe to show and to store.

@@ -16,6 +16,7 @@ RETRIES = 5
 _FEWER_RETRIES = 2
 _LONGEST_BACKOFF_SECONDS = 30.0
 LONGEST_RETRY_AFTER_SECONDS = 600.0
+UNATTENDED_SECONDS = 8 * 3600
 _RATE_LIMIT_FACTOR = 5  # Such limits are counted by the minute.
 _SLOW_REFUSAL_SECONDS = 5
 _WAITED_OUT = (Kind.BUSY, Kind.RATE_LIMIT, Kind.UNREACHABLE)
@@ -32,6 +33,12 @@ class Patience:
         self._failures: Counter[Kind] = Counter()
         self._began = time.monotonic()
         self._waiting_since: float | None = None
+        self._is_unattended = False
+
+    def outlast_the_night(self) -> None:
+        """Waits far longer from now on, since nobody is there to try again."""
+        self._is_unattended = True
+        self._timeout = max(self._timeout, UNATTENDED_SECONDS)
 
     def delay(self, failure: ModelFailure, has_answered: bool) -> float | None:
         """Returns the seconds until the next attempt, or None to give up."""
@@ -50,7 +57,9 @@ class Patience:
             return None
         if self._max_retries is not None:
             return delay if self._failures.total() <= self._max_retries else None
-        if kind in _WAITED_OUT:
+        # An outage may show as any error of the server's. Asking again must cost nothing.
+        is_outage = kind is Kind.TRANSIENT and failure.words and not failure.was_billed
+        if kind in _WAITED_OUT or (is_outage and self._is_unattended):
             self._waiting_since = self._waiting_since or now
             if now - self._waiting_since + delay <= self._timeout:
                 return delay

@@ -277,6 +277,7 @@ class Activity(Event, tag="activity", frozen=True):
     """Messages that will each begin a turn."""
     steering: list[str] = []
     """Messages that will join this turn at its next step."""
+    away: bool | UnsetType = UNSET
 
 
 class SessionStatus(Event, tag="status", frozen=True):
@@ -375,7 +376,11 @@ class Reply(Struct, frozen=True):
     text: str
 
 
-Response = Answer | Scope | Refusal | Reply
+class Absent(Struct, frozen=True):
+    """The session's own answer for a user who is away. It is neither their yes nor their no."""
+
+
+Response = Answer | Scope | Refusal | Reply | Absent
 Approver = Callable[[ApprovalRequest], Awaitable[Response]]
 Emit = Callable[[Event], None]
 USER_COMMAND = "!"

@@ -73,6 +73,10 @@ class Respond(Struct):
     reason: str = ""
 
 
+class Away(Struct):
+    away: bool = True
+
+
 class Revoke(Struct):
     scope: Literal["session", "project", "settings"]
     description: str

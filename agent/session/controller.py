@@ -22,9 +22,9 @@ from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
 from agent.model.endpoint import MissingKey
-from agent.protocol.events import Approver, Emit, Failure, Result
+from agent.protocol.events import Approver, Emit, Event, Failure, Result
 from agent.session.attachments import PendingAttachments, load_attachments
-from agent.session.open_questions import OpenQuestions
+from agent.session.away.attendant import Attendant
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
 from agent.session.reconfigure import change_in_place, needs_reopening
@@ -94,7 +94,9 @@ class SessionController:
         self._scheduler = Scheduler(self._command_ended)
         self._cleanup = contextlib.AsyncExitStack()
         self._queue_runner: asyncio.Task[None] | None = None
-        self._questions = OpenQuestions(front_end.approver, front_end.on_change)
+        self._attendant = Attendant(self, front_end)
+        self._questions = self._attendant.questions
+        self.presence = self._attendant.presence
         self._changes_under_way = 0
         """The queue gives way to these, so that no turn begins with outdated settings."""
         self._attachments: PendingAttachments | None = None
@@ -107,7 +109,9 @@ class SessionController:
     async def __aenter__(self) -> Self:
         try:
             await self.open()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, AgentError):
+                self._attendant.tell_of_failure(str(error))
             await self.close()
             raise
         return self
@@ -150,6 +154,7 @@ class SessionController:
         if self._scheduler.tasks:
             await asyncio.wait(self._scheduler.tasks)
         await self._questions.withdraw()
+        await self._attendant.close()
         await self._shut()
 
     # Turns
@@ -163,6 +168,9 @@ class SessionController:
             self.agent.steering.append(message)
         else:
             self.queue.append(message)
+        self.release_queue()
+
+    def release_queue(self) -> None:
         self._is_held = False
         self.start()
 
@@ -171,6 +179,7 @@ class SessionController:
         messages = [*self.steering, *self.queue]
         self.steering.clear()
         self.queue.clear()
+        self._attendant.forget_failure()
         self._front_end.on_change()
         return messages
 
@@ -185,17 +194,23 @@ class SessionController:
         async def turn() -> None:
             outcomes.append(await self._take_turn(await self._ready(), message, is_last))
 
-        with contextlib.suppress(Interrupted):
-            await self.schedule(turn)
+        try:
+            with contextlib.suppress(Interrupted):
+                await self.schedule(turn)
+        except Exception as error:
+            self._attendant.tell_of_failure(str(error))
+            raise
         if not outcomes:
             never_began = Result("interrupted", self.options.id, error="Interrupted.")
             outcomes.append(TurnOutcome(never_began))
+            self._attendant.tell_of_stop(never_began)
             self._front_end.emit(never_began)
         return outcomes[0]
 
     def interrupt(self) -> None:
         """Ends what runs, and the commands that wait. Queued messages stay, but are held."""
         self._is_held = True
+        self._attendant.forget_failure()
         self._scheduler.cancel_all()
 
     # Commands between turns
@@ -383,11 +398,14 @@ class SessionController:
             self._is_held, self._failure = True, error
             logger.warning("Session %s failed: %s", self.options.id, error)
             kind = "no_key" if isinstance(error, MissingKey) else "error"
+            if self.queue:
+                self._attendant.tell_of_failure(str(error))
             self._front_end.emit(Failure(well_formed(str(error)), kind))
         except Exception as error:
             self._is_held = True
             logger.exception("Session %s met an internal error", self.options.id)
             await self._shut()
+            self._attendant.tell_of_failure(f"Internal error: {type(error).__name__}")
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
 
     async def _take_turn(
@@ -395,6 +413,7 @@ class SessionController:
     ) -> TurnOutcome:
         if self._attachments:
             message = self._attachments.added_to(message, agent.conversation)
+        self._attendant.begin_turn(agent)
         self.turn_running = True
         self._front_end.on_change()
         try:
@@ -408,7 +427,7 @@ class SessionController:
             agent.steering.clear()
         self.last_outcome = outcome
         await self._questions.withdraw()
-        if outcome.result.status in ("limit", "error"):
+        if self._attendant.end_turn(agent, outcome):
             self._is_held = True
         self._front_end.emit(outcome.result)
         if outcome.error and not isinstance(outcome.error, ModelError):
@@ -489,7 +508,7 @@ class SessionController:
                 cleanup=cleanup,
                 agreed_to_setup=agreed_to_setup,
             )
-            agent = Agent(parts, masking(emit, parts.masker))
+            agent = Agent(parts, masking(self._emit_from_agent, parts.masker))
             await agent.look_around()
             if parts.settings.attach and not self._attachments:
                 with masking_errors(parts.masker):
@@ -502,8 +521,13 @@ class SessionController:
         agent.announce()
         return agent
 
+    def _emit_from_agent(self, event: Event) -> None:
+        self._front_end.emit(event)
+        self._attendant.observe(event)
+
     async def _shut(self) -> None:
         self.agent = None
+        await self._attendant.notifier.leave_sandbox()
         await self._cleanup.aclose()
 
     def _load_settings(self) -> LoadedSettings:

@@ -10,6 +10,7 @@ from agent.context.request import INTERRUPTED
 from agent.core.usage import usage_event
 from agent.protocol import events
 from agent.protocol.events import USER_COMMAND, Event, Status
+from agent.session.away.deferrals import notice_of
 from agent.storage import records as log
 from agent.tools.base import ToolError
 from agent.tools.catalogue import TOOLS
@@ -60,6 +61,8 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield usage_event(record)
             case log.Note() if record.event:
                 yield from filter(None, [events.parse_event(record.event)])
+            case log.Deferred():
+                yield notice_of(record)
             case log.PlanSet():
                 yield events.Planned(record.steps, record.done)
             case log.CompactionSummary():

@@ -140,6 +140,9 @@ class AgentApp(App[str]):
 
     async def on_event(self, event: events.Event) -> None:
         """Shows each key to the open question first, since focus must move before the next key."""
+        is_leaving = isinstance(event, events.Key) and event.key in ("ctrl+c", "ctrl+d")
+        if isinstance(event, events.Key | events.Paste | events.MouseDown) and not is_leaving:
+            self._note_user()
         if not (isinstance(event, events.Key | events.Paste) and self.questions.uses_up(event)):
             await super().on_event(event)
 
@@ -279,11 +282,16 @@ class AgentApp(App[str]):
         self._plan_review.apply(event)
         self._changed.set()
         just_now = moment is not None and time.time() - moment < 2
-        if just_now and not self.app_focus:
+        if just_now and (not self.app_focus or self._signals.is_user_silent):
             self._signals.call(event, self.state)
         if isinstance(event, Failure) and event.kind == "no_key":
             # In a replay, the log-in that answered it follows at once.
             self.set_timer(_REPLAY_SECONDS, self._offer_login)
+
+    def _note_user(self) -> None:
+        self.link.report_key()
+        if self._signals.seen():
+            self._changed.set()
 
     def _write_to_terminal(self, codes: str) -> None:
         if self._driver and not self.is_headless:

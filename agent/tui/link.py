@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,7 @@ class DaemonLink:
         self._seq = 0
         self._used = options.resume is not None
         self._focused = True
+        self._key_reported = 0.0
         self._ending = ""
         self._connecting = asyncio.Lock()
         self._watching: asyncio.Task[None] | None = None
@@ -78,6 +80,12 @@ class DaemonLink:
         self._focused = focused
         if self._daemon:
             self._daemon.notify("session.focus", session=self.session, focused=focused)
+
+    def report_key(self) -> None:
+        """Tells the session that somebody is there, at most once a second."""
+        if self._daemon and time.monotonic() - self._key_reported >= 1:
+            self._key_reported = time.monotonic()
+            self._daemon.notify("session.here", session=self.session)
 
     def close(self) -> None:
         if self._watching:

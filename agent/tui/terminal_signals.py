@@ -1,17 +1,17 @@
 """Says when a session needs the user, in the terminal's title and through its notifications."""
 
-import os
-import shutil
-import sys
+import asyncio
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from agent.protocol.events import ApprovalAsked, Event, Failure, GoalUpdated, Result, Reviewed
-from agent.text.escaping import printable
 from agent.text.wording import in_one_line
 from agent.tui.state import SessionState
+from agent.tui.terminal_notifications import inert, notify
 
 _BELL = "\a"
+_SILENT_SECONDS = 30
 _SAVE_TITLE = "\x1b[22;0t"
 # A terminal with no stack of titles ignores the second part, and is left with its default title.
 _RESTORE_TITLE = "\x1b]0;\a\x1b[23;0t"
@@ -20,10 +20,17 @@ _RESTORE_TITLE = "\x1b]0;\a\x1b[23;0t"
 class TerminalSignals:
     def __init__(self, write: Callable[[str], None], workspace: str) -> None:
         self._write = write
-        self._folder = Path(workspace).name
+        self._workspace = Path(workspace)
+        self._folder = self._workspace.name
+        self._last_seen = time.monotonic()
         self._title: str | None = None
         self._unseen = ""
         """How the turn ended, while the user has not been back to see it."""
+
+    @property
+    def is_user_silent(self) -> bool:
+        """A terminal may seem to have the focus with nobody there: by default, tmux never tells."""
+        return time.monotonic() - self._last_seen >= _SILENT_SECONDS
 
     def show(self, state: SessionState, is_asking: bool) -> None:
         lead = self._unseen
@@ -32,7 +39,7 @@ class TerminalSignals:
         elif state.activity.busy and state.started:
             lead = "Working"
         parts = (lead, in_one_line(state.status.title, 50) or self._folder, "kimi-agent")
-        title = _inert(" · ".join(filter(None, parts)))
+        title = inert(" · ".join(filter(None, parts)))
         if title != self._title:
             self._write(f"{_SAVE_TITLE if self._title is None else ''}\x1b]0;{title}\a")
             self._title = title
@@ -42,8 +49,10 @@ class TerminalSignals:
             self._write(_RESTORE_TITLE)
             self._title = None
 
-    def seen(self) -> None:
-        self._unseen = ""
+    def seen(self) -> bool:
+        """Notes that the user is there. Returns whether the title must change."""
+        unseen, self._unseen, self._last_seen = self._unseen, "", time.monotonic()
+        return bool(unseen)
 
     def call(self, event: Event, state: SessionState) -> None:
         """Calls a user who is looking elsewhere."""
@@ -58,34 +67,13 @@ class TerminalSignals:
             news, self._unseen = "done", "✓ Done"
         else:
             news, self._unseen = "stopped", "✗ Stopped"
-        if state.status.notifications and not _desktop_is_told():
-            self._write(_notification(f"{news}: {state.status.title or self._folder}"))
+        if state.status.notifications:
+            text = f"{news}: {state.status.title or self._folder}"
+            left = asyncio.get_running_loop().run_in_executor(None, notify, text, self._workspace)
+            left.add_done_callback(lambda codes: self._write(codes.result()))
 
 
 def _went_well(event: Event) -> bool:
     if isinstance(event, GoalUpdated):
         return event.state in ("met", "passes_already")
     return isinstance(event, Result | Reviewed) and event.status == "done"
-
-
-def _desktop_is_told() -> bool:
-    """Whether the daemon's own notification reaches the user, who should not get two."""
-    if "SSH_CONNECTION" in os.environ:
-        return False
-    has_desktop = "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    return sys.platform == "darwin" or bool(has_desktop and shutil.which("notify-send"))
-
-
-def _notification(text: str) -> str:
-    term, text = os.environ.get("TERM", ""), _inert(text).replace(";", ",")
-    if "kitty" in term:
-        code = f"\x1b]99;;kimi-agent: {text}\a"
-    elif term.startswith(("foot", "rxvt")):
-        code = f"\x1b]777;notify;kimi-agent;{text}\a"
-    else:  # Text that began with a number would be a command to some terminals.
-        code = f"\x1b]9;kimi-agent: {text}\a"
-    return f"\x1bPtmux;\x1b{code}\x1b\\" if "TMUX" in os.environ else code
-
-
-def _inert(text: str) -> str:
-    return printable(in_one_line(text, 200))

@@ -53,6 +53,12 @@ class Runtime:
         if self._has_had_a_turn:
             await self.sandbox.guard_new_paths()
 
+    def forget_refusals(self) -> None:
+        """Lets the running turn ask again for the hosts and the data that it was refused."""
+        self.safeguards.forget_refusals()
+        for sandbox in (self.sandbox, *self.subagent_sandboxes):
+            sandbox.policy.forget_refusals()
+
     async def before_change(self) -> None:
         """Runs before anything that can change files, so that undo will cover it."""
         if self._watch is None and self.sandbox.backend.isolated and not self.sandbox.spec.copy:

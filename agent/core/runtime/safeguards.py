@@ -62,6 +62,9 @@ class Safeguards:
                 gone = f"{folder.path} is gone, so the session goes on without it until it is back."
                 self._emit(Notice(well_formed(gone)))
 
+    def forget_refusals(self) -> None:
+        self._declined.clear()
+
     def take_over(self, other: "Safeguards") -> None:
         """Goes on with another runtime's turn, and with what the user has answered there."""
         self._turn, self._recorders = other._turn, other._recorders

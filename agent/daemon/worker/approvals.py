@@ -7,6 +7,7 @@ import msgspec
 
 from agent.errors import UsageError
 from agent.protocol.events import (
+    Absent,
     Answer,
     ApprovalAsked,
     ApprovalClosed,
@@ -54,7 +55,7 @@ def _in_brief(answer: Response) -> Answer:
     match answer:
         case Reply():
             return "once"
-        case Refusal():
+        case Refusal() | Absent():
             return "no"
         case "session" | "project":
             return "always"

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
+from msgspec import UNSET
+
 from agent.core.agent import Agent
 from agent.daemon.worker import desktop
 from agent.daemon.worker.approvals import Approvals
@@ -82,12 +84,15 @@ class WorkerSession:
         self._sender.notify(
             "remember",
             records_shown=self._records_shown,
+            absence=controller.presence.absence,
             settings=controller.options.flags,
             closed_doors=controller.options.closed_doors,
             queue=list(controller.queue),
         )
         queued = [message.text for message in controller.queue]
-        self.emit(Activity(controller.busy, queued, [m.text for m in controller.steering]))
+        steering = [message.text for message in controller.steering]
+        away = controller.presence.is_away or UNSET
+        self.emit(Activity(controller.busy, queued, steering, away=away))
 
     def _count_records_shown(self) -> None:
         if self._log:

@@ -23,6 +23,7 @@ from agent.model.login import log_in
 from agent.protocol import methods
 from agent.protocol.methods import checked, dispatch
 from agent.protocol.wire import Json
+from agent.session.away.presence import Absence
 from agent.session.controller import SessionController
 from agent.session.options import SessionOptions
 from agent.session.permissions import Permission, list_permissions, revoke_permission
@@ -38,6 +39,8 @@ from agent.tools.images import attachment
 if TYPE_CHECKING:
     from agent.daemon.worker.live_scene import LiveScene
 
+_SIGNS_OF_THE_USER = {f"session.{name}" for name in ("send", "answer", "shell", "goal", "setup")}
+
 
 class _Start(msgspec.Struct):
     session: str
@@ -46,6 +49,7 @@ class _Start(msgspec.Struct):
     settings: dict[str, Any]
     trust: bool
     offer_setup: bool = False
+    absence: Absence | None = None
     records_shown: int | None = None
     queue: list[UserMessage] = []
     closed_doors: tuple[tuple[str, str], ...] = ()
@@ -60,7 +64,7 @@ class Requests:
         self._handlers = {
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
-                *("permissions", "revoke"),
+                *("permissions", "revoke", "away"),
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "fork", "export", "files", "login", "settings"),
                 *("compact", "setup", "trust", "ports", "open_door", "close_door"),
@@ -79,7 +83,11 @@ class Requests:
         if method == "start":
             return self._start(checked(params, _Start))
         if method == "watched":
-            return self._watched(params["focused"])
+            return self._watched(params["focused"], params.get("attached", True))
+        if method == "key":
+            return self._controller.presence.note_key()
+        if method in _SIGNS_OF_THE_USER:
+            self._controller.presence.note_request()
         if method.startswith("session.scene_"):
             from agent.daemon.worker.live_scene import LiveScene
 
@@ -102,11 +110,13 @@ class Requests:
             closed_doors=start.closed_doors,
         )
         self._session = WorkerSession(options, Home(*map(Path, start.home)), self._sender)
+        self._controller.presence.restore(start.absence)
         self._session.start(start.records_shown, start.queue)
 
-    def _watched(self, focused: bool) -> None:
+    def _watched(self, focused: bool, attached: bool) -> None:
         if not hasattr(self, "_session"):
             return
+        self._controller.presence.note_clients(attached)
         was_watched, self._session.is_watched = self._session.is_watched, focused
         if focused and not was_watched:  # The user may have switched branches meanwhile.
             self._session.status.look_at_branch()
@@ -128,6 +138,9 @@ class Requests:
 
     async def _answer(self, params: methods.Respond) -> None:
         self._session.approvals.answer(params.approval, params.answer, params.reason)
+
+    async def _away(self, params: methods.Away) -> None:
+        self._controller.presence.set_away(params.away)
 
     async def _permissions(self, params: methods.Nothing) -> Json:
         agent = await self._controller.current_agent()

@@ -98,6 +98,11 @@ class NetworkPolicy:
         while self._answers:
             self._answers.popitem()[1].cancel()
 
+    def forget_refusals(self) -> None:
+        for key, answer in list(self._answers.items()):
+            if answer.done() and (answer.cancelled() or answer.exception() or answer.result()):
+                del self._answers[key]
+
     def lists(self, target: Host) -> bool:
         return any(entry.admits(target) for entry in self.allowed)
 

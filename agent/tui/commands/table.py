@@ -7,6 +7,7 @@ from textual.content import Content
 from agent.errors import UsageError
 from agent.text.command_names import full_command_name
 from agent.tui.commands import (
+    away,
     diff,
     doors,
     general,
@@ -30,7 +31,7 @@ from agent.tui.widgets.dialogs import Page
 
 _GIVE_WAY = {
     *("goal", "review", "btw", "status", "context", "mcp"),
-    *("jobs", "tasks", "title", "rename", "usage"),
+    *("jobs", "tasks", "title", "rename", "usage", "away", "back"),
 }
 """A custom command of the same name takes their place. Many projects have their own /review.
 
@@ -87,6 +88,7 @@ _COMMANDS = (
     *undo.COMMANDS,
     *diff.COMMANDS,
     *goal.COMMANDS,
+    *away.COMMANDS,
     *review.COMMANDS,
     *side_question.COMMANDS,
     *settings.COMMANDS,

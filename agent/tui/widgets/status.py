@@ -133,6 +133,8 @@ class Waiting(Static):
             lines[_QUEUED_SHOWN - 1 :] = [f"and {len(lines) - _QUEUED_SHOWN + 1} more"]
         if lines and not activity.busy:
             lines.append("On hold. Up takes them back; a new message sends them first.")
+        if activity.away:
+            lines.append("Away: nothing is asked, and nothing approved. /back ends that.")
         if lines != self._lines:
             self._lines, self.display = lines, bool(lines)
             self.update(plain("\n".join(lines), MUTED))

@@ -1,0 +1,1 @@
+"""A session whose user is away: what goes on without them, and how they are told."""
