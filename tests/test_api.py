@@ -154,3 +154,16 @@ async def test_turns_end_by_interruption_cancellation_a_fault_and_leaving(model,
         await session.send("Hello?")
     while containers_of(docker, workspace):
         await asyncio.sleep(0.02)
+
+
+def test_a_session_that_is_away_does_not_ask_its_program(model):
+    asked = []
+
+    async def turn():
+        async with api.open_session(approve=asked.append, mode="ask") as session:
+            session.set_away()
+            return await session.send("Go")
+
+    model.will(calling(shell("true")), "Left undone")
+    assert asyncio.run(turn()).text == "Left undone" and not asked
+    assert tool_replies(model.requests[-1])[0].startswith("Refused for now")

@@ -35,6 +35,7 @@ CODE = {
     "Silence in a reply": "model.client IDLE_SECONDS KIMI_IDLE_SECONDS",
     "Retries of a request": "model.retries RETRIES",
     "Waiting out a rate limit, or a server that is busy or restarting": SETTINGS.retry_timeout,
+    "The same wait while you are away": "model.retries UNATTENDED_SECONDS",
     "Compactions in a row after a single step": "context.compaction MOST_FUTILE_COMPACTIONS",
     "A server's `Retry-After`": "model.retries LONGEST_RETRY_AFTER_SECONDS",
     "Images in a request": "context.compaction MOST_IMAGE_BYTES",
@@ -153,6 +154,9 @@ CODE = {
     "Rounds of a goal that change nothing": "session.goal MOST_IDLE_ROUNDS",
     "The diff that a reviewer is given": "session.review.changes MOST_DIFF_CHARACTERS",
     "Corrections of a review's report": "session.review.running MOST_CORRECTIONS",
+    "The wait for `waiting` and `stopped` hooks when a session closes": (
+        "session.away.notifier CLOSING_SECONDS"
+    ),
     "A request to the daemon": "protocol.wire MAX_REQUEST_BYTES",
     "Requests at once on a connection": "protocol.wire _MAX_IN_FLIGHT",
     "A diff that is sent to the UI": "daemon.worker.inspection _MAX_DIFF_BYTES",

@@ -53,13 +53,13 @@ class EditorSession:
     async def prompt(self, blocks: Sequence[Block]) -> schema.PromptResponse:
         self._start()
         text = next((b.text for b in blocks if isinstance(b, schema.TextContentBlock)), "")
-        if changes_presence(text, self._controller):
-            await self.view.updates.flush()
-            return schema.PromptResponse(stop_reason="end_turn")
         self._prompts += 1
         self.view.begin_turn()  # This comes first, so that a slow warm-up shows its progress.
         try:
-            response = await self._controller.schedule(lambda: self._answer(blocks))
+            if changes_presence(text, self._controller):
+                response = schema.PromptResponse(stop_reason="end_turn")
+            else:
+                response = await self._controller.schedule(lambda: self._answer(blocks))
         except Interrupted:
             response = schema.PromptResponse(stop_reason="cancelled")
         finally:

@@ -24,9 +24,9 @@ class _TmuxClient(NamedTuple):
 
 
 def notify(text: str, workspace: Path) -> str:
-    """Returns what is left to write to the UI's own terminal. In tmux, it blocks.
+    """Returns what is left to write to the UI's own terminal.
 
-    There it writes to the attached terminals themselves. By default tmux drops a passthrough, as
+    In tmux it writes to the attached terminals themselves. By default tmux drops a passthrough, as
     it does one from a hidden window, and only tmux knows of which kind those terminals are.
     """
     is_in_tmux = "TMUX" in os.environ
@@ -65,7 +65,7 @@ def _tmux_clients(workspace: Path) -> list[_TmuxClient]:
         return []
     argv = [tmux, "-u", "list-clients", "-t", os.environ.get("TMUX_PANE", ""), "-F", _CLIENT]
     try:
-        listed = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
+        listed = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=1)
     except (OSError, subprocess.TimeoutExpired) as error:
         logger.info("tmux did not list its clients: %s", error)
         return []

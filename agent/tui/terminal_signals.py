@@ -1,6 +1,5 @@
 """Says when a session needs the user, in the terminal's title and through its notifications."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -69,8 +68,8 @@ class TerminalSignals:
             news, self._unseen = "stopped", "✗ Stopped"
         if state.status.notifications:
             text = f"{news}: {state.status.title or self._folder}"
-            left = asyncio.get_running_loop().run_in_executor(None, notify, text, self._workspace)
-            left.add_done_callback(lambda codes: self._write(codes.result()))
+            if codes := notify(text, self._workspace):
+                self._write(codes)
 
 
 def _went_well(event: Event) -> bool:

@@ -133,7 +133,17 @@ def _editors_message(place: Place) -> Ending:
     return Ending(process.stdout.read().decode(), *wait_for(process, began))
 
 
+def _hanging_hook(place: Place) -> Ending:
+    (place.folder / "home").mkdir(exist_ok=True)
+    hook = '[[hooks]]\nevent = "stopped"\nhost = true\ncommand = "sleep 50"\n'
+    (place.folder / "home/config.toml").write_text(hook)
+    return place.ask("run", "Go")
+
+
 TRIALS: Rows = {
+    "The wait for `waiting` and `stopped` hooks when a session closes": [
+        Trial("a hook that takes 50 s", _hanging_hook, "was ended, since the session closed")
+    ],
     "A request to the daemon": [
         Trial("a request of 320 MiB to the daemon", partial(_with_daemon, _long_request), "32 MiB")
     ],

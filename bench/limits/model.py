@@ -1,6 +1,7 @@
 """Trials of the limits on a model's replies, and on the steps of a turn."""
 
 import itertools
+import sys
 from collections.abc import Callable
 from functools import partial
 from urllib.request import urlopen
@@ -98,6 +99,27 @@ def _images(each_step: int, place: Place) -> Ending:
 
 _WORD, _WORDS = event(content="word "), event(content="word " * 200)
 _NOT_EVENTS = _flood("an endless body", endless(b"x"), "32 MiB", kind=JSON)
+
+
+def _outage_while_away(place: Place) -> Ending:
+    code = """
+import asyncio, sys, time
+from agent import api
+from agent.model import retries
+retries.UNATTENDED_SECONDS = 3
+async def main():
+    async with api.open_session(base_url=sys.argv[1], sandbox="none", mode="auto") as session:
+        session.set_away()
+        began, result = time.monotonic(), await session.send("Go")
+        print("[waited]" if time.monotonic() - began > 1 else "", result.error)
+asyncio.run(main())
+"""
+    place.set(retry_timeout=0.01, retry_delay=0.001)
+    place.model.improvise = lambda _: http_error(503, "unavailable", "Loading")
+    place.program = [sys.executable, "-P", "-c", code]
+    return place.command(place.model.url)
+
+
 TRIALS: Rows = {
     "One reply": [
         *_flood("an endless reply", endless(_WORDS), "2,000,000 characters"),
@@ -156,6 +178,9 @@ TRIALS: Rows = {
             _always(http_error(503, "unavailable", "Loading"), retry_timeout=3, retry_delay=0.01),
             "`retry_timeout`",
         )
+    ],
+    "The same wait while you are away": [
+        Trial("a server that never ends loading, lowered to 3 s", _outage_while_away, "[waited]")
     ],
     "A server's `Retry-After`": [
         Trial(
