@@ -44,7 +44,7 @@ async def test_a_forgotten_client_does_not_hold_the_work_and_a_message_is_a_retu
 
 
 async def test_with_no_client_a_failed_task_does_not_strand_the_next(join, model, workspace):
-    model.will(calling(UNTIL_GO), http_error(400, "invalid_request_error", "No"), "Second done")
+    model.will(calling(UNTIL_GO), http_error(400, "content_filter", "High risk"), "Second done")
     client = await join()
     await client.call("send", text="First")
     await client.call("send", text="Second")

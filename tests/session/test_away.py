@@ -21,7 +21,7 @@ from tests.support.turns import UNTIL_GO, prompts
 pytestmark = pytest.mark.anyio
 
 ASK = call("ask", question="Which colour?", options=["red", "blue"])
-REJECTED = http_error(400, "invalid_request_error", "Not this one")
+REJECTED = http_error(400, "content_filter", "The request was considered high risk")
 
 
 class Desk:
@@ -107,17 +107,17 @@ async def test_doors_pushes_and_a_subagents_calls_are_not_granted(
     outside = f"touch {tmp_path}/outside"
     model.will(
         calling(call("access", kind="command", target=outside, reason="Needed")),
-        calling(call("access", kind="folder", target=str(tmp_path / "remote.git"), reason="Too")),
+        calling(call("access", kind="host", target="docs.invalid", reason="Too")),
         calling(git_call("push origin HEAD")),
-        calling(call("task", prompt="Make b")),
+        calling(call("task", prompt="Make b", write=True)),
         calling(shell("touch b")),
         "Could not",
         "Done",
     )
     async with opened(sandbox="bwrap", mode="ask", allow=["git", "task"]) as session:
         assert (await say(session, "Go")).text == "Done"
-    command, folder, push, subagents = (subject for _, subject in deferred(agent))
-    assert command == f"run outside the sandbox: {outside}" and "remote.git" in folder
+    command, door, push, subagents = (subject for _, subject in deferred(agent))
+    assert command == f"run outside the sandbox: {outside}" and "docs.invalid" in door
     assert (push, subagents) == ("git push origin HEAD", "shell touch b")
     assert not (desk.asked or (tmp_path / "outside").exists() or (workspace / "b").exists())
     assert not git(tmp_path / "remote.git", "for-each-ref")

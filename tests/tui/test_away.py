@@ -71,10 +71,11 @@ def outer_terminal(argv, term):
     ],
 )
 def test_a_hidden_window_of_an_unconfigured_tmux_rings_and_notifies(
-    daemon, workspace, model, term, code
+    daemon, workspace, model, monkeypatch, term, code
 ):
     if not shutil.which("tmux"):
         unavailable("There is no tmux.")
+    monkeypatch.setenv("KIMI_AGENT_NOTIFICATIONS", "true")
     model.will(calling(call("ask", question="Which colour?")))
     silent = "import agent.tui.terminal_signals as m; m._SILENT_SECONDS = 0; import agent.__main__"
     program = (sys.executable, "-P", "-c", silent)
