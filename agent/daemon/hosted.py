@@ -87,7 +87,8 @@ class HostedSession:
             self.review()
 
     def review(self) -> None:
-        if self._worker and not (self.busy or self.clients):
+        is_needed = self.busy or self.clients or self._memory.get("goes_on_alone")
+        if self._worker and not is_needed:
             self._dismiss(self._worker)
         elif self._worker and self.running:
             focused = any(self.clients.values())

@@ -94,9 +94,9 @@ class SessionController:
         self._scheduler = Scheduler(self._command_ended)
         self._cleanup = contextlib.AsyncExitStack()
         self._queue_runner: asyncio.Task[None] | None = None
-        self._attendant = Attendant(self, front_end)
-        self._questions = self._attendant.questions
-        self.presence = self._attendant.presence
+        self.attendant = Attendant(self, front_end)
+        self._questions = self.attendant.questions
+        self.presence = self.attendant.presence
         self._changes_under_way = 0
         """The queue gives way to these, so that no turn begins with outdated settings."""
         self._attachments: PendingAttachments | None = None
@@ -111,7 +111,7 @@ class SessionController:
             await self.open()
         except BaseException as error:
             if isinstance(error, AgentError):
-                self._attendant.tell_of_failure(str(error))
+                self.attendant.tell_of_failure(str(error))
             await self.close()
             raise
         return self
@@ -154,7 +154,7 @@ class SessionController:
         if self._scheduler.tasks:
             await asyncio.wait(self._scheduler.tasks)
         await self._questions.withdraw()
-        await self._attendant.close()
+        await self.attendant.close()
         await self._shut()
 
     # Turns
@@ -179,7 +179,7 @@ class SessionController:
         messages = [*self.steering, *self.queue]
         self.steering.clear()
         self.queue.clear()
-        self._attendant.forget_failure()
+        self.attendant.forget_failure()
         self._front_end.on_change()
         return messages
 
@@ -198,19 +198,19 @@ class SessionController:
             with contextlib.suppress(Interrupted):
                 await self.schedule(turn)
         except Exception as error:
-            self._attendant.tell_of_failure(str(error))
+            self.attendant.tell_of_failure(str(error))
             raise
         if not outcomes:
             never_began = Result("interrupted", self.options.id, error="Interrupted.")
             outcomes.append(TurnOutcome(never_began))
-            self._attendant.tell_of_stop(never_began)
+            self.attendant.tell_of_stop(never_began)
             self._front_end.emit(never_began)
         return outcomes[0]
 
     def interrupt(self) -> None:
         """Ends what runs, and the commands that wait. Queued messages stay, but are held."""
         self._is_held = True
-        self._attendant.forget_failure()
+        self.attendant.forget_failure()
         self._scheduler.cancel_all()
 
     # Commands between turns
@@ -399,13 +399,13 @@ class SessionController:
             logger.warning("Session %s failed: %s", self.options.id, error)
             kind = "no_key" if isinstance(error, MissingKey) else "error"
             if self.queue:
-                self._attendant.tell_of_failure(str(error))
+                self.attendant.tell_of_failure(str(error))
             self._front_end.emit(Failure(well_formed(str(error)), kind))
         except Exception as error:
             self._is_held = True
             logger.exception("Session %s met an internal error", self.options.id)
             await self._shut()
-            self._attendant.tell_of_failure(f"Internal error: {type(error).__name__}")
+            self.attendant.tell_of_failure(f"Internal error: {type(error).__name__}")
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
 
     async def _take_turn(
@@ -413,7 +413,7 @@ class SessionController:
     ) -> TurnOutcome:
         if self._attachments:
             message = self._attachments.added_to(message, agent.conversation)
-        self._attendant.begin_turn(agent)
+        self.attendant.begin_turn(agent)
         self.turn_running = True
         self._front_end.on_change()
         try:
@@ -427,7 +427,7 @@ class SessionController:
             agent.steering.clear()
         self.last_outcome = outcome
         await self._questions.withdraw()
-        if self._attendant.end_turn(agent, outcome):
+        if self.attendant.end_turn(agent, outcome):
             self._is_held = True
         self._front_end.emit(outcome.result)
         if outcome.error and not isinstance(outcome.error, ModelError):
@@ -523,11 +523,11 @@ class SessionController:
 
     def _emit_from_agent(self, event: Event) -> None:
         self._front_end.emit(event)
-        self._attendant.observe(event)
+        self.attendant.observe(event)
 
     async def _shut(self) -> None:
         self.agent = None
-        await self._attendant.notifier.leave_sandbox()
+        await self.attendant.notifier.leave_sandbox()
         await self._cleanup.aclose()
 
     def _load_settings(self) -> LoadedSettings:

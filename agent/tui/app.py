@@ -141,7 +141,8 @@ class AgentApp(App[str]):
     async def on_event(self, event: events.Event) -> None:
         """Shows each key to the open question first, since focus must move before the next key."""
         is_leaving = isinstance(event, events.Key) and event.key in ("ctrl+c", "ctrl+d")
-        if isinstance(event, events.Key | events.Paste | events.MouseDown) and not is_leaving:
+        is_input = isinstance(event, events.Key | events.Paste | events.MouseDown)
+        if is_input and not (is_leaving and self.state.activity.away):  # That was only a look.
             self._note_user()
         if not (isinstance(event, events.Key | events.Paste) and self.questions.uses_up(event)):
             await super().on_event(event)

@@ -1,5 +1,7 @@
 """How the daemon comes to take the user to be away, and back."""
 
+import asyncio
+
 import psutil
 import pytest
 
@@ -52,6 +54,27 @@ async def test_with_no_client_a_failed_task_does_not_strand_the_next(join, model
     await client.call("settings")  # The worker answers in order, so it knows of the detaching.
     (workspace / "go").touch()
     await until(lambda: len(model.requests) == 3)
+
+
+@pytest.mark.parametrize("was_seen", [False, True])
+async def test_a_held_queue_goes_on_when_the_connection_drops_unless_the_user_saw_it(
+    join, model, workspace, was_seen
+):
+    model.will(calling(UNTIL_GO), http_error(400, "content_filter", "High risk"), "Second done")
+    client = await join()
+    await client.call("send", text="First")
+    await client.call("send", text="Second")
+    (workspace / "go").touch()
+    await client.wait_for("result")
+    await until(lambda: not client.of("activity")[-1]["busy"])
+    if was_seen:
+        await client.call("here")
+    await client.call("detach")
+    async with asyncio.timeout(60):
+        while (await client.daemon.call("daemon.status"))["sessions"]:
+            await asyncio.sleep(0.02)
+    assert len(model.requests) == (2 if was_seen else 3)
+    model.forget_script()
 
 
 async def test_being_away_outlasts_the_worker_until_a_key_is_pressed(join, model):

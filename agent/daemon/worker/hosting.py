@@ -85,6 +85,7 @@ class WorkerSession:
             "remember",
             records_shown=self._records_shown,
             absence=controller.presence.absence,
+            goes_on_alone=controller.attendant.goes_on_alone,
             settings=controller.options.flags,
             closed_doors=controller.options.closed_doors,
             queue=list(controller.queue),

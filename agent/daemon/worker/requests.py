@@ -85,7 +85,7 @@ class Requests:
         if method == "watched":
             return self._watched(params["focused"], params.get("attached", True))
         if method == "key":
-            return self._controller.presence.note_key()
+            return self._controller.attendant.note_key()
         if method in _SIGNS_OF_THE_USER:
             self._controller.presence.note_request()
         if method.startswith("session.scene_"):
@@ -116,7 +116,7 @@ class Requests:
     def _watched(self, focused: bool, attached: bool) -> None:
         if not hasattr(self, "_session"):
             return
-        self._controller.presence.note_clients(attached)
+        self._controller.attendant.note_clients(attached)
         was_watched, self._session.is_watched = self._session.is_watched, focused
         if focused and not was_watched:  # The user may have switched branches meanwhile.
             self._session.status.look_at_branch()

@@ -51,10 +51,30 @@ class Attendant:
         self._follows_an_error = False
         self._unfinished: str | None = None
         """Why the last turn failed, while the queue would go on from it for an absent user."""
+        self._has_seen_failure = False
 
     async def close(self) -> None:
         self.presence.close()
         await self.notifier.close()
+
+    # Clients
+
+    @property
+    def goes_on_alone(self) -> bool:
+        """Says whether the held queue goes on once the last client has gone."""
+        return bool(self._unfinished and self._controller.queue) and not self._has_seen_failure
+
+    def note_key(self) -> None:
+        self.presence.note_key()
+        if self.goes_on_alone:
+            self._has_seen_failure = True
+            self._front_end.on_change()
+
+    def note_clients(self, has_client: bool) -> None:
+        """A connection may drop long after the laptop was closed, and after a task failed."""
+        self.presence.note_clients(has_client)
+        if self.goes_on_alone and not has_client:
+            self._controller.release_queue()
 
     # Questions
 
@@ -106,7 +126,7 @@ class Attendant:
         may_go_on = spares_the_next_task(outcome, self._follows_an_error)
         self._follows_an_error = result.status == "error"
         if may_go_on and self._controller.queue:
-            self._unfinished = result.error or result.status
+            self._unfinished, self._has_seen_failure = result.error or result.status, False
         goes_on = may_go_on and self.presence.is_unattended
         holds = result.status in ("limit", "error") and not goes_on
         self.review_need()
@@ -164,7 +184,7 @@ class Attendant:
             facts = masked(facts, agent.conversation.masker) if agent else facts
             workspace = well_formed(str(options.workspace))
             about = {"event": event, "session": options.id, "workspace": workspace}
-            self.notifier.tell(hooks, agent and agent.runtime, about | facts)
+            self.notifier.tell(hooks, agent.runtime if agent else None, about | facts)
 
     def _show(self, event: Event) -> None:
         agent = self._controller.agent
