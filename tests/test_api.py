@@ -46,7 +46,7 @@ def test_the_promised_names_stay_as_they_are():
     assert signature(api.open_session) == f"(workspace='.', *, {shared}"
     assert signature(api.Session.send) == "(self, prompt, *, images=())"
     members = [name for name in dir(api.Session) if name[0] != "_"]
-    assert members == ["id", "interrupt", "send", "workspace"]
+    assert members == ["id", "interrupt", "send", "set_away", "workspace"]
     for kind, fields in {
         api.Result: "status session text steps usage cost_usd error",
         api.Usage: "input cached output",

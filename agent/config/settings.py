@@ -152,9 +152,9 @@ class Settings(msgspec.Struct, frozen=True):
     hooks: Annotated[
         tuple[Hook, ...],
         _expects(
-            "[[hooks]] tables in a settings file, each with `event` (before_tool, after_tool, "
-            "turn_end, waiting or stopped) and `command`, and perhaps a list of `tools`, `timeout` "
-            "and `host`"
+            "[[hooks]] tables in a settings file, each with `event` (waiting, stopped, "
+            "before_tool, after_tool or turn_end) and `command`, and perhaps a list of `tools`, "
+            "`timeout` and `host`"
         ),
     ] = ()
     checkpoints: Annotated[bool, _expects("true or false")] = True
