@@ -208,7 +208,8 @@ async def test_commands_plans_questions_subagents_packs_and_compaction(start, mo
     session = await editor.new()
     await until(lambda: "review" in str(editor.updates("available_commands_update")))
     offered = editor.updates("available_commands_update")[-1]["availableCommands"]
-    assert [command["name"] for command in offered] == ["review", "compact", "undo", "redo"]
+    names = [command["name"] for command in offered]
+    assert names == ["review", "compact", "undo", "redo", "away", "back"]
     assert offered[0]["description"] == "Review a file"
     with pytest.raises(RequestError, match="nothing new to compact"):
         await editor.say(session, "/compact")
