@@ -130,7 +130,7 @@ async def _measure(kind: str, workspace: Path) -> bool:
     sandbox = Sandbox(choose_backend(kind, spec, Home.locate().cache, print), spec, ports=ports)
     peers = [await _peer("serve", service)]
     try:
-        await sandbox.start_job(["python3", "-c", _PEER, "serve", str(_INSIDE)], 1, 1000)
+        await sandbox.jobs.start(["python3", "-c", _PEER, "serve", str(_INSIDE)], 1, 1000)
         straight = await _from_the_host(service)
         print(f"{kind:<16}{'kept, ms':>10}{'new, ms':>10}{'down MB/s':>10}{'up MB/s':>10}")
         met = _show("published port", await _from_the_host(published), straight)

@@ -14,6 +14,7 @@ from agent.acp.commands import BUILT_IN
 from agent.acp.update_queue import UpdateQueue
 from agent.protocol import events
 from agent.protocol.events import Event
+from agent.protocol.job_words import describe_ending
 from agent.protocol.transcript import Transcript, describe_compaction
 from agent.text.escaping import printable
 from agent.text.wording import name_paths
@@ -52,6 +53,8 @@ class View:
                 self._show_work()
             case events.Notice():
                 self.notice(event.text)
+            case events.JobFinished():
+                self.notice(describe_ending(event))
             case events.Prompted() if not self._titled and event.text.strip():
                 self._titled = True
                 title = one_line(" ".join(event.text[:1000].split()), 100)

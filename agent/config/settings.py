@@ -169,6 +169,9 @@ class Settings(msgspec.Struct, frozen=True):
     theme: Annotated[Literal["auto", "dark", "light"], _expects("auto, dark or light")] = "auto"
     notifications: Annotated[bool, _expects("true or false")] = True
     away_after: Annotated[_Positive, _SECONDS] = 600.0
+    job_keep_alive: Annotated[
+        Annotated[float, Meta(ge=0, le=1e9)], _expects("a number of seconds, 0 or more")
+    ] = 28800.0
     daemon_idle: Annotated[_Positive, _SECONDS] = 600.0
     daemon_port: Annotated[
         Annotated[int, Meta(ge=1, le=65535)] | None, _expects("a port from 1 to 65535")

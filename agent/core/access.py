@@ -11,13 +11,14 @@ from agent.core.doors import OPTIONS, SETTINGS, Door, DoorKind, checked_door, op
 from agent.errors import UsageError
 from agent.protocol.events import ApprovalRequest, Notice
 from agent.sandbox.backends.host import HostBackend
+from agent.sandbox.output import failure_code
 from agent.sandbox.sandbox import Sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.text.escaping import well_formed
 from agent.text.wording import in_one_line
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.access import AccessArguments
-from agent.tools.shell.output import failure_code, printed_text
+from agent.tools.shell.output import printed_text
 from agent.workspace.host_path import program_path
 
 if TYPE_CHECKING:

@@ -22,6 +22,7 @@ from agent.core.calls import CallRunner, showing_output
 from agent.core.cancellation import uninterrupted
 from agent.core.finishing import FinishingCheck
 from agent.core.hooks import Hooks
+from agent.core.jobs.tracker import JobTracker
 from agent.core.limits import Budget, Limit
 from agent.core.policy import TurnPolicy
 from agent.core.runtime.provisioner import Provisioner
@@ -101,6 +102,7 @@ class Agent:
         self._emit = emit
         self._overview = parts.overview
         runtime = parts.runtime
+        self.jobs = JobTracker(conversation, runtime.sandbox.jobs, emit)
         self._notes = EnvironmentNotes(conversation, runtime.project, runtime.home)
         self._usage = UsageTracker(conversation, self.new_budget(), runtime.gate.can_ask, emit)
         self._hooks = Hooks(self.settings.hooks, self.id)
@@ -180,7 +182,7 @@ class Agent:
         try:
             masker.look(command)
             await self.runtime.sandbox.guard_new_paths()
-            context = showing_output(self.context, 0, self._emit)
+            context = showing_output(replace(self.context, main=None), 0, self._emit)
             output = await shell(ShellArguments(command, timeout=86400), context)
         except (ToolError, Refused) as error:
             output = ToolOutput(str(error), is_error=True)
@@ -219,6 +221,7 @@ class Agent:
         runtime.servers.on_new_prompts = self._offer_commands
         self._calls.runtime, self._calls.context = runtime, self._tool_context(runtime)
         self.fit_to_model()
+        self.jobs.follow(runtime.sandbox.jobs)
         await old.close()
         await self.look_around()
 
@@ -327,6 +330,7 @@ class Agent:
         self._is_resumed = False
         if self._policy.loads_toolsets:
             self._calls.tools.load_needed(prompt.text, self._chosen_toolsets())
+        self.jobs.tell_model()
         if self.pending_note:
             record(Note(harness_note(well_formed(self.pending_note))))
             self.pending_note = ""
@@ -372,6 +376,7 @@ class Agent:
                 self.steering,
                 self._record_steering,
                 self._finishing_check(),
+                tell_of_jobs=self.jobs.tell_model,
             ),
             coach=coach,
             emit=self._emit,

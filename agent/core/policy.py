@@ -32,10 +32,12 @@ class TurnPolicy:
         steering: list[UserMessage],
         record: Callable[[UserMessage], None],
         finishing: FinishingCheck | None = None,
+        tell_of_jobs: Callable[[], None] = lambda: None,
     ) -> None:
         """Whatever is put in `steering` joins the turn at its next step."""
         self._steering = steering
         self._record = record
+        self._tell_of_jobs = tell_of_jobs
         self._budget = budget
         self._coach = coach
         self._finishing = finishing
@@ -46,6 +48,7 @@ class TurnPolicy:
         self._budget.check()
         while self._steering:
             self._record(self._steering.pop(0))
+        self._tell_of_jobs()
 
     def after_step(self, message: AssistantMessage, results: Sequence[CallResult]) -> Advice | None:
         if self._finishing:

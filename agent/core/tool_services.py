@@ -6,6 +6,7 @@ from agent.config.settings import check_value
 from agent.errors import UsageError
 from agent.protocol import events
 from agent.protocol.events import Emit
+from agent.sandbox.jobs import BackgroundJob
 from agent.storage.records import PlanSet
 from agent.tools.base import ToolContext, ToolError, ToolOutput
 from agent.tools.session.task import TaskArguments
@@ -28,6 +29,9 @@ class ToolServices:
 
     async def ask(self, question: str, options: tuple[str, ...]) -> str:
         return await self._agent.runtime.gate.question(question, options)
+
+    def wait_for_job(self, job: BackgroundJob) -> bool:
+        return self._agent.jobs.wait_for(job)
 
     async def propose_setup(self, proposal: "SetupArguments") -> ToolOutput:
         provisioner = self._agent.provisioner

@@ -1,7 +1,7 @@
 """A session in the daemon: its events, its clients, and the worker that runs it.
 
 The worker has its client's folder and environment, and a crash in it costs no other session. It
-runs only while there is work or a client, so that other commands can have the log meanwhile.
+runs only while there is work, a job or a client, so that other commands can have the log meanwhile.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from agent.daemon.keep_alive import JobKeepAlive
 from agent.daemon.stream import Stream
 from agent.errors import UsageError
 from agent.protocol.events import Activity, Failure
@@ -42,6 +43,7 @@ class HostedSession:
         self._working = False
         self._approvals: set[str] = set()
         self._calls = 0
+        self._jobs = JobKeepAlive(self.review)
         self._memory: Json = {}
         """The state that one worker leaves for the next."""
         self._worker: Caller | None = None
@@ -51,7 +53,7 @@ class HostedSession:
 
     @property
     def busy(self) -> bool:
-        return self._working or self._calls > 0
+        return self._working or self._calls > 0 or self._jobs.holds
 
     @property
     def running(self) -> bool:
@@ -87,6 +89,7 @@ class HostedSession:
             self.review()
 
     def review(self) -> None:
+        self._jobs.review(is_unused=not (self._working or self._calls or self.clients))
         is_needed = self.busy or self.clients or self._memory.get("goes_on_alone")
         if self._worker and not is_needed:
             self._dismiss(self._worker)
@@ -170,6 +173,7 @@ class HostedSession:
         if self._worker is worker:
             self._worker, self._working = None, False
             self._approvals.clear()
+            self._jobs.release()
         self._on_change()
 
     def _on_notification(self, method: str, params: Json) -> None:
@@ -182,6 +186,9 @@ class HostedSession:
             self._approvals.add(event["approval"])
         elif event["type"] == "approval_closed":
             self._approvals.discard(event["approval"])
+        elif event["type"] == "status":
+            self._jobs.observe(event)
+            self.review()
         elif event["type"] == "activity":
             self._working = event["busy"]
             self.review()

@@ -157,6 +157,17 @@ class ToolFinished(Event, tag="tool_result", frozen=True):
     images: tuple[str, ...] | UnsetType = UNSET
 
 
+class JobFinished(Event, tag="job_ended", frozen=True):
+    """A background job has ended, during a turn or between two."""
+
+    job: int
+    command: str
+    ending: str
+    """`exited`, `stopped`, `closed` with its sandbox, or `lost` with it."""
+    exit_code: int | None = None
+    seconds: float = 0
+
+
 class FilesChanged(Event, tag="changes", frozen=True):
     """At the end of a turn that changed the workspace."""
 
@@ -292,6 +303,8 @@ class SessionStatus(Event, tag="status", frozen=True):
     jobs: tuple[str, ...] = ()
     """The commands that run in the background."""
     notifications: bool = True
+    job_keep_alive: float = 0
+    """For how many seconds those commands keep the session open with no client."""
 
 
 class Failure(Event, tag="failure", frozen=True):

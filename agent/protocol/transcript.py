@@ -6,6 +6,7 @@ from typing import Literal
 
 from agent.protocol import events, verdicts
 from agent.protocol.events import USER_COMMAND, Event
+from agent.protocol.job_words import describe_ending
 from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.wording import count, name_paths
@@ -162,6 +163,9 @@ class Transcript:
                     block.began = time
             case events.Notice():
                 self.add(Block("notice", event.text))
+            case events.JobFinished():
+                went_well = event.exit_code == 0 or event.ending == "stopped"
+                self.add(Block("info" if went_well else "notice", describe_ending(event)))
             case events.GoalUpdated():
                 self._describe_goal(event)
             case events.Reviewed():

@@ -6,10 +6,10 @@ import itertools
 import logging
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,18 +20,17 @@ from agent.sandbox.guarding import MountGuards
 from agent.sandbox.guest.files import SCRATCH
 from agent.sandbox.guest.frames import Refused
 from agent.sandbox.guest.sockets import network_identity
+from agent.sandbox.jobs import BackgroundJobs
 from agent.sandbox.mounts import STORAGE, protected_paths
 from agent.sandbox.network.policy import NetworkPolicy
 from agent.sandbox.network.ports import Ports
 from agent.sandbox.network.proxy import Proxy
 from agent.sandbox.network.upstream import has_host_proxy
+from agent.sandbox.output import CommandOutput
 from agent.sandbox.programs import ProgramSet
 from agent.sandbox.spec import Backend, Pipe, SandboxSpec
 from agent.workspace.host_path import run_nothing_from
 from agent.workspace.ignore.patterns import restricts
-
-if TYPE_CHECKING:
-    from agent.sandbox.terminal.program import TerminalProgram
 
 logger = logging.getLogger(__name__)
 
@@ -43,28 +42,6 @@ _RESTARTED = (
     "It is started afresh for the next call: the workspace is intact, but background jobs and "
     "files outside the workspace are gone."
 )
-
-
-class CommandOutput(msgspec.Struct):
-    """What a command printed since it was last asked, and how it stands."""
-
-    exit_code: int | None
-    """None while it runs."""
-    stages: list[int]
-    """Exit codes in bash's last pipeline."""
-    stopped: bool
-    seconds: float
-    omitted: int
-    omitted_at: int
-    spill: str | None
-    spilled: int
-    data: bytes = b""
-    answered: int = 0
-    """How many bytes at the end of `data` are a service's answer."""
-    redrawn: int = 0
-    frames: str | None = None
-    """The file with the `redrawn` frames that were left out."""
-    """How many frames were dropped, since a later one was drawn over them."""
 
 
 class FolderListing(NamedTuple):
@@ -111,9 +88,7 @@ class Sandbox:
         self.python = ""
         self._connecting: asyncio.Task[Channel] | None = None
         self._job_numbers = itertools.count(1)
-        self._background: list[int] = []
-        self.terminals: dict[int, TerminalProgram] = {}
-        """The background jobs that have a terminal, by their ids."""
+        self.jobs = BackgroundJobs(self)
         self._guards = MountGuards(backend)
         self._problems: list[str] = []
         if backend.isolated:
@@ -149,6 +124,7 @@ class Sandbox:
         await asyncio.shield(self.start())
 
     async def close(self) -> None:
+        self.jobs.end_all()
         task, self._connecting = self._connecting, None
         self.ports.detach()  # At once, since the next session may want the same ports.
         if task:
@@ -188,7 +164,7 @@ class Sandbox:
 
     def _note_restart(self, why: str) -> None:
         logger.info("Restarting the sandbox %s", why)
-        if self._background:
+        if self.jobs.running:
             self._problems.append(f"The sandbox was restarted {why}; background jobs ended.")
 
     async def set_read_only(self, read_only: bool) -> None:
@@ -223,32 +199,6 @@ class Sandbox:
         assert self.spec.storage
         return STORAGE / "git" if self.backend.isolated else self.spec.storage.git
 
-    async def running_jobs(self) -> int:
-        return sum(state["exit_code"] is None for state in (await self.job_states()).values())
-
-    async def job_states(self) -> dict[int, dict[str, Any]]:
-        """Says how each background job stands, by its id. It never starts the sandbox."""
-        header, _ = await self._glance("jobs", jobs=self._background)
-        known = {state["job"]: state for state in header.get("jobs", ())}
-        return {id: known[job] for id, job in enumerate(self._background, 1) if job in known}
-
-    async def job_tail(self, job_id: int) -> bytes:
-        """Returns the end of a job's output, whether or not `poll_job` has given it."""
-        return (await self._glance("recent", job=self._background[job_id - 1]))[1]
-
-    async def stop_job(self, job_id: int) -> None:
-        """Stops a job, and leaves its output for `poll_job`."""
-        job = self._background[job_id - 1]
-        await self.request("poll", job=job, wait=0, stop=True, keep_output=True)
-
-    async def _glance(self, op: str, **fields: Any) -> Reply:
-        channel = self._started_channel()
-        if self._background and channel and not channel.lost:
-            with contextlib.suppress(ChannelLost, TimeoutError):
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    return await channel.request(op, **fields)
-        return {}, b""
-
     def note_problem(self, text: str) -> None:
         """The model is told of it with the next command's result."""
         self._problems.append(text)
@@ -280,33 +230,38 @@ class Sandbox:
         keeps only its last frame.
         """
         job = self.new_job()
-        watching = asyncio.create_task(self._watch(job, watch)) if watch else None
         options = {"limit": limit, "stop_when_full": stop_when_full, "last_frames": last_frames}
+        with self.watching(job, watch):
+            return await self.wait_for_job("run", stdin, job, timeout, True, argv=argv, **options)
+
+    @contextlib.contextmanager
+    def watching(self, job: int, show: Callable[[bytes], None] | None) -> Iterator[None]:
+        task = asyncio.create_task(self._watch(job, show)) if show else None
         try:
-            return await self.wait_for_job("run", stdin, job, timeout, argv=argv, **options)
+            yield
         finally:
-            if watching:
-                watching.cancel()
+            if task:
+                task.cancel()
 
     def new_job(self) -> int:
         return next(self._job_numbers)
 
     async def wait_for_job(
-        self, op: str, body: bytes, job: int, timeout: float, **fields: Any
+        self, op: str, body: bytes, job: int, timeout: float, stop: bool = True, **fields: Any
     ) -> CommandOutput:
         try:
-            return await self._output(op, body, job=job, wait=timeout, stop=True, **fields)
+            return await self.output_of(op, body, job=job, wait=timeout, stop=stop, **fields)
         except asyncio.CancelledError:
             self.abandon_job(job)
             raise
 
     def abandon_job(self, job: int) -> None:
-        if channel := self._started_channel():
+        if channel := self.started_channel():
             channel.post("poll", job=job, wait=0, stop=True)
 
     async def finish_abandoned(self) -> None:
         """Waits until no cancelled command or write can change a file. Background jobs go on."""
-        if channel := self._started_channel():
+        if channel := self.started_channel():
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     await channel.request("quiet")
@@ -314,28 +269,9 @@ class Sandbox:
                 logger.warning("Cancelled commands did not end, so the sandbox is closed")
                 await self.close()
 
-    def _started_channel(self) -> Channel | None:
+    def started_channel(self) -> Channel | None:
         task = self._connecting
         return task.result() if task and task.done() and not task.exception() else None
-
-    def new_background_job(self) -> tuple[int, int]:
-        """Returns the id by which the model knows it, and the guest's number for it."""
-        self._background.append(self.new_job())
-        return len(self._background), self._background[-1]
-
-    async def start_job(
-        self, argv: list[str], wait: float, limit: int
-    ) -> tuple[int, CommandOutput]:
-        job_id, job = self.new_background_job()
-        return job_id, await self._output(
-            "start", job=job, argv=argv, limit=limit, wait=wait, stop=False, last_frames=True
-        )
-
-    async def poll_job(self, job_id: int, wait: float = 0, stop: bool = False) -> CommandOutput:
-        if not 1 <= job_id <= len(self._background):
-            known = f"The ids are 1 to {len(self._background)}." if self._background else ""
-            raise Refused("no_job", f"There is no job {job_id}. {known or 'None was started.'}")
-        return await self._output("poll", job=self._background[job_id - 1], wait=wait, stop=stop)
 
     async def read_file(self, path: str) -> bytes:
         return (await self.request("read", path=path, max_bytes=MAX_FILE_BYTES))[1]
@@ -374,7 +310,7 @@ class Sandbox:
                     shown, pause = tail, min(pause * 1.02, 2)
                     show(tail)
 
-    async def _output(self, op: str, stdin: bytes = b"", **fields: Any) -> CommandOutput:
+    async def output_of(self, op: str, stdin: bytes = b"", **fields: Any) -> CommandOutput:
         header, data = await self.request(op, stdin, **fields)
         output = msgspec.convert(header, CommandOutput)
         output.data = data

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agent.sandbox.sandbox import CommandOutput, Refused, Sandbox
 
@@ -36,7 +36,7 @@ class SandboxService:
         Cancelling kills the program. Raises Refused with `no_job` if the program has ended since
         its last answer.
         """
-        fields = {} if self._asked else self._start
+        fields: dict[str, Any] = {} if self._asked else self._start
         self._asked = True
         output = await self._sandbox.wait_for_job("ask", question, self._job, timeout, **fields)
         if not output.answered:

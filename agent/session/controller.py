@@ -249,6 +249,7 @@ class SessionController:
 
         async def move(agent: Agent) -> "UndoOutcome":
             history, emit = self.undo_history(), self._front_end.emit
+            agent.jobs.before_undo()
             if request.undo:
                 return await undo_turns(agent, history, request, turn, emit)
             return await redo_turn(agent, history, request, emit)
@@ -381,16 +382,22 @@ class SessionController:
     def _command_ended(self) -> None:
         if not self._scheduler.tasks:
             self._failure = None
-        if self.queue and not self._is_held:
+        if self._has_turns_to_take and not self._is_held:
             self.start()
         else:
             self._front_end.on_change()
 
+    @property
+    def _has_turns_to_take(self) -> bool:
+        return bool(self.queue or (self.agent and self.agent.jobs.is_wake_due))
+
     async def _work_through_queue(self) -> None:
         try:
             agent = await self._ready()
-            while self.queue and not (self._is_held or self._changes_under_way):
-                await self._take_turn(agent, self.queue.popleft())
+            while self._has_turns_to_take and not (self._is_held or self._changes_under_way):
+                message = agent.jobs.take_wake() or self.queue.popleft()
+                with agent.jobs.waking():
+                    await self._take_turn(agent, message)
                 if self.agent is None:  # It is opened again for the user's next message.
                     return
                 agent = await self._ready()
@@ -426,6 +433,8 @@ class SessionController:
             self.queue.extendleft(reversed(agent.steering))
             agent.steering.clear()
         self.last_outcome = outcome
+        if outcome.result.status != "done":
+            agent.jobs.stop_waiting()
         await self._questions.withdraw()
         if self.attendant.end_turn(agent, outcome):
             self._is_held = True
@@ -519,6 +528,8 @@ class SessionController:
         self.modes_used.append(agent.settings.mode)
         self._front_end.on_open(agent)
         agent.announce()
+        agent.jobs.on_wake = self.start
+        agent.jobs.recover()
         return agent
 
     def _emit_from_agent(self, event: Event) -> None:
@@ -526,6 +537,8 @@ class SessionController:
         self.attendant.observe(event)
 
     async def _shut(self) -> None:
+        if self.agent:
+            self.agent.jobs.close()
         self.agent = None
         await self.attendant.notifier.leave_sandbox()
         await self._cleanup.aclose()

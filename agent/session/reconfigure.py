@@ -73,7 +73,7 @@ async def price_of_change(agent: Agent, changes: Mapping[str, Any]) -> PriceOfCh
     remounts = "mode" in changed and "plan" in (settings.mode, changes["mode"])
     restarts = needs_reopening(agent, changes) or (remounts and sandbox.backend.isolated)
     return PriceOfChange(
-        jobs=await sandbox.running_jobs() if restarts else 0,
+        jobs=len(sandbox.jobs.running) if restarts else 0,
         tokens=tokens,
         cached_usd=now.cost(Usage(tokens, tokens)) if now else None,
         fresh_usd=then.cost(Usage(tokens)) if then else None,

@@ -7,6 +7,7 @@ from typing import cast
 from msgspec import UNSET, to_builtins
 
 from agent.context.request import INTERRUPTED
+from agent.core.jobs.tracker import event_of
 from agent.core.usage import usage_event
 from agent.protocol import events
 from agent.protocol.events import USER_COMMAND, Event, Status
@@ -63,6 +64,8 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield from filter(None, [events.parse_event(record.event)])
             case log.Deferred():
                 yield notice_of(record)
+            case log.JobEnded():
+                yield event_of(record)
             case log.PlanSet():
                 yield events.Planned(record.steps, record.done)
             case log.CompactionSummary():

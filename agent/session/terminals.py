@@ -29,7 +29,7 @@ async def view_terminals(agent: Agent | None, job: int | None) -> list[TerminalV
     if agent is None:
         return []
     views = []
-    for program in list(agent.runtime.sandbox.terminals.values()):
+    for program in list(agent.runtime.sandbox.jobs.terminals.values()):
         if program.id == job or (job is None and not program.has_ended):
             try:
                 await program.look()
@@ -43,7 +43,7 @@ async def view_terminals(agent: Agent | None, job: int | None) -> list[TerminalV
 
 
 async def type_for_user(agent: Agent | None, job: int, text: str, is_secret: bool) -> None:
-    program = agent and agent.runtime.sandbox.terminals.get(job)
+    program = agent and agent.runtime.sandbox.jobs.terminals.get(job)
     if not (agent and program):
         raise UsageError(f"There is no job {job} with a terminal. /terminal lists them.")
     try:

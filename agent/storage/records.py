@@ -13,6 +13,8 @@ from agent.storage.usage import Usage
 FORMAT_VERSION = 1
 COACHED = "coached"
 """The `finish` of a message whose calls the harness made from the reply before it."""
+JobEnding = Literal["exited", "stopped", "closed", "lost"]
+"""By itself; on request; with a sandbox that we closed; or with one that broke or restarted."""
 
 
 class Record(Struct, tag_field="type", frozen=True, omit_defaults=True):
@@ -94,6 +96,28 @@ class Note(Record, tag="note", frozen=True):
     seen: dict[str, str] = {}
     event: dict[str, Any] = {}
     """What the user was shown with it, such as a goal's verdict. The history shows it again."""
+    jobs: tuple[int, ...] = ()
+    """The jobs whose ends the model knows of after this note."""
+
+
+class JobStarted(Record, tag="job_started", frozen=True):
+    """A background job began, or a command became one. The model does not see this record."""
+
+    job: int
+    """No two jobs of a session have the same."""
+    command: str
+    time: str = ""
+
+
+class JobEnded(Record, tag="job_ended", frozen=True):
+    """It may stand anywhere, also between turns. The model hears of it in a later note."""
+
+    job: int
+    command: str
+    ending: JobEnding
+    exit_code: int | None = None
+    seconds: float = 0
+    time: str = ""
 
 
 class PlanSet(Record, tag="plan", frozen=True):
@@ -216,6 +240,8 @@ AnyRecord = (
     | UserMessage
     | UserCommand
     | Note
+    | JobStarted
+    | JobEnded
     | ToolsAdded
     | PlanSet
     | CompactionSummary

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from agent.sandbox.jobs import BackgroundJob
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.records import Clip
 from agent.tools.browser.state import BrowserState
@@ -78,6 +79,8 @@ class MainAgent(Protocol):
     """What a session does for its own model, and not for a subagent."""
 
     def set_plan(self, steps: tuple[str, ...], done: int) -> None: ...
+
+    def wait_for_job(self, job: BackgroundJob) -> bool: ...
 
     async def ask(self, question: str, options: tuple[str, ...]) -> str: ...
 

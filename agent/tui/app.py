@@ -21,6 +21,7 @@ from agent.protocol.events import Activity, Event, Failure, Reset
 from agent.protocol.methods import Open
 from agent.protocol.transcript import Block, Kind
 from agent.storage.paths import Home
+from agent.tui.commands.jobs import jobs_on_leaving
 from agent.tui.commands.settings import toggle_plan
 from agent.tui.commands.table import ARGUMENTS, run_command, with_custom
 from agent.tui.input import paste
@@ -69,6 +70,7 @@ class AgentApp(App[str]):
         Binding("shift+tab", "toggle_plan", priority=True),
         Binding("ctrl+o", "toggle_details", priority=True),
         Binding("ctrl+t", "command('terminal')", priority=True),
+        Binding("ctrl+b", "command('background')", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
     ]
@@ -222,7 +224,9 @@ class AgentApp(App[str]):
         if self.composer.text:
             self.composer.discard()
         lead = "The turn goes on. To return" if self.state.activity.busy else "To go on"
-        used = self.state.transcript.prompts
+        if jobs := jobs_on_leaving(self.state.status):
+            lead = f"{jobs}\n{lead}"
+        used = self.state.transcript.prompts or jobs
         self.exit(f"{lead}: kimi-agent --resume {self.link.session}" if used else None)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:

@@ -111,6 +111,8 @@ class SessionState:
                 return "Writing"
             case events.CallDelta():
                 return f"Writing a call to {doing.name} · {tokens_in(self._call_characters)}"
+            case events.ToolStarted(name="shell") if waited >= _LONG_WAIT_SECONDS:
+                return f"Running · {waited:.0f} s · ctrl-b or /bg makes it a job"
             case events.ToolStarted():
                 return f"Running · {waited:.0f} s"
         return "Working" if self.started else "Starting the session"

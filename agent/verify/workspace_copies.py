@@ -14,10 +14,11 @@ from agent.core.runtime.factory import RuntimeFactory
 from agent.errors import SandboxError, UsageError
 from agent.protocol.events import Emit, Notice
 from agent.sandbox.layers import can_overlay
+from agent.sandbox.output import failure_code
 from agent.sandbox.sandbox import Refused, Sandbox
 from agent.sandbox.spec import SandboxSpec
 from agent.storage.paths import remove_tree
-from agent.tools.shell.output import failure_code, printed_text
+from agent.tools.shell.output import printed_text
 from agent.verify.builds import Builds
 from agent.verify.judge import TestRun
 from agent.verify.results import Results, read_results

@@ -12,6 +12,7 @@ from agent.cli.output.ci_logs import escape_commands
 from agent.cli.output.terminal import Style, Terminal, print_error, send
 from agent.protocol import events
 from agent.protocol.events import Event, Result
+from agent.protocol.job_words import describe_ending
 from agent.protocol.quota import describe_cost
 from agent.protocol.transcript import describe_compaction
 from agent.text.wording import count, name_paths, shorten
@@ -77,6 +78,8 @@ class TextReport:
                 out.progress(event.text, event.transient)
             case events.Notice():
                 out.line(f"note: {event.text}", "yellow")
+            case events.JobFinished():
+                out.line(f"note: {describe_ending(event)}", "yellow")
             case events.Compacted():
                 out.line(describe_compaction(event), "dim")
             case events.StepStarted():

@@ -106,8 +106,7 @@ class Safeguards:
     async def after_change(self, tool: str, arguments: Any, result: str) -> str:
         """Returns what the model should be told besides the call's result."""
         if tool == "shell" and (
-            arguments.background
-            or arguments.terminal
+            self._sandbox.jobs.by_id  # Also a command that became a job on the way.
             or _LEAVES_A_PROCESS.search(arguments.command)
         ):
             self._has_background_work = True
@@ -173,7 +172,7 @@ class Safeguards:
             )
         new = {path: why for path, why in wanted.items() if path not in self._protected}
         # The restart would end a job that may be writing that very file.
-        if new and await sandbox.running_jobs() and await self._user_agrees(new):
+        if new and sandbox.jobs.running and await self._user_agrees(new):
             wanted, new = {p: why for p, why in wanted.items() if p not in new}, {}
         whole = (sandbox.spec.workspace / os.fsdecode(path) for path in wanted)
         await sandbox.protect(Path(os.path.normpath(path)) for path in whole)

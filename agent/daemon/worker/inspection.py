@@ -12,7 +12,7 @@ from agent.protocol.wire import Json
 from agent.session.changes import by_file, difference, put_file_back
 from agent.session.controller import SessionController
 from agent.session.inspection.context import ContextUse, context_use
-from agent.session.inspection.jobs import job_output, list_jobs, stop_job
+from agent.session.inspection.jobs import job_output, list_jobs, send_to_background, stop_job
 from agent.session.inspection.sandbox import SandboxView, view_sandbox
 from agent.storage.catalogue import tidy_title
 from agent.text.escaping import well_formed
@@ -27,7 +27,10 @@ _MAX_DIFF_BYTES = 2**20
 class Inspection:
     def __init__(self, session: Callable[[], WorkerSession]) -> None:
         self._session = session
-        names = ("diff", "changes", "put_back", "jobs", "stop_job", "sandbox", "context", "title")
+        names = (
+            *("diff", "changes", "put_back", "sandbox", "context", "title"),
+            *("jobs", "stop_job", "background"),
+        )
         self.handlers = {f"session.{name}": getattr(self, f"_{name}") for name in names}
 
     @property
@@ -62,15 +65,17 @@ class Inspection:
 
     async def _jobs(self, params: methods.Jobs) -> Json:
         agent = self._controller.agent
-        jobs = await list_jobs(agent)
+        jobs = list_jobs(agent)
         answer: Json = {"jobs": sum(job.exit_code is None for job in jobs), "list": jobs}
         if params.job is not None:
             answer["output"] = await job_output(agent, params.job)
         return answer
 
     async def _stop_job(self, params: methods.StopJob) -> None:
-        await stop_job(self._controller.agent, params.job, lambda: self._controller.busy)
-        self._session().status.look_at_jobs()
+        await stop_job(self._controller.agent, params.job)
+
+    async def _background(self, params: methods.Nothing) -> None:
+        send_to_background(self._controller.agent)
 
     async def _sandbox(self, params: methods.Nothing) -> SandboxView:
         self._session().status.look_at_branch()

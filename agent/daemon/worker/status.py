@@ -1,6 +1,5 @@
 """Keeps clients told of the session's title, branch, time and jobs."""
 
-import asyncio
 import contextlib
 from typing import Any
 
@@ -10,6 +9,7 @@ from agent.errors import UsageError
 from agent.protocol.events import (
     Emit,
     Event,
+    JobFinished,
     Prompted,
     Result,
     SessionStarted,
@@ -24,11 +24,9 @@ from agent.text.escaping import well_formed
 from agent.text.wording import in_one_line
 from agent.workspace.git.repository import find_repository
 
-_JOB_POLL_SECONDS = 1.0
-
 
 class StatusReporter:
-    """It sends an event only when something has changed, and rests while no job runs."""
+    """It sends an event only when something has changed."""
 
     def __init__(self, controller: SessionController, emit: Emit) -> None:
         self._controller = controller
@@ -36,8 +34,6 @@ class StatusReporter:
         self._status = SessionStatus()
         self._unsaved_title = ""
         """A title that was given before the session had a log."""
-        self._watching: asyncio.Task[None] | None = None
-        self._jobs_may_differ = asyncio.Event()
 
     def observe(self, event: Event) -> None:
         agent = self._controller.agent
@@ -50,6 +46,7 @@ class StatusReporter:
                 branch=self._branch(),
                 seconds=seconds_worked(agent.log.records),
                 notifications=agent.settings.notifications,
+                job_keep_alive=agent.settings.job_keep_alive,
             )
             self._emit(self._status)  # Even if it is the same, since a reset may have come first.
         elif isinstance(event, Prompted) and (self._unsaved_title or not self._status.title):
@@ -58,8 +55,8 @@ class StatusReporter:
             self.look_at_branch()
         elif isinstance(event, Result):
             self._update(seconds=seconds_worked(agent.log.records))
-        if isinstance(event, SessionStarted | ToolFinished):
-            self.look_at_jobs()
+        if isinstance(event, SessionStarted | ToolFinished | JobFinished):
+            self._look_at_jobs()
 
     def rename(self, title: str) -> None:
         """An empty title brings back the one from the first message."""
@@ -73,21 +70,9 @@ class StatusReporter:
         if self._controller.agent:
             self._update(branch=self._branch())
 
-    def look_at_jobs(self) -> None:
-        self._jobs_may_differ.set()
-        if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._watch_jobs())
-
-    async def _watch_jobs(self) -> None:
-        while self._jobs_may_differ.is_set() or self._status.jobs:
-            self._jobs_may_differ.clear()
-            running = [
-                job for job in await list_jobs(self._controller.agent) if job.exit_code is None
-            ]
-            self._update(jobs=tuple(in_one_line(job.command[:1000], 200) for job in running))
-            if running:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._jobs_may_differ.wait(), _JOB_POLL_SECONDS)
+    def _look_at_jobs(self) -> None:
+        jobs = list_jobs(self._controller.agent, only_running=True)
+        self._update(jobs=tuple(in_one_line(job.command[:1000], 200) for job in jobs))
 
     def _title(self) -> dict[str, Any]:
         path = self._controller.stored_log()

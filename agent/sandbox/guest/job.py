@@ -160,22 +160,15 @@ class Job:
 
     def state(self) -> dict[str, Any]:
         return {
-            "job": self.number,
-            "command": self.command[:2000],
             "exit_code": self.exit_code,
+            "stages": self._stages,
             "stopped": self.stopped,
             "seconds": (self._ended or time.monotonic()) - self._started,
         }
 
     def report(self) -> tuple[dict[str, Any], bytes]:
         facts, output = self.capture.take()
-        facts.update(
-            exit_code=self.exit_code,
-            stages=self._stages,
-            stopped=self.stopped,
-            seconds=time.monotonic() - self._started,
-        )
-        return facts, output
+        return {**facts, **self.state()}, output
 
 
 def _spawn_session(argv: list[str], env: dict[str, str], **options: Any) -> int:

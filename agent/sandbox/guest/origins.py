@@ -10,6 +10,9 @@ from . import descendants, sockets
 from .job import Job
 
 _LOOK_SECONDS = 0.5
+# Linux has no event for a new listener. Looking stops after this much quiet, so that a session
+# which only waits uses no processor.
+_ALERT_SECONDS = 10.0
 # Linux gives these to programs that ask for any port, as tests do.
 _FIRST_EPHEMERAL_PORT = 32768
 _LONGEST_COMMAND = 2**16
@@ -25,6 +28,11 @@ class Origins:
         self._jobs = jobs
         self._seen: dict[str, int] = {}
         self._traced: set[str] = set()
+        self._alert_until = 0.0
+
+    def stir(self) -> None:
+        """Notes that a command has started or printed, so that one may be about to listen."""
+        self._alert_until = time.monotonic() + _ALERT_SECONDS
 
     def command_of(self, local: int, remote: int) -> str:
         """Returns the command that has connected those two ports, or nothing."""
@@ -33,10 +41,10 @@ class Origins:
 
     def new_servers(self) -> list[dict[str, Any]]:
         """Returns the servers that have listened at two looks in a row, once each."""
-        if self.watcher is None or not _has_children():
+        now = time.monotonic()
+        if self.watcher is None or now > self._alert_until or not _has_children():
             self.next_look = None
             return []
-        now = time.monotonic()
         self.next_look = self.next_look or now + _LOOK_SECONDS
         if now < self.next_look:
             return []

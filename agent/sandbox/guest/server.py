@@ -71,6 +71,7 @@ class GuestServer:
         self._lines: dict[int, LineChannel] = {}
         self._waits: list[_Wait] = []
         self._awaiting_quiet: list[int] = []
+        self._awaiting_end: dict[Job, int] = {}
         self._resting: dict[Job, float] = {}
         """The jobs that flood their terminals, and when each is read again."""
 
@@ -226,6 +227,7 @@ class GuestServer:
 
     def _track(self, job: Job) -> None:
         self._jobs[job.number] = self._running[job.pid] = job
+        self._origins.stir()
         self._read_output(job)
 
     def _read_output(self, job: Job) -> None:
@@ -275,9 +277,19 @@ class GuestServer:
         """Answers once earlier writes are done, and the jobs that were told to stop have ended."""
         self._awaiting_quiet.append(request["id"])
 
-    def _op_jobs(self, request: dict[str, Any], _: bytes) -> None:
-        jobs = [self._jobs[number] for number in request["jobs"] if number in self._jobs]
-        _reply(request["id"], {"jobs": [job.state() for job in jobs]})
+    def _op_end(self, request: dict[str, Any], _: bytes) -> None:
+        """Answers when a job has ended, however long that takes."""
+        job = self._find(request)
+        if job.exit_code is None:
+            self._awaiting_end[job] = request["id"]
+        else:
+            _reply(request["id"], job.state())
+
+    def _op_detach(self, request: dict[str, Any], _: bytes) -> None:
+        """Ends the wait for these commands, and lets them run on."""
+        for wait in self._waits:
+            if wait.last and wait.job.number in request["jobs"] and not wait.job.stopped:
+                wait.deadline, wait.stop_at_deadline = time.monotonic(), False
 
     def _op_recent(self, request: dict[str, Any], _: bytes) -> None:
         _reply(request["id"], {}, self._find(request).capture.recent())
@@ -288,6 +300,7 @@ class GuestServer:
 
     def _pump(self, job: Job) -> None:
         job.pump()
+        self._origins.stir()
         if not job.output_open:
             self._selector.unregister(job.output_fd)
             os.close(job.output_fd)
@@ -304,6 +317,8 @@ class GuestServer:
                 if pid in self._running:
                     job = self._running.pop(pid)
                     job.on_exit(status)
+                    if job in self._awaiting_end:
+                        _reply(self._awaiting_end.pop(job), job.state())
 
     def _settle(self, wait: _Wait) -> bool:
         job = wait.job
@@ -325,10 +340,12 @@ class GuestServer:
                 wait.deadline = time.monotonic() + _GRACE_SECONDS
                 return False
         if wait.keeps_output:
-            _reply(wait.id, {})
+            _reply(wait.id, job.state())
         else:
             _reply(wait.id, *job.report())
-        if wait.last:
+        if wait.last and job.exit_code is None:
+            job.in_background = True
+        elif wait.last:
             job.discard_output()
             del self._jobs[job.number]
         return True

@@ -89,7 +89,7 @@ class ScriptRunner:
     async def _follow(self, script: str, sandbox: Sandbox) -> None:
         recent: deque[str] = deque(maxlen=_KEPT_LINES)
         argv = ["bash", "-e", "-o", "pipefail", "-c", "--", script]
-        job, output = await sandbox.start_job(argv, wait=0.5, limit=2**18)
+        job, output = await sandbox.jobs.start(argv, wait=0.5, limit=2**18)
         pending = b""
         while True:
             # Whole lines only, so that no credential is split.
@@ -103,7 +103,9 @@ class ScriptRunner:
             if output.exit_code is not None:
                 break
             pending = pending[-(2**16) :]
-            output = await sandbox.poll_job(job, wait=0.5, stop=output.seconds > _TIMEOUT_SECONDS)
+            output = await sandbox.jobs.poll(
+                job.id, wait=0.5, stop=output.seconds > _TIMEOUT_SECONDS
+            )
         if output.exit_code:
             fate = "took more than an hour" if output.stopped else f"exited with {output.exit_code}"
             raise SetupFailed(

@@ -52,11 +52,12 @@ class TerminalState(msgspec.Struct, frozen=True):
 class TerminalProgram:
     """One job on a terminal. The model and the user may both look at it, and type into it."""
 
+    id: int
     output: CommandOutput
     """How the job stood at the last look."""
 
     def __init__(self, sandbox: Sandbox, command: str) -> None:
-        self.id, self._job = sandbox.new_background_job()
+        self._job = sandbox.new_job()
         self.command = command
         self.screen = TerminalScreen()
         self.state = TerminalState()
@@ -86,7 +87,8 @@ class TerminalProgram:
             "stop": False,
         }
         await self._request("start", argv=argv, env=env, **options)
-        self._sandbox.terminals[self.id] = self
+        self.id = self._sandbox.jobs.adopt(self._job, self.command, self.output).id
+        self._sandbox.jobs.terminals[self.id] = self
 
     def abandon(self) -> None:
         self._sandbox.abandon_job(self._job)

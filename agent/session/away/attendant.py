@@ -96,7 +96,7 @@ class Attendant:
         agent = self._controller.agent
         if not (isinstance(event, ToolFinished) and agent and self._front_end.asks_a_person):
             return
-        terminals = agent.runtime.sandbox.terminals.values()
+        terminals = agent.runtime.sandbox.jobs.terminals.values()
         asking = {p.id: p.command for p in terminals if p.state.wants_password and not p.has_ended}
         for job in asking.keys() - self._password_jobs:
             wanted = deferral_of(ApprovalRequest("call", asking[job], "a password for"))

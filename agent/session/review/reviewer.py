@@ -48,6 +48,7 @@ async def start_reviewer(
         overview=begin_overview(runtime.sandbox.spec, controller.home.cache, runtime.setup_facts),
     )
     reviewer = Agent(parts, emit)
+    cleanup.callback(reviewer.jobs.close)
     await reviewer.look_around()
     return reviewer
 

@@ -8,11 +8,11 @@ from msgspec import Meta
 from agent.text.escaping import printable
 from agent.text.wording import in_one_line
 from agent.tools.base import Arguments, Effect, Tool, ToolContext, ToolError, ToolOutput
-from agent.tools.shell.output import describe_job, describe_output
+from agent.tools.shell.output import describe_job, describe_output, how_to_wait
 from agent.tools.shell.prompts import with_terminal_advice
 from agent.tools.shell.shell import refuse_stand_ins
 
-DESCRIPTION = "Read a background job's new output and its state, or stop it."
+DESCRIPTION = "Read a job's new output and state, or stop it."
 TYPING = "type "
 """The summary of a call that types begins with this, and rules match it."""
 _INPUT = "Typed on its terminal; gives the screen. Keys: <Enter> <Esc> <Tab> <Up> <C-c> etc."
@@ -27,7 +27,7 @@ class JobArguments(Arguments):
 
 async def job(arguments: JobArguments, context: ToolContext) -> ToolOutput:
     refuse_stand_ins(arguments.input, context)
-    if program := context.sandbox.terminals.get(arguments.id):
+    if program := context.sandbox.jobs.terminals.get(arguments.id):
         from agent.tools.shell.terminal import use_terminal
 
         return await use_terminal(program, arguments.input, arguments.wait, arguments.stop, context)
@@ -36,15 +36,19 @@ async def job(arguments: JobArguments, context: ToolContext) -> ToolOutput:
             f"Nothing was typed: there is no job {arguments.id} with a terminal. "
             "Start the program with shell's `terminal`."
         )
-    output = await context.sandbox.poll_job(arguments.id, arguments.wait, arguments.stop)
-    described = describe_output(output, context, f"job {arguments.id} {describe_job(output)}")
+    jobs = context.sandbox.jobs
+    output = await jobs.poll(arguments.id, arguments.wait, arguments.stop)
+    status = f"job {arguments.id} {describe_job(output)}"
+    if arguments.wait and output.exit_code is None:
+        status += how_to_wait(jobs.find(arguments.id), context)
+    described = describe_output(output, context, status)
     described = with_terminal_advice(described, output, context)
     return replace(described, is_error=described.is_error and not output.stopped)
 
 
 def why_approve(arguments: JobArguments, context: ToolContext) -> str:
     """Names the program that would get the input, since the keys alone say little."""
-    program = context.sandbox.terminals.get(arguments.id)
+    program = context.sandbox.jobs.terminals.get(arguments.id)
     if not (program and arguments.input):
         return ""
     return f"it is typed into `{in_one_line(program.command, 200)}`, which may run it"

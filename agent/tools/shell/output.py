@@ -3,11 +3,11 @@
 import re
 
 from agent.sandbox.environment import OFFLINE, OFFLINE_ERRORS
-from agent.sandbox.sandbox import CommandOutput
+from agent.sandbox.jobs import BackgroundJob
+from agent.sandbox.output import CommandOutput, failure_code
 from agent.text.escaping import without_escapes
 from agent.tools.base import ToolContext, ToolOutput
 
-_SIGPIPE = 141
 _SIGKILL = 137
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _NOT_FOUND = re.compile(r"(?m)([^\s:]{1,80}): (?:command )?not found$")
@@ -65,14 +65,11 @@ def describe_job(output: CommandOutput) -> str:
     return "was stopped" if output.stopped else f"has ended with exit code {failure_code(output)}"
 
 
-def failure_code(output: CommandOutput) -> int:
-    """Returns the exit code, or that of a pipeline's stage that failed.
-
-    A stage does not count if a later one only stopped reading from it.
-    """
-    if output.exit_code or output.stages[-1:] != [0]:
-        return output.exit_code or 0
-    return next((code for code in reversed(output.stages) if code not in (0, _SIGPIPE)), 0)
+def how_to_wait(job: BackgroundJob, context: ToolContext) -> str:
+    """Notes that the model waits for a job that still runs, and says how to go on waiting."""
+    if context.main and context.main.wait_for_job(job):
+        return "; do not poll: do other work or end your turn, and you are woken when it ends"
+    return "; to see it end, call `job` with a long `wait` before you finish"
 
 
 def printed_text(output: CommandOutput) -> str:

@@ -59,6 +59,8 @@ async def _settle(
 
 
 def _describe(program: TerminalProgram, context: ToolContext, note: str = "") -> ToolOutput:
+    jobs = context.sandbox.jobs
+    jobs.note_report(jobs.find(program.id), program.output)
     text, is_whole = program.screen.report()
     if program.printed > FLOOD_BYTES:
         text = program.screen.text()

@@ -30,5 +30,5 @@ async def _quit(ui: Surface, _: str) -> None:
 COMMANDS = (
     Command("init", "have the agent write an AGENTS.md for this project", _init),
     Command("copy", "copy the last reply", _copy),
-    Command("quit", "leave; a running turn goes on", _quit, alias="exit"),
+    Command("quit", "leave; a running turn and jobs go on", _quit, alias="exit"),
 )

@@ -1,6 +1,9 @@
-"""The /jobs command."""
+"""The /jobs and /background commands, and what is said of jobs on leaving."""
 
 from agent.errors import UsageError
+from agent.protocol.events import SessionStatus
+from agent.text.escaping import printable
+from agent.text.wording import count, duration, shorten
 from agent.tui.commands.command import Command, Surface
 
 
@@ -24,4 +27,21 @@ async def _jobs(ui: Surface, argument: str) -> None:
             raise UsageError("/jobs shows the background jobs, and /jobs stop NUMBER stops one.")
 
 
-COMMANDS = (Command("jobs", "watch the background jobs, and stop them", _jobs, alias="tasks"),)
+async def _background(ui: Surface, _: str) -> None:
+    await ui.link.call("session.background")
+
+
+def jobs_on_leaving(status: SessionStatus) -> str:
+    if not status.jobs:
+        return ""
+    fate = "will end with the session"
+    if status.job_keep_alive:
+        fate = f"will run on for up to {duration(status.job_keep_alive)} after the last turn"
+    commands = "".join(f"\n  {printable(shorten(command, 76))}" for command in status.jobs[:10])
+    return f"{count(len(status.jobs), 'job')} {fate} (`job_keep_alive`):{commands}"
+
+
+COMMANDS = (
+    Command("jobs", "watch the background jobs, and stop them", _jobs, alias="tasks"),
+    Command("background", "let the running command go on as a job", _background, alias="bg"),
+)

@@ -31,7 +31,7 @@ from agent.tui.widgets.dialogs import Page
 
 _GIVE_WAY = {
     *("goal", "review", "btw", "status", "context", "mcp"),
-    *("jobs", "tasks", "title", "rename", "usage", "away", "back"),
+    *("jobs", "tasks", "background", "bg", "title", "rename", "usage", "away", "back"),
 }
 """A custom command of the same name takes their place. Many projects have their own /review.
 
@@ -45,6 +45,7 @@ _KEYS = {
     "esc": "interrupt; twice, rewind",
     "shift-tab": "plan mode on and off",
     "ctrl-o": "expand reasoning and output; or click one",
+    "ctrl-b": "let the running command go on as a job; in tmux, twice or /bg",
     "ctrl-t": "watch the agent's terminal, or type a password there",
     "ctrl-g": "write in your editor",
     "ctrl-v": "paste an image; pasting its path works too",
