@@ -25,7 +25,7 @@ _PROGRAMS = {
 
 def _milliseconds(tools: ToolBench, command: str, keys: str, expected: str) -> list[float]:
     tools("shell", command=command, terminal=True)
-    job, times = max(tools.sandbox.terminals), []
+    job, times = max(tools.sandbox.jobs.terminals), []
     for number in range(1, _KEYS + 1):
         began = time.perf_counter()
         screen = tools("job", id=job, input=keys.format(number)).text
@@ -38,7 +38,7 @@ def _milliseconds(tools: ToolBench, command: str, keys: str, expected: str) -> l
 def _flood(tools: ToolBench) -> float:
     tools("shell", command="yes", terminal=True)
     began = time.process_time()
-    tools("job", id=max(tools.sandbox.terminals), wait=_FLOOD_SECONDS, stop=True)
+    tools("job", id=max(tools.sandbox.jobs.terminals), wait=_FLOOD_SECONDS, stop=True)
     return 100 * (time.process_time() - began) / _FLOOD_SECONDS
 
 

@@ -8,7 +8,6 @@ from agent.config.settings import Settings
 from agent.fix.job import FixJob
 from agent.mcp.entry import ServerEntry
 from agent.tools.base import ToolContext
-from agent.tools.shell.shell import ShellArguments
 from bench.limits.table import TRIALS
 
 PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text()
@@ -53,7 +52,7 @@ CODE = {
     "An image": "tools.images _MAX_PIXELS _LONGEST_SIDE",
     "A WebP image": "tools.images _MAX_WEBP_PIXELS",
     "An image as the model gets it": "tools.images _MAX_SIDE _MAX_BYTES",
-    "A command's time": ShellArguments("true").timeout,
+    "A command's time": "tools.shell.shell TIMEOUT_SECONDS",
     "A command's output as the model gets it": ToolContext.output_limit,
     "A command's output that is kept": "sandbox.guest.capture SPILL_BYTES",
     "The wait for a program on a": "sandbox.terminal.program WAIT_SECONDS",
@@ -162,6 +161,8 @@ CODE = {
     "A diff that is sent to the UI": "daemon.worker.inspection _MAX_DIFF_BYTES",
     "Colours in a diff": "tui.widgets.diff colours._MOST_COLOURED syntax._LONGEST_LINE",
     "A job's output in `/jobs`": "sandbox.guest.capture _RECENT_BYTES",
+    "Jobs with no client and no turn": SETTINGS.job_keep_alive,
+    "Turns in a row that a job's end begins": "core.jobs.tracker MOST_WAKES",
     "A session's title": "storage.catalogue _LONGEST_TITLE",
     "A message from an editor": "acp.stdio MAX_REQUEST_BYTES",
 }

@@ -92,7 +92,8 @@ class SessionLog:
             os.close(descriptor)
             raise UsageError(
                 f"Session {path.stem} is in use by another kimi-agent. "
-                "Use it there, close that, or start a new session."
+                "Use it there, close that, or start a new session. "
+                "After the UI has closed, a job may keep it open: resume it there, and see /jobs."
             ) from None
         except BaseException:
             os.close(descriptor)

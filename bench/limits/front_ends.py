@@ -19,7 +19,8 @@ from agent.protocol.methods import PROTOCOL_VERSION
 from agent.protocol.wire import encode
 from agent.storage.paths import Home
 from bench.limits.place import Ending, Place, Rows, Trial, mebibytes, wait_for
-from rigs.script import call, calling
+from rigs.script import Reply, call, calling
+from rigs.scripted_model import Received
 
 
 class _DaemonLine:
@@ -114,6 +115,42 @@ def _jobs_output(place: Place) -> Ending:
     return _with_daemon(talk, place)
 
 
+def _until_it_closes(line: _DaemonLine) -> None:
+    """Sends a task, leaves, and waits until the daemon has closed the session."""
+    session = line.open()
+    line.call("session.send", session=session, text="Go")
+    line.call("session.detach", session=session)
+    while line.call("daemon.status")["sessions"]:
+        time.sleep(0.05)
+
+
+def _abandoned_job(place: Place) -> Ending:
+    def talk(line: _DaemonLine) -> str:
+        _until_it_closes(line)
+        (log,) = (place.folder / "home").glob("sessions/*/*.jsonl")
+        return log.read_text().splitlines()[-1]
+
+    place.set(job_keep_alive=1)
+    place.model.will(calling(call("shell", command="sleep 10", background=True)), "Done")
+    return _with_daemon(talk, place)
+
+
+def _endless_waking(place: Place) -> Ending:
+    def reply(request: Received) -> Reply:
+        last, job = request.body["messages"][-1], len(place.model.requests) // 2 + 1
+        if last["role"] == "tool":
+            return Reply("Waiting")
+        start = call("shell", command="sleep 0.3", background=True)
+        return calling(start, call("job", id=job, wait=0.001))
+
+    def talk(line: _DaemonLine) -> str:
+        _until_it_closes(line)
+        return f"woken {len(place.model.requests) // 2 - 1} times"
+
+    place.model.improvise = reply
+    return _with_daemon(talk, place)
+
+
 def _long_title(place: Place) -> Ending:
     def talk(line: _DaemonLine) -> str:
         line.call("session.title", session=line.open(latest=True), title="x" * 1000)
@@ -155,6 +192,12 @@ TRIALS: Rows = {
     ],
     "Colours in a diff": [Trial("a diff of 4,000 long lines", _coloured_diff, "4000 lines")],
     "A job's output in `/jobs`": [Trial("160 KiB from a job", _jobs_output, "16,384 characters")],
+    "Jobs with no client and no turn": [
+        Trial("a job of 10 s, kept for 1 s", _abandoned_job, '"ending":"closed"')
+    ],
+    "Turns in a row that a job's end begins": [
+        Trial("a model that always waits for another job", _endless_waking, "woken 20 times")
+    ],
     "A session's title": [Trial("a title of 1,000 characters", _long_title, "100 characters")],
     "A message from an editor": [
         Trial("an editor's message of 320 MiB", _editors_message, "32 MiB")

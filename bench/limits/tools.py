@@ -79,6 +79,11 @@ def _syntax(place: Place) -> Ending:
     return ending.noting(f"edited: {is_made}, checked: {'syntax' in place.results()[0].lower()}")
 
 
+def _slow_command(place: Place) -> Ending:
+    place.scale("agent.tools.shell.shell", "TIMEOUT_SECONDS", 1)
+    return place.calls(call("shell", command="sleep 10"))
+
+
 def _on_terminal(command: str) -> Call:
     return call("shell", command=command, terminal=True)
 
@@ -124,7 +129,8 @@ TRIALS: Rows = {
             "a command of 10 s, given 1 s",
             calling_once(call("shell", command="sleep 10", timeout=1)),
             "timed out",
-        )
+        ),
+        Trial("a command of 10 s, with a default of 1 s", _slow_command, "goes on as job 1"),
     ],
     "A command's output as the model gets it": [
         Trial(

@@ -11,6 +11,7 @@ from agent.tui.terminal_signals import TerminalSignals
 from rigs.daemon_client import until
 from rigs.script import Reply, call, calling
 from tests.harness import git, make_repository, running, tool_replies, unique_sleep
+from tests.support.jobs import told
 from tests.support.turns import UNTIL_GO
 
 pytestmark = pytest.mark.anyio
@@ -79,8 +80,9 @@ async def test_a_job_is_watched_and_stopped_during_a_turn(ui, model, workspace):
         await user.sees("No job 1 is running")
         (workspace / "go").touch()
         await user.sees("Done")
-    _, waited, read = tool_replies(model.requests[-1])
-    assert "The user stopped job 1" in waited and "late-4" in read and "was stopped" in read
+    read = tool_replies(model.requests[-1])[-1]
+    assert "Job 1 was stopped by the user" in told(model.requests[-2])
+    assert "late-4" in read and "was stopped" in read
 
 
 async def test_status_shows_the_sandbox_and_its_doors(ui, workspace, tmp_path, bwrap):

@@ -36,9 +36,10 @@ def jobs_on_leaving(status: SessionStatus) -> str:
         return ""
     fate = "will end with the session"
     if status.job_keep_alive:
-        fate = f"will run on for up to {duration(status.job_keep_alive)} after the last turn"
+        limit = duration(status.job_keep_alive).removesuffix(" 0 min").removesuffix(" 0 s")
+        fate = f"will run on for up to {limit} after the last turn"
     commands = "".join(f"\n  {printable(shorten(command, 76))}" for command in status.jobs[:10])
-    return f"{count(len(status.jobs), 'job')} {fate} (`job_keep_alive`):{commands}"
+    return f"{count(len(status.jobs), 'job')} {fate}. /jobs there stops one.{commands}"
 
 
 COMMANDS = (

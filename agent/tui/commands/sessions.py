@@ -6,6 +6,7 @@ from agent.errors import UsageError
 from agent.protocol.wire import Json
 from agent.text.wording import age
 from agent.tui.commands.command import Command, Surface
+from agent.tui.commands.jobs import jobs_on_leaving
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.dialogs import Picker
 
@@ -46,7 +47,10 @@ async def _export(ui: Surface, argument: str) -> None:
 
 async def _switch(ui: Surface, session: str | None, same_settings: bool) -> None:
     left, busy = ui.link.session, ui.state.activity.busy
+    jobs = jobs_on_leaving(ui.state.status)
     await ui.link.switch(session, same_settings)
+    if jobs and left != session:
+        ui.say(f"In the session that you left, {jobs}")
     if busy and left != session:
         ui.say("The session that you left is still working. /sessions returns to it.")
 
