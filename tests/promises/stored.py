@@ -57,7 +57,9 @@ async def _converse(model, home, workspace):
             states.append(files_of(workspace))
 
         plan = call("plan", steps=["Mend", "Tidy"], done=1)
-        await turn("Mend the café.", plan, call("edit", path="café.txt", old="one", new="two"))
+        edit = call("edit", path="café.txt", old="one", new="two")
+        job = call("shell", command="true", background=True), call("job", id=1, wait=60)
+        await turn("Mend the café.", plan, edit, *job)
         model.will("A summary.")
         await session.compact()
         await session.run_command("echo mine")

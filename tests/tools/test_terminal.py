@@ -188,7 +188,7 @@ def test_a_flood_gives_one_screen_and_is_slowed(tools, workspace):
     assert "floods its terminal" in result and len(result.splitlines()) <= ROWS + 2
     assert tools.shell("echo fine").text == "fine"
     assert "was stopped" in tools("job", id=1, wait=0.3, stop=True).text
-    seconds = tools.sandbox.terminals[1].output.seconds
+    seconds = tools.sandbox.jobs.terminals[1].output.seconds
     assert 7000 * (workspace / "count").stat().st_size < BYTES_PER_SECOND * (seconds + 1)
 
 

@@ -69,6 +69,8 @@ def how_to_wait(job: BackgroundJob, context: ToolContext) -> str:
     """Notes that the model waits for a job that still runs, and says how to go on waiting."""
     if context.main and context.main.wait_for_job(job):
         return "; do not poll: do other work or end your turn, and you are woken when it ends"
+    if context.watched and not context.main:  # It is the user's own command.
+        return ""
     return "; to see it end, call `job` with a long `wait` before you finish"
 
 
