@@ -139,8 +139,10 @@ def _endless_waking(place: Place) -> Ending:
     def reply(request: Received) -> Reply:
         last, job = request.body["messages"][-1], len(place.model.requests) // 2 + 1
         if last["role"] == "tool":
+            place.write(f"go{job - 1}", [])
             return Reply("Waiting")
-        start = call("shell", command="sleep 0.3", background=True)
+        command = f"until [ -e go{job} ]; do sleep 0.01; done"
+        start = call("shell", command=command, background=True)
         return calling(start, call("job", id=job, wait=0.001))
 
     def talk(line: _DaemonLine) -> str:

@@ -1,5 +1,6 @@
 """Background jobs in a session: commands that become jobs, their ends, and waking the model."""
 
+import asyncio
 import json
 
 import psutil
@@ -92,6 +93,16 @@ async def test_the_user_makes_a_job_of_the_running_command(session, model, seen,
     assert "the user sent it to the background" in tool_replies(model.requests[-1])[0]
     await job_ends(session, seen, workspace)
     assert [result.text for result in seen.of(events.Result)] == ["Later", "Up"]
+
+
+async def test_the_user_s_own_command_becomes_a_job_that_wakes_nobody(agent, seen, workspace):
+    async with agent.session(seen.append, approver=asyncio.Queue().put) as session:
+        command = asyncio.create_task(session.run_command(f"touch began; {BUILD}"))
+        await until((workspace / "began").exists)
+        send_to_background(session.agent)
+        assert (await command).text.endswith("so it goes on as job 1]")
+        await job_ends(session, seen, workspace)
+    assert not seen.of(events.TurnBegan)
 
 
 async def test_a_job_that_ends_after_the_turn_wakes_the_model_that_waited(

@@ -17,7 +17,6 @@ async def _jobs(ui: Surface, argument: str) -> None:
     match argument.split():
         case ["stop", job] if is_job_number(job):
             await ui.link.call("session.stop_job", job=int(job))
-            ui.say(f"Stopped job {job}.")
         case []:
             if jobs := (await ui.link.call("session.jobs"))["list"]:
                 await ui.ask(JobsDialog(ui.link, jobs))
