@@ -100,6 +100,12 @@ MaxSteps = Annotated[
     str | None, _option("--max-steps", "N", _LIMITS, "Stop after N model replies (default 500).")
 ]
 MaxCost = Annotated[str | None, _option("--max-cost", "USD", _LIMITS, "Stop at this cost.")]
+Budget = Annotated[
+    str | None, _option("--budget", "USD", _LIMITS, "Cap the whole session, also when resumed.")
+]
+BudgetTokens = Annotated[
+    str | None, _option("--budget-tokens", "N", _LIMITS, "The same, in tokens.")
+]
 Timeout = Annotated[str | None, _option("--timeout", "SECONDS", _LIMITS, "Stop after this long.")]
 Continue = Annotated[
     bool,
@@ -152,6 +158,8 @@ def session_settings(
     connect: Connect = None,
     max_steps: MaxSteps = None,
     max_cost: MaxCost = None,
+    budget: Budget = None,
+    budget_tokens: BudgetTokens = None,
     timeout: Timeout = None,
 ) -> None:
     """Declares the options of every command that runs a session."""

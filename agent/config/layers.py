@@ -9,7 +9,7 @@ from typing import Any
 
 from agent.config.files import PROJECT_FILE, SettingEntry, read_project_file, read_user_file
 from agent.config.named_models import ENDPOINT_SETTINGS, values_of
-from agent.config.settings import LISTS, NAMES, Settings, check_value
+from agent.config.settings import BUDGETS, LISTS, NAMES, Settings, check_value
 from agent.config.trust import load_decisions, trust_digest
 from agent.errors import UsageError
 from agent.storage.paths import Home
@@ -27,7 +27,10 @@ from agent.workspace.worktrees.location import Worktree, project_of, worktree_at
 logger = logging.getLogger(__name__)
 
 
-_LIMITS = ("max_steps", "max_cost", "timeout", "memory_mb", "max_processes")
+_LIMITS = (
+    *("max_steps", "max_cost", "timeout", "memory_mb", "max_processes"),
+    *(*BUDGETS, "daily_budget"),
+)
 _RESTRICTIONS = (*_LIMITS, "mode", "deny", "secrets")
 _APPROVALS = "approvals"
 NAMED = "named"
@@ -123,7 +126,7 @@ def load_settings(
     request = _trusted_request(workspace, own, explicit, trust, decisions.trusted)
     ignored: list[str] = []
     if request:
-        project = request.entries
+        project = _within_the_days_budget(request.entries, own)
     else:
         project, ignored = _without_trust(workspace, own, explicit)
     source = request.source if request else ImageSource()
@@ -133,7 +136,9 @@ def load_settings(
     kept = _from_session(session or {}, explicit)
     if not session_has_replies:  # Its endpoint never worked, so a corrected file should win.
         kept = {
-            name: entry for name, entry in kept.items() if name == "mode" or name not in entries
+            name: entry
+            for name, entry in kept.items()
+            if name in ("mode", *BUDGETS) or name not in entries
         }
     approved = decisions.approved()
     remembered = {
@@ -176,6 +181,16 @@ def load_settings(
         configured_setup=configured.setup,
         untrusted=bool(ignored),
     )
+
+
+def _within_the_days_budget(
+    project: dict[str, SettingEntry], own: dict[str, SettingEntry]
+) -> dict[str, SettingEntry]:
+    """The day's budget is for all of the user's projects, so not even a trusted one raises it."""
+    name = "daily_budget"
+    if name in project and not cannot_widen(name, project[name].value, _build(own).daily_budget):
+        return project | {name: own[name]}
+    return project
 
 
 def _with_named_model(

@@ -164,6 +164,9 @@ class Settings(msgspec.Struct, frozen=True):
     mode: Annotated[Mode | None, _expects("ask, auto or plan")] = None
     max_steps: Annotated[int, Meta(ge=1), _expects("a whole number, 1 or more")] = 500
     max_cost: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
+    budget: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
+    budget_tokens: Annotated[_OutputCap | None, _expects("a number of tokens, 1 or more")] = None
+    daily_budget: Annotated[_Positive | None, _expects("a number of dollars above 0")] = None
     timeout: Annotated[_Positive | None, _SECONDS] = None
 
     theme: Annotated[Literal["auto", "dark", "light"], _expects("auto, dark or light")] = "auto"
@@ -189,6 +192,8 @@ class Settings(msgspec.Struct, frozen=True):
 
 _TYPES = get_type_hints(Settings, include_extras=True)
 NAMES: tuple[str, ...] = Settings.__struct_fields__
+BUDGETS = ("budget", "budget_tokens")
+"""A session keeps these, until it is given others."""
 _URLS = ("base_url", "search_url")
 # These add up across sources, rather than replacing each other.
 _WORD_LISTS = ("env", "setup_env", "packages", "allow_hosts", "publish", "connect", "tools")

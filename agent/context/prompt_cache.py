@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from agent.model.forecast import LONG_CACHE_SECONDS, SHORT_CACHE_SECONDS
 from agent.storage.records import (
     Charge,
     CompactionSummary,
@@ -16,7 +17,6 @@ from agent.storage.records import (
 )
 
 EXPIRED, COMPACTED = "expired", "compacted"
-_SHORT_LIFE, _LONG_LIFE = 300, 3600
 # A cache holds whole pages, and a hybrid model's saves its state only now and then.
 _SLACK_TOKENS, _SLACK_SHARE = 2048, 0.1
 _MEANINGS = {
@@ -49,12 +49,13 @@ def explain_miss(records: Sequence[Record], charge: Charge, is_kimi: bool) -> st
     if not _caches(records, charge, is_kimi):
         return None
     before, now = _settings_in(records[: len(records) - len(between)]), _settings_in(records)
+    lifetime = LONG_CACHE_SECONDS if earlier.hour_long else SHORT_CACHE_SECONDS
     reasons = {
         "model changed": any(before.get(name) != now.get(name) for name in ("model", "base_url")),
         "effort changed": before.get("effort") != now.get("effort"),
         "images dropped": ImagesDropped in kinds,
         "tools added": ToolsAdded in kinds and not is_kimi,
-        EXPIRED: _pause(earlier, charge) > (_LONG_LIFE if earlier.hour_long else _SHORT_LIFE),
+        EXPIRED: _pause(earlier, charge) > lifetime,
     }
     return next((reason for reason, holds in reasons.items() if holds), "evicted")
 
@@ -71,7 +72,9 @@ def follows_a_pause(records: Sequence[Record]) -> bool:
     hour. Then the next pause loses nothing.
     """
     last = next((r for r in reversed(records) if type(r) is Charge and not r.aside), None)
-    return bool(last and (last.hour_long or _SHORT_LIFE < time.time() - last.time < _LONG_LIFE))
+    if last is None:
+        return False
+    return last.hour_long or SHORT_CACHE_SECONDS < time.time() - last.time < LONG_CACHE_SECONDS
 
 
 def _caches(records: Sequence[Record], charge: Charge, is_kimi: bool) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import UNSET, Struct, structs
 
 from agent.config.layers import NAMED
-from agent.config.settings import Settings
+from agent.config.settings import BUDGETS, Settings
 from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation
 from agent.context.environment_notes import EnvironmentNotes
@@ -21,9 +21,10 @@ from agent.context.summary import steps_in
 from agent.core.calls import CallRunner, showing_output
 from agent.core.cancellation import uninterrupted
 from agent.core.finishing import FinishingCheck
+from agent.core.handover.watch import LimitWatch
 from agent.core.hooks import Hooks
 from agent.core.jobs.tracker import JobTracker
-from agent.core.limits import Budget, Limit
+from agent.core.limits import Budget, Limit, TimeLimit
 from agent.core.policy import TurnPolicy
 from agent.core.runtime.provisioner import Provisioner
 from agent.core.runtime.runtime import Runtime
@@ -31,7 +32,9 @@ from agent.core.tool_services import ToolServices
 from agent.core.turn import Ending, Turn
 from agent.core.usage import UsageTracker
 from agent.errors import AgentError, UsageError
+from agent.model.budget import BudgetSpent
 from agent.model.client import ModelClient
+from agent.model.forecast import Forecast
 from agent.model.tokens import InputEstimator
 from agent.protocol import events
 from agent.protocol.events import USER_COMMAND, Emit, Result
@@ -40,6 +43,7 @@ from agent.sandbox.sandbox import Refused
 from agent.storage.log import SessionLog
 from agent.storage.records import (
     AssistantMessage,
+    Charge,
     Note,
     Reconfigured,
     TurnEnded,
@@ -105,6 +109,7 @@ class Agent:
         self.jobs = JobTracker(conversation, runtime.sandbox.jobs, emit)
         self._notes = EnvironmentNotes(conversation, runtime.project, runtime.home)
         self._usage = UsageTracker(conversation, self.new_budget(), runtime.gate.can_ask, emit)
+        self._watch = self._new_watch(None)
         self._hooks = Hooks(self.settings.hooks, self.id)
         self._calls = CallRunner(
             conversation=conversation,
@@ -131,6 +136,7 @@ class Agent:
     def kept_settings(self) -> dict[str, Any]:
         """The settings that hold when the session is resumed. They never widen what it may do."""
         kept = {name: getattr(self.settings, name) for name in _KEPT_SETTINGS}
+        kept |= {name: value for name in BUDGETS if (value := getattr(self.settings, name))}
         if self.settings.mode != "auto":
             kept["mode"] = self.settings.mode
         if self.settings.named:
@@ -141,6 +147,10 @@ class Agent:
         settings = self.settings
         return Budget(settings.max_steps, settings.max_cost, bool(self.model.profile.price))
 
+    def budget_refusal(self) -> BudgetSpent | None:
+        """Says why no turn can begin, if the session's or the day's budget allows none."""
+        return self._new_watch(None).refusal()
+
     async def look_around(self) -> None:
         if self._policy.gets_environment_notes:
             await self._notes.look_around(self.runtime.sandbox, self._overview)
@@ -150,6 +160,10 @@ class Agent:
     ) -> TurnOutcome:
         """Runs one turn. Cancelling this interrupts the turn, and the outcome says so."""
         self._usage.begin_turn(budget or self.new_budget())
+        if refusal := self.budget_refusal():
+            stored = self.id if self.conversation.records else None
+            result = Result("limit", stored, cost_usd=0.0, error=str(refusal))
+            return TurnOutcome(result, limit=Limit.BUDGET)
         masker, commands = self.conversation.masker, self._notes.library.commands
         masker.survey()
         self._notes.read_files(self.runtime.sandbox.spec.secrets, self._policy)
@@ -168,7 +182,9 @@ class Agent:
             message = structs.replace(message, images=(*message.images, *fetched.images))
         masker.look(prompt)
         self._begin_turn(structs.replace(message, text=masker(well_formed(prompt))))
-        ending = await self._new_turn(is_last).run(prompt, self.settings.timeout)
+        timeout = TimeLimit.of_timeout(self.settings.timeout)
+        self._watch = self._new_watch(timeout)
+        ending = await self._new_turn(is_last).run(prompt, timeout)
         if self.model.subscription:
             quotas = () if ending.status == "interrupted" else await self._quotas()
             self._usage.budget.quotas = quotas
@@ -238,6 +254,8 @@ class Agent:
         self.model.estimator = InputEstimator()
         if counted := self.conversation.last_counted_request():
             self.model.estimator.observe(*counted)
+        own = (r for r in self.conversation.records if type(r) is Charge and not r.aside)
+        self.model.forecast = Forecast(self.model.profile.is_kimi).after(own)
         self._usage.use(self.model, self.settings.cache_ttl)
 
     def _fit_tools(self) -> None:
@@ -271,7 +289,9 @@ class Agent:
     async def run_subagent(self, task: TaskArguments, context: ToolContext) -> ToolOutput:
         from agent.core.subagents import Subagent
 
-        subagent = Subagent(task, context, self._compactor(), self._calls, self._usage)
+        subagent = Subagent(
+            task, context, self._compactor(), self._calls, self._usage, watch=self._watch
+        )
         return await subagent.run()
 
     def _tool_context(self, runtime: Runtime) -> ToolContext:
@@ -358,6 +378,16 @@ class Agent:
         wanted = settings.finishing_check and applies and not is_checked_anyway
         return FinishingCheck() if wanted else None
 
+    def _new_watch(self, timeout: TimeLimit | None) -> LimitWatch:
+        budget = self._usage.budget
+        time_limits = filter(None, (timeout, budget.time_limit))
+        return LimitWatch(
+            budget=budget,
+            model=self.model,
+            conversation=self.conversation,
+            time_limit=min(time_limits, key=lambda limit: limit.left, default=None),
+        )
+
     def _new_turn(self, is_last: bool) -> Turn:
         coach = None
         if self._policy.is_coached:
@@ -371,7 +401,7 @@ class Agent:
             usage=self._usage,
             hooks=self._hooks,
             policy=TurnPolicy(
-                self._usage.budget,
+                self._watch,
                 coach,
                 self.steering,
                 self._record_steering,
@@ -395,7 +425,7 @@ class Agent:
         logger.info("Session %s ends its turn: %s %s", self.id, ending.status, problem or "")
         try:
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            self.conversation.record(TurnEnded(ending.status, problem, now))
+            self.conversation.record(TurnEnded(ending.status, problem, now, ending.handed_over))
         except AgentError as error:  # The disk may be what failed.
             logger.warning("The turn's end was not stored: %s", error)
         self.log.sync()
@@ -410,6 +440,7 @@ class Agent:
             usage_estimated=budget.estimated or UNSET,
             quotas=budget.quotas,
             error_kind=ending.error.error_kind if ending.error else UNSET,
+            handed_over=ending.handed_over or UNSET,
         )
         return TurnOutcome(result, ending.error, ending.limit)
 

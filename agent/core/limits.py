@@ -1,13 +1,16 @@
 """Limits on steps, cost and repetition."""
 
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
 
 from msgspec import UNSET, UnsetType
 
+from agent.model.budget import Cap
 from agent.protocol.quota import Quota
 from agent.storage.records import AssistantMessage, CallResult, Charge
 from agent.storage.usage import Usage
@@ -24,6 +27,7 @@ _NOISE = re.compile(
 class Limit(Enum):
     STEPS = auto()
     COST = auto()
+    BUDGET = auto()
     TIME = auto()
     OUTPUT = auto()
     REPETITION = auto()
@@ -36,7 +40,28 @@ class LimitReached(Exception):
         self.limit = limit
 
 
+@dataclass(frozen=True)
+class TimeLimit:
+    """It begins when it is made."""
+
+    seconds: float
+    message: str
+    began: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of_timeout(cls, seconds: float | None) -> "TimeLimit | None":
+        if seconds is None:
+            return None
+        return cls(seconds, f"Reached the time limit of {seconds:g} s (--timeout).")
+
+    @property
+    def left(self) -> float:
+        return self.began + self.seconds - time.monotonic()
+
+
 class Budget:
+    """The limits of one turn, or of the turns of one job. The session's are in `SessionBudget`."""
+
     def __init__(self, max_steps: int, max_cost: float | None, priced: bool) -> None:
         self.steps = 0
         self.usage = Usage()
@@ -44,8 +69,12 @@ class Budget:
         self.estimated = False
         self.quotas: tuple[Quota, ...] | UnsetType = UNSET
         self.on_charge: Callable[[Charge], None] = lambda _: None
+        self.time_limit: TimeLimit | None = None
+        """The job's. Its owner enforces it, and a turn only hands over in time."""
+        self.max_steps = max_steps
+        self.out_of_steps = f"Reached the limit of {max_steps} steps (--max-steps)."
+        self.out_of_money = f"Reached the cost limit of ${max_cost or 0:g} (--max-cost)."
         self._begun = 0
-        self._max_steps = max_steps
         self._max_cost = max_cost
 
     def charge(self, charge: Charge) -> None:
@@ -56,22 +85,30 @@ class Budget:
         self.on_charge(charge)
 
     @property
+    def steps_left(self) -> int:
+        return self.max_steps - self._begun
+
+    @property
+    def cost_cap(self) -> Cap | None:
+        if not self._max_cost or self.cost_usd is None:
+            return None
+        return Cap(self._max_cost, self.cost_usd, "cost limit")
+
+    @property
     def exhausted(self) -> LimitReached | None:
-        if self._begun >= self._max_steps:
-            text = f"Reached the limit of {self._max_steps} steps (--max-steps)."
-            return LimitReached(Limit.STEPS, text)
+        if self.steps_left <= 0:
+            return LimitReached(Limit.STEPS, self.out_of_steps)
         if self._max_cost and self.cost_usd and self.cost_usd >= self._max_cost:
-            text = f"Reached the cost limit of ${self._max_cost:g} (--max-cost)."
-            return LimitReached(Limit.COST, text)
+            return LimitReached(Limit.COST, self.out_of_money)
         return None
 
     def affords(self, steps: int) -> bool:
         """Whether that many more steps fit, at the average cost of those so far."""
         cost = (self.cost_usd or 0) * (1 + steps / max(self._begun, 1))
-        return self._begun + steps <= self._max_steps and cost < (self._max_cost or inf)
+        return steps <= self.steps_left and cost < (self._max_cost or inf)
 
     def check(self) -> None:
-        """Admits one request. It counts at once, since several sessions may share the budget."""
+        """Admits one step. It counts at once, since several sessions may share the budget."""
         if reached := self.exhausted:
             raise reached
         self._begun += 1

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from agent.context.advice import Advice
 from agent.core.finishing import FinishingCheck
-from agent.core.limits import Budget, Limit, LimitReached, RepetitionGuard
+from agent.core.handover.watch import LimitWatch
+from agent.core.limits import Limit, LimitReached, RepetitionGuard
 from agent.model.stream.calls import MOST_CALLS, REPEATED, TOO_MANY_CALLS
-from agent.storage.records import COACHED, AssistantMessage, CallResult, UserMessage
+from agent.storage.records import COACHED, AssistantMessage, CallResult, Note, UserMessage
 from agent.text.harness_tags import harness_note
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _CUT_CALLS = {
 class TurnPolicy:
     def __init__(
         self,
-        budget: Budget,
+        watch: LimitWatch,
         coach: "Coach | None",
         steering: list[UserMessage],
         record: Callable[[UserMessage], None],
@@ -38,14 +39,17 @@ class TurnPolicy:
         self._steering = steering
         self._record = record
         self._tell_of_jobs = tell_of_jobs
-        self._budget = budget
+        self.watch = watch
         self._coach = coach
         self._finishing = finishing
         self._repetition = RepetitionGuard()
         self._cut_replies = 0
 
     def before_step(self) -> None:
-        self._budget.check()
+        warning = self.watch.before_step()
+        self.watch.budget.check()
+        if warning:
+            self.watch.conversation.record(Note(harness_note(warning)))
         while self._steering:
             self._record(self._steering.pop(0))
         self._tell_of_jobs()
@@ -73,6 +77,6 @@ class TurnPolicy:
         if self._cut_replies:
             return Advice(harness_note(_CUT_OFF if message.text.strip() else _ONLY_THOUGHT))
         # The check takes two more steps, and must not turn an answer into a reached limit.
-        if self._finishing and self._budget.affords(2) and (text := self._finishing.reminder()):
+        if self._finishing and self.watch.has_room(2) and (text := self._finishing.reminder()):
             return Advice(harness_note(text))
         return None

@@ -13,6 +13,8 @@ from agent.context.conversation import Conversation, MemoryLog
 from agent.core.calls import CallRunner, CutShort
 from agent.core.cancellation import delaying_cancellation
 from agent.core.defined_subagents import ToolList, definition_for
+from agent.core.handover.last_reply import hand_over, says_finished
+from agent.core.handover.watch import HandOverDue, LimitWatch
 from agent.core.limits import Limit, LimitReached
 from agent.core.loop import run_loop
 from agent.core.policy import TurnPolicy
@@ -20,6 +22,7 @@ from agent.core.runtime.merging import Merger
 from agent.core.runtime.own_copy import OwnCopy
 from agent.core.usage import UsageTracker
 from agent.errors import ModelError, SandboxError
+from agent.model.budget import BudgetSpent
 from agent.protocol.events import Event, Retrying, StepStarted, ToolStarted
 from agent.storage.records import (
     AssistantMessage,
@@ -62,8 +65,10 @@ class Subagent:
         compactor: Compactor,
         calls: CallRunner,
         usage: UsageTracker,
+        *,
+        watch: LimitWatch,
     ) -> None:
-        """The last three are the parent's. The subagent spends from the parent's budget."""
+        """The last four are the parent's. The subagent spends from the parent's budget."""
         self._context = context
         self._usage = usage
         definition = definition_for(task.prompt, compactor.notes.library.subagents)
@@ -94,6 +99,9 @@ class Subagent:
             record=self._record_reply,
             emit=self._observe,
             changed_files=None,
+        )
+        self._watch = dataclasses.replace(
+            watch, model=model, conversation=self._conversation, parent=watch
         )
         self._calls = calls.for_subagent(self._conversation, self._observe, may_change)
         self._calls.tool_list = tool_list
@@ -155,16 +163,24 @@ class Subagent:
 
     async def _loop(self, calls: CallRunner) -> None:
         try:
+            await self._steps(calls)
+        except (LimitReached, BudgetSpent, ModelError) as error:
+            self._problem = str(error)
+
+    async def _steps(self, calls: CallRunner) -> None:
+        try:
             await run_loop(
                 Advice(),
                 conversation=self._conversation,
                 model=self._compactor,
                 calls=calls,
-                policy=TurnPolicy(self._usage.budget, None, [], self._conversation.record),
+                policy=TurnPolicy(self._watch, None, [], self._conversation.record),
                 emit=self._observe,
             )
-        except (LimitReached, ModelError) as error:
-            self._problem = str(error)
+        except HandOverDue:
+            reply = await hand_over(self._watch, self._compactor, self._observe)
+            if not (reply and says_finished(reply)):
+                raise
 
     def _report(self, merger: Merger | None = None) -> ToolOutput:
         notes = [f"The subagent did not finish. {self._problem}"] if self._problem else []

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -11,14 +12,17 @@ from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation
 from agent.core.calls import CallRunner
 from agent.core.cancellation import uninterrupted
+from agent.core.handover.last_reply import hand_over, says_finished
+from agent.core.handover.watch import HandOverDue, LimitWatch
 from agent.core.hooks import Hooks
-from agent.core.limits import Limit, LimitReached
+from agent.core.limits import Limit, LimitReached, TimeLimit
 from agent.core.loop import run_loop
 from agent.core.policy import TurnPolicy
 from agent.core.usage import UsageTracker
 from agent.errors import AgentError
+from agent.model.budget import BudgetSpent
 from agent.protocol.events import Emit, Notice, Status
-from agent.storage.records import Note
+from agent.storage.records import AssistantMessage, CallResult, Note
 from agent.text.escaping import well_formed
 from agent.text.harness_tags import harness_note
 
@@ -35,6 +39,25 @@ class Ending(NamedTuple):
     problem: str | None = None
     error: AgentError | None = None
     limit: Limit | None = None
+    handed_over: bool = False
+
+
+class _CallsInTime(NamedTuple):
+    """Ends the calls that are still running when only the time for a hand-over is left."""
+
+    calls: CallRunner
+    watch: LimitWatch
+
+    async def run(self, message: AssistantMessage) -> list[CallResult]:
+        seconds = self.watch.seconds_left()
+        deadline = asyncio.timeout(seconds if 0 < seconds < inf else None)
+        try:
+            async with deadline:
+                return await self.calls.run(message)
+        except TimeoutError:
+            if not (deadline.expired() and self.watch.time_limit):
+                raise
+            raise HandOverDue(Limit.TIME, self.watch.time_limit.message) from None
 
 
 class Turn(Struct, kw_only=True):
@@ -49,15 +72,15 @@ class Turn(Struct, kw_only=True):
     is_last: bool
     """Background jobs end with the session's last turn."""
 
-    async def run(self, prompt: str, timeout: float | None) -> Ending:
+    async def run(self, prompt: str, timeout: TimeLimit | None) -> Ending:
         """Runs the turn. Cancelling this interrupts it, and the ending says so."""
-        ending = Ending("done")
         try:
-            async with asyncio.timeout(timeout):
-                await asyncio.create_task(self._work(prompt))
+            async with asyncio.timeout(timeout.left if timeout else None):
+                ending = await asyncio.create_task(self._work(prompt))
         except TimeoutError:
-            problem = f"Reached the time limit of {timeout:g} s (--timeout)."
-            ending = Ending("limit", problem, limit=Limit.TIME)
+            ending = Ending("limit", timeout.message if timeout else None, limit=Limit.TIME)
+        except BudgetSpent as spent:
+            ending = Ending("limit", str(spent), limit=Limit.BUDGET)
         except LimitReached as reached:
             ending = Ending("limit", str(reached), limit=reached.limit)
         except AgentError as error:
@@ -73,16 +96,29 @@ class Turn(Struct, kw_only=True):
             logger.warning("The failed turn could not be closed either: %s", error)
         return ending
 
-    async def _work(self, prompt: str) -> None:
+    async def _work(self, prompt: str) -> Ending:
         runtime = self.calls.runtime
         await runtime.guard_paths_made_since_last_turn()
         try:
             # The sandbox starts while the first request is in flight; its failure ends both.
             async with asyncio.TaskGroup() as group:
                 group.create_task(runtime.sandbox.ready())
-                await self._loop(await self._first_advice(prompt))
+                try:
+                    await self._loop(await self._first_advice(prompt))
+                except HandOverDue as due:
+                    return await self._hand_over(due)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        return Ending("done")
+
+    async def _hand_over(self, due: HandOverDue) -> Ending:
+        reply = await hand_over(self.policy.watch, self.compactor, self.emit)
+        if reply and says_finished(reply) and not await self._objections():
+            return Ending("done")
+        return Ending("limit", str(due), limit=due.limit, handed_over=bool(reply))
+
+    async def _objections(self) -> str | None:
+        return await self.hooks.objections(self.calls.runtime, "turn_end", text=self.usage.answer)
 
     async def _first_advice(self, prompt: str) -> Advice:
         if not self.coach:
@@ -98,13 +134,11 @@ class Turn(Struct, kw_only=True):
                 advice,
                 conversation=self.conversation,
                 model=self.compactor,
-                calls=self.calls,
+                calls=_CallsInTime(self.calls, self.policy.watch),
                 policy=self.policy,
                 emit=self.emit,
             )
-            objections = await self.hooks.objections(
-                self.calls.runtime, "turn_end", text=self.usage.answer
-            )
+            objections = await self._objections()
             if not objections:
                 return
             self.conversation.masker.look(objections)

@@ -14,7 +14,7 @@ from agent.context.masking import add_settings, masked, masker_for
 from agent.context.overview import begin_overview
 from agent.context.small_models.policy import policy_for
 from agent.core.agent import AgentParts
-from agent.core.limits import Budget
+from agent.core.limits import Budget, TimeLimit
 from agent.core.runtime.preparation import prepare_factory
 from agent.errors import AgentError, UsageError
 from agent.fix.attempt import Attempt, AttemptRunner
@@ -76,6 +76,7 @@ class Fixer:
         self.attempts: list[Attempt] = []
         self.cross_check = CrossCheck() if job.cross_check else None
         self.budget: Budget | None = None
+        self._time_limit: TimeLimit | None = None
         self.limit: str | None = None
         self.redact = masker_for(job.options.workspace, home)
         self._home = home
@@ -142,11 +143,12 @@ class Fixer:
         if job.apply or job.branch is not None:
             self._stamps = await asyncio.to_thread(stamps_of, options.workspace)
         await copies.prepare(self._outputs())
+        self._time_limit = TimeLimit.of_timeout(settings.timeout)
         try:
             async with asyncio.timeout(settings.timeout):
                 await self._test_and_fix(copies, cleanup)
         except TimeoutError:
-            self.limit = f"Reached the time limit of {settings.timeout:g} s (--timeout)."
+            self.limit = self._time_limit.message if self._time_limit else None
 
     def _outputs(self) -> list[Path]:
         return [self.job.out / name for name in OUTPUT_FILES] if self.job.out else []
@@ -187,6 +189,8 @@ class Fixer:
             settings, self._home, lambda text: self._emit(Progress(text)), cleanup
         )
         self.budget = Budget(settings.max_steps, settings.max_cost, bool(model.profile.price))
+        self.budget.time_limit = self._time_limit
+        model.budget.count(self._history.records if self._history else ())
         slots = asyncio.Semaphore(job.jobs or (1 if model.endpoint.is_embedded else _DEFAULT_JOBS))
         builder = HeaderBuilder(
             workspace=copies.checkout,

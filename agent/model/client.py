@@ -5,7 +5,7 @@ import contextlib
 import copy
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,10 +13,12 @@ import msgspec
 
 from agent.config.settings import Effort, Settings
 from agent.model import dialect
+from agent.model.budget import SessionBudget
 from agent.model.classify import stated_input, stated_limit
 from agent.model.dialect import Change, Dialect
 from agent.model.endpoint import Endpoint
 from agent.model.failures import Kind, ModelFailure, RequestFailed
+from agent.model.forecast import LAST_REPLY_TOKENS, Forecast
 from agent.model.profiles import Profile
 from agent.model.retries import RETRIES, Pace, Patience
 from agent.model.stream.assembler import Assembler
@@ -46,11 +48,15 @@ class ModelClient:
         transport: Transport,
         profile: Profile,
         settings: Settings,
+        *,
         pace: Pace,
+        budget: SessionBudget,
     ) -> None:
         self.endpoint = endpoint
         self.profile = profile
+        self.budget = budget
         self.estimator = InputEstimator()
+        self.forecast = Forecast(profile.is_kimi)
         self.wants_an_hour: Callable[[], bool] = lambda: False
         """Says whether the next request asks for the longer cache lifetime."""
         self.is_unattended: Callable[[], bool] = lambda: False
@@ -94,6 +100,7 @@ class ModelClient:
             settings, effort=effort or settings.effort, max_retries=min(limits, default=None)
         )
         twin.estimator = copy.copy(self.estimator) if continuing else InputEstimator()
+        twin.forecast = self.forecast if continuing else Forecast(self.profile.is_kimi)
         twin.for_subagents = self.for_subagents and self.for_subagents.twin(settings)
         twin.wants_an_hour = lambda: False  # No later request reads what it would cache.
         return twin
@@ -103,13 +110,16 @@ class ModelClient:
         has_lifetimes = profile.marks_cache or (profile.is_kimi and not self.subscription)
         request = replace(
             request,
-            max_output=self._output_cap(request),
+            max_output=self._within_budget(request, self._output_cap(request)),
             effort=self._settings.effort if profile.takes_effort else None,
             cache_key=request.cache_key if profile.is_kimi else None,
             hour_long=has_lifetimes and self.wants_an_hour(),
             marks_cache=profile.marks_cache,
         )
         return self.dialect.apply(request, on_trial)
+
+    def likely_usage(self, request: Request) -> Usage:
+        return self.forecast.next_request(self.estimator.likely(request), self.estimator.counted)
 
     def may_have_overflowed(self, request: Request) -> bool:
         """Says whether a refusal that gives no cause may be due to the request's size."""
@@ -124,6 +134,7 @@ class ModelClient:
         """Gets one reply. It retries failed attempts, and mends refused ones where it can.
 
         `record` gets a Charge for each billed attempt, and the message, even an interrupted one.
+        No attempt is made once the budget is spent: that raises BudgetSpent.
         """
         settings, on_trial, attempt = self._settings, frozenset[Change](), 0
         retries = settings.max_retries
@@ -137,7 +148,8 @@ class ModelClient:
             attempt += 1
             sent = self.as_sent(request, on_trial)
             try:
-                message = await self._attempt(request, sent, step, emit, record)
+                with self._admitted(request, record) as counting:
+                    message = await self._attempt(request, sent, step, emit, counting)
             except ModelFailure as error:
                 failure = error
             else:
@@ -171,6 +183,30 @@ class ModelClient:
                 self._pace.hold(delay)
             emit(Retrying(attempt, round(delay, 2), reason))
             await asyncio.sleep(delay)
+
+    @contextlib.contextmanager
+    def _admitted(
+        self, request: Request, record: Callable[[Record], None]
+    ) -> Iterator[Callable[[Record], None]]:
+        """Asks the budget for one attempt. It yields a `record` that also counts the charge."""
+        usage, price = self.likely_usage(request), self.profile.price
+        likely = Charge(
+            usage=usage,
+            cost_usd=price.cost(usage) if price else None,
+            estimated=True,
+            time=round(time.time()),
+            aside=True,
+            subscription=bool(self.subscription),
+        )
+        with self.budget.admit(likely) as settle:
+
+            def counting(entry: Record) -> None:
+                if isinstance(entry, Charge):
+                    settle(entry)
+                    self.forecast = self.forecast.after([entry])
+                record(entry)
+
+            yield counting
 
     async def _explained(self, failure: ModelFailure, attempts: int) -> RequestFailed:
         detail = ""
@@ -270,6 +306,21 @@ class ModelClient:
         probable = (window - self.estimator.likely(request)) // 3
         return min(max(certain, probable, _MIN_OUTPUT_TOKENS), most)
 
+    def _within_budget(self, request: Request, most: int | None) -> int | None:
+        """Lowers the cap on a reply, so that one long step cannot take a hand-over's room."""
+        if request.max_output:
+            return min(request.max_output, most or request.max_output)
+        if most is None or request.tool_choice == "none":  # A cut summary would lose more.
+            return most
+        for cap in self.budget.caps():
+            price, usage = self.profile.price, self.likely_usage(request)
+            if each := cap.cost(Usage(output=1), price):
+                # This request and a hand-over both read the input, and the second reads the reply.
+                spare = cap.left - 2 * cap.cost(usage, price) - each * LAST_REPLY_TOKENS
+                tokens = int(spare / cap.cost(Usage(input=1, output=1), price))
+                most = min(most, max(tokens, LAST_REPLY_TOKENS))
+        return most
+
     def _shrinks(self, failure: ModelFailure, request: Request, sent: Request, emit: Emit) -> bool:
         """Learns the window from an overflow. Returns whether a smaller cap may now mend it."""
         if failure.kind is not Kind.OVERFLOW:
@@ -282,7 +333,9 @@ class ModelClient:
             # Digits and some scripts take more tokens than any estimate from bytes allows.
             if counted := stated_input(failure.words, sent.max_output, stated):
                 self.estimator.observe(request, size := counted)
-            return size < stated and (self._output_cap(request) or 0) < (sent.max_output or 0)
+            return size < stated and (self.as_sent(request).max_output or 0) < (
+                sent.max_output or 0
+            )
         if known.is_window_certain:
             return False
         guess = max(size, InputEstimator().likely(request), _SMALLEST_GUESSED_WINDOW)

@@ -13,10 +13,11 @@ from agent.config.named_models import with_model
 from agent.config.settings import Settings
 from agent.errors import UsageError
 from agent.imports import import_without
+from agent.model.budget import SessionBudget
 from agent.model.client import ModelClient
 from agent.model.endpoint import Endpoint, is_local, is_subscription, resolve_endpoint, route
 from agent.model.failures import ModelFailure
-from agent.model.profiles import LOCAL, Price, Profile, known_profile
+from agent.model.profiles import LOCAL, STAND_IN_PRICE, Price, Profile, known_profile
 from agent.model.retries import Pace
 from agent.model.transport import Transport
 from agent.storage.paths import Home
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
     from agent.model.transports.http import Connections
 
 _LISTING_SECONDS = 3
+_UNPRICED = (
+    "{model} has no price, so unless the endpoint reports costs the budget counts its tokens: a "
+    "million are ${price.input:g} in, ${price.cached:g} cached and ${price.output:g} out. Set "
+    "`price_input` and `price_output`, or cap the tokens themselves with --budget-tokens."
+)
 
 
 def check_model_settings(settings: Settings, home: Home) -> None:
@@ -35,18 +41,28 @@ def check_model_settings(settings: Settings, home: Home) -> None:
 
 
 async def connect_model(
-    settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
+    settings: Settings,
+    home: Home,
+    progress: Callable[[str], None],
+    cleanup: AsyncExitStack,
+    budget: SessionBudget | None = None,
 ) -> ModelClient:
-    client = await _connect(settings, home, progress, cleanup)
+    """Connects. A session that changes its model passes the `budget` that it has."""
+    budget = budget or SessionBudget(settings, home.spending)
+    client = await _connect(settings, home, progress, cleanup, budget)
     if settings.subagent_model and settings.subagent_model != settings.model:
         theirs = with_model(settings, settings.subagent_model)
-        client.for_subagents = await _connect(theirs, home, progress, cleanup)
+        client.for_subagents = await _connect(theirs, home, progress, cleanup, budget)
         client.notices += client.for_subagents.notices
     return client
 
 
 async def _connect(
-    settings: Settings, home: Home, progress: Callable[[str], None], cleanup: AsyncExitStack
+    settings: Settings,
+    home: Home,
+    progress: Callable[[str], None],
+    cleanup: AsyncExitStack,
+    budget: SessionBudget,
 ) -> ModelClient:
     known: Profile | None
     if is_local(settings.model_id):
@@ -61,10 +77,11 @@ async def _connect(
     profile = _adjusted(known or transport.profile(), settings, served)
     if endpoint.is_subscription:
         profile = replace(profile, price=_configured_price(settings), is_kimi=True)
-    client = ModelClient(
-        endpoint, transport, profile, settings, Pace(home.cache / "pace", endpoint)
-    )
+    pace = Pace(home.cache / "pace", endpoint)
+    client = ModelClient(endpoint, transport, profile, settings, pace=pace, budget=budget)
     client.notices += notices
+    if not profile.price and (settings.budget or settings.daily_budget):
+        client.notices.append(_UNPRICED.format(model=endpoint.served_name, price=STAND_IN_PRICE))
     if endpoint.is_subscription:
         from agent.model.subscription import Subscription
 

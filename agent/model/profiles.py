@@ -46,6 +46,8 @@ _KIMI_PRICES = {
     "kimi-k3.1-pro": Price(2, 0.20, 10),
     "kimi-k3.1-pro-highspeed": Price(4, 0.20, 20),
 }
+STAND_IN_PRICE = _KIMI_PRICES["kimi-k3.1-pro"]
+"""A budget in dollars counts at this rate the tokens that have no price."""
 
 
 def known_profile(model: str) -> Profile | None:

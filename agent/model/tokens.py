@@ -23,6 +23,11 @@ class InputEstimator:
     def observe(self, request: Request, input_tokens: int) -> None:
         self._counted_messages, self._counted_tokens = len(request.messages), input_tokens
 
+    @property
+    def counted(self) -> int:
+        """The input of the last request, as the endpoint counted it."""
+        return self._counted_tokens
+
     def likely(self, request: Request) -> int:
         return self._estimate(request, _TYPICAL_BYTES_PER_TOKEN)
 

@@ -191,6 +191,8 @@ class Result(Event, tag="result", frozen=True):
     quotas: tuple[Quota, ...] | UnsetType = UNSET
     """With a subscription, how much of it is used. It is empty if the service did not tell."""
     error_kind: str | UnsetType = UNSET
+    handed_over: bool | UnsetType = UNSET
+    """A limit ended it, and `text` says where the work stands."""
 
 
 class Tested(Event, tag="baseline", frozen=True):
@@ -291,6 +293,12 @@ class Activity(Event, tag="activity", frozen=True):
     away: bool | UnsetType = UNSET
 
 
+class BudgetUse(Struct, frozen=True):
+    spent: float
+    limit: float
+    unit: Literal["usd", "tokens"]
+
+
 class SessionStatus(Event, tag="status", frozen=True):
     """Each replaces the last."""
 
@@ -300,6 +308,8 @@ class SessionStatus(Event, tag="status", frozen=True):
     branch: str | None = None
     seconds: int = 0
     """How long the turns that have ended took."""
+    budget: BudgetUse | None = None
+    """Of two, the one that is nearer its end."""
     jobs: tuple[str, ...] = ()
     """The commands that run in the background."""
     notifications: bool = True
@@ -312,7 +322,7 @@ class Failure(Event, tag="failure", frozen=True):
 
     text: str
     kind: str
-    """`no_key`, `crashed` or `error`."""
+    """`no_key`, `budget`, `crashed` or `error`."""
 
 
 class BlenderRequest(Event, tag="blender_request", frozen=True):

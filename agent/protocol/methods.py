@@ -113,6 +113,11 @@ class Compact(Struct):
     focus: str = ""
 
 
+class Budgets(Struct):
+    budget: float | str | None = None
+    budget_tokens: int | str | None = None
+
+
 class Goal(Struct):
     command: Annotated[str, Meta(pattern=r"\A\s*[^\s\x00][^\x00]*\Z")]
     max_cost: _Amount | None = None

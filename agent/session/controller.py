@@ -17,7 +17,7 @@ from agent.config.settings import Settings
 from agent.context.masking import mask_error, masking, masking_errors
 from agent.core.agent import Agent, AgentParts, TurnOutcome
 from agent.core.cancellation import delaying_cancellation, uninterrupted
-from agent.core.limits import Budget
+from agent.core.limits import Budget, Limit
 from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
@@ -25,6 +25,7 @@ from agent.model.endpoint import MissingKey
 from agent.protocol.events import Approver, Emit, Event, Failure, Result
 from agent.session.attachments import PendingAttachments, load_attachments
 from agent.session.away.attendant import Attendant
+from agent.session.budget.control import load_budgets, name_unstarted, store_budgets
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
 from agent.session.reconfigure import change_in_place, needs_reopening
@@ -316,6 +317,15 @@ class SessionController:
         self.pending_settings |= changes
         self.start()
 
+    async def set_budgets(self, changes: Mapping[str, Any]) -> None:
+        """Changes budgets at once, even during a turn. If there is room, a held queue goes on."""
+        agent, wanted = await self.current_agent(), self.options.with_flags(changes)
+        load_budgets(agent, wanted, self.home)
+        self.options = wanted
+        if changes and not agent.budget_refusal():
+            self._is_held = False
+        self.start()
+
     def log_in(self, changes: Mapping[str, Any]) -> None:
         """Takes the endpoint that the user has just chosen, and goes on with the queue."""
         self._is_held = False
@@ -395,6 +405,12 @@ class SessionController:
         try:
             agent = await self._ready()
             while self._has_turns_to_take and not (self._is_held or self._changes_under_way):
+                if agent.budget_refusal():
+                    load_budgets(agent, self.options, self.home)  # The day's may have been raised.
+                if refusal := agent.budget_refusal():
+                    self._front_end.emit(Failure(str(refusal), "budget"))
+                    self._hold_for_budget(agent)
+                    return
                 message = agent.jobs.take_wake() or self.queue.popleft()
                 with agent.jobs.waking():
                     await self._take_turn(agent, message)
@@ -414,6 +430,11 @@ class SessionController:
             await self._shut()
             self.attendant.tell_of_failure(f"Internal error: {type(error).__name__}")
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
+
+    def _hold_for_budget(self, agent: Agent) -> None:
+        if self.queue:
+            self._is_held = True
+            self._front_end.emit(name_unstarted(agent, list(self.queue)))
 
     async def _take_turn(
         self, agent: Agent, message: UserMessage, is_last: bool = False
@@ -439,6 +460,8 @@ class SessionController:
         if self.attendant.end_turn(agent, outcome):
             self._is_held = True
         self._front_end.emit(outcome.result)
+        if outcome.limit is Limit.BUDGET:
+            self._hold_for_budget(agent)
         if outcome.error and not isinstance(outcome.error, ModelError):
             await uninterrupted(self._shut())  # The next turn tries the sandbox afresh.
         return outcome
@@ -518,6 +541,7 @@ class SessionController:
                 agreed_to_setup=agreed_to_setup,
             )
             agent = Agent(parts, masking(self._emit_from_agent, parts.masker))
+            store_budgets(agent)
             await agent.look_around()
             if parts.settings.attach and not self._attachments:
                 with masking_errors(parts.masker):

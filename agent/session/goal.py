@@ -12,7 +12,7 @@ from agent.context.masking import masking
 from agent.context.small_models.policy import policy_for
 from agent.core.agent import Agent
 from agent.core.cancellation import is_cancelled, uninterrupted
-from agent.core.limits import Budget, Limit, LimitReached
+from agent.core.limits import Budget, TimeLimit
 from agent.core.runtime.preparation import prepare_factory
 from agent.errors import AgentError, UsageError
 from agent.protocol.events import Emit, GoalState, GoalUpdated, Notice
@@ -51,15 +51,6 @@ async def pursue_goal(controller: SessionController, goal: Goal, emit: Emit) -> 
     return await controller.between_turns("set a goal", work)
 
 
-class _GoalBudget(Budget):
-    @property
-    def exhausted(self) -> LimitReached | None:
-        reached = super().exhausted
-        if reached and reached.limit is Limit.COST:
-            return LimitReached(Limit.COST, f"Reached the goal's ${self._max_cost:g} (--max-cost).")
-        return reached
-
-
 class _Pursuit:
     def __init__(self, controller: SessionController, agent: Agent, goal: Goal, emit: Emit) -> None:
         self._controller = controller
@@ -69,7 +60,8 @@ class _Pursuit:
         self._began = time.monotonic()
         max_cost = goal.max_cost or min(MAX_COST_USD, agent.settings.max_cost or MAX_COST_USD)
         is_priced = bool(agent.model.profile.price)
-        self._budget = _GoalBudget(agent.settings.max_steps, max_cost, is_priced)
+        self._budget = Budget(agent.settings.max_steps, max_cost, is_priced)
+        self._budget.out_of_money = f"Reached the goal's ${max_cost:g} (--max-cost)."
         self._budget.on_charge = self._report_charge
         self._status = GoalUpdated(
             command=self._masker(well_formed(goal.command)),
@@ -78,6 +70,7 @@ class _Pursuit:
             max_cost=max_cost,
             max_seconds=60 * (goal.minutes or MINUTES),
         )
+        self._budget.time_limit = TimeLimit(self._status.max_seconds, self._out_of_time())
         is_terse = policy_for(agent.model.profile).terse_prompts
         kind = TersePrompts if is_terse else GoalPrompts
         self._prompts = kind(self._status.command, None, goal.allow_test_changes)

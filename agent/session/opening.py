@@ -13,6 +13,7 @@ from agent.core.runtime.provisioner import DoorKeeper, Provisioner
 from agent.errors import UsageError
 from agent.model.connect import check_model_settings, connect_model
 from agent.protocol.events import Approver, Emit, Notice, Progress
+from agent.session.budget.stored import keep_in_log
 from agent.session.options import SessionOptions, resolve_settings
 from agent.storage.log import SessionLog
 from agent.storage.paths import Home
@@ -94,6 +95,7 @@ async def open_parts(
         cleanup.callback(log.close)
     elif options.flags.get("pack") and not log.header.pack:
         emit(Notice(_KEEPS_ITS_PROMPT))
+    keep_in_log(model.budget, log, cleanup)
     return AgentParts(
         settings=settings,
         log=log,

@@ -46,8 +46,9 @@ async def change_in_place(
     if settings.model == agent.settings.model:
         model = agent.model.twin(settings)
     else:
-        model = await connect_model(settings, home, lambda _: None, cleanup)
+        model = await connect_model(settings, home, lambda _: None, cleanup, agent.model.budget)
     await agent.reconfigure(settings, model)
+    model.budget.settings = settings
 
 
 def mode_outside_plan(

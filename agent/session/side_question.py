@@ -23,7 +23,7 @@ _UNFINISHED = "[This call has not finished yet.]"
 
 
 async def ask_aside(controller: SessionController, question: str, emit: Emit) -> str:
-    """Returns the answer. It waits for no turn, and spends nothing from a turn's budget."""
+    """Returns the answer. It waits for no turn, and only the session's budget pays for it."""
     agent = await controller.current_agent()
     conversation, masker = agent.conversation, agent.conversation.masker
     if len(conversation.request().messages) <= 1 + len(conversation.header.preface):

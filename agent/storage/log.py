@@ -25,6 +25,7 @@ from agent.storage.records import (
     ImagesDropped,
     Note,
     Record,
+    RequestsUnderWay,
     TurnUndone,
     UserCommand,
 )
@@ -34,7 +35,10 @@ logger = logging.getLogger(__name__)
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Record] = msgspec.json.Decoder(AnyRecord)
-_SUMMARISED = (AssistantMessage, CallResult, CallStarted, Charge, CompactionSummary, UserCommand)
+_SUMMARISED = (
+    *(AssistantMessage, CallResult, CallStarted, CompactionSummary, UserCommand),
+    *(Charge, RequestsUnderWay),
+)
 _SHED = Note("")
 
 

@@ -71,6 +71,10 @@ class Home:
         return self.state / "sessions"
 
     @property
+    def spending(self) -> Path:
+        return self.state / "spending"
+
+    @property
     def checkpoints(self) -> Path:
         return self.state / "checkpoints"
 

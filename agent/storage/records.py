@@ -188,6 +188,15 @@ class Charge(Record, tag="usage", frozen=True):
     subscription: bool = False
 
 
+class RequestsUnderWay(Record, tag="under_way", frozen=True):
+    """What the requests that have no charge yet will probably cost. Each replaces the last.
+
+    Only a session with a budget writes it. After a kill, these become its charges.
+    """
+
+    charges: tuple[Charge, ...] = ()
+
+
 class CallStarted(Record, tag="call_started", frozen=True):
     """It is written before a call that can change something."""
 
@@ -248,6 +257,7 @@ AnyRecord = (
     | ImagesDropped
     | AssistantMessage
     | Charge
+    | RequestsUnderWay
     | CallStarted
     | CallResult
     | Deferred

@@ -39,6 +39,7 @@ class DaemonLink:
         self._home = home
         self._options = options
         self._given = options.settings
+        self._opened: set[str | None] = set()
         self._on_event = on_event
         self._on_offline = on_offline
         self._daemon: Caller | None = None
@@ -99,12 +100,16 @@ class DaemonLink:
         # A session that was never used has no log to come back to.
         resume = self.session if self._used else None
         options = replace(self._options, resume=resume, after=self._seq if resume else 0)
+        if resume in self._opened:  # Its log has its budget, which /budget may have changed.
+            others = {n: v for n, v in options.settings.items() if not n.startswith("budget")}
+            options = replace(options, settings=others)
         try:
             opened = await daemon.call("session.open", **asdict(options))
         except BaseException:
             daemon.close()
             raise
         self.session, self.joined = opened["session"], opened["joined"]
+        self._opened.add(self.session)
         self._daemon, self._ending = daemon, ""
         self.report_focus(self._focused)
         self._watching = asyncio.create_task(self._come_back(daemon))

@@ -64,7 +64,7 @@ class Requests:
         self._handlers = {
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
-                *("permissions", "revoke", "away"),
+                *("permissions", "revoke", "away", "budget"),
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "fork", "export", "files", "login", "settings"),
                 *("compact", "setup", "trust", "ports", "open_door", "close_door"),
@@ -211,6 +211,16 @@ class Requests:
     async def _configure(self, params: methods.Configure) -> Json:
         return {"deferred": not await self._controller.reconfigure(_changes(params))}
 
+    async def _budget(self, params: methods.Budgets) -> Json:
+        await self._controller.set_budgets(_changes(params))
+        agent = await self._controller.current_agent()
+        self._session.status.look_at_budget()
+        refusal = None if self._controller.turn_running else agent.budget_refusal()
+        return {
+            "budgets": [cap.describe() for cap in agent.model.budget.caps()],
+            "refusal": str(refusal) if refusal else None,
+        }
+
     async def _rewind(self, params: methods.Rewind) -> UndoOutcome:
         request = UndoRequest(
             undo=True, force=params.force, skip_conflicts=params.skip_conflicts, git=params.git
@@ -245,7 +255,7 @@ class Requests:
         controller.log_in(await log_in(controller.home, params.kind, params.url, params.key))
 
 
-def _changes(params: methods.Configure) -> dict[str, Any]:
+def _changes(params: methods.Configure | methods.Budgets) -> dict[str, Any]:
     given = {
         name: value for name, value in msgspec.structs.asdict(params).items() if value is not None
     }

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from agent.errors import UsageError
 from agent.protocol.events import (
+    BudgetUse,
     Emit,
     Event,
     JobFinished,
@@ -15,6 +16,7 @@ from agent.protocol.events import (
     SessionStarted,
     SessionStatus,
     ToolFinished,
+    UsageCounted,
 )
 from agent.session.controller import SessionController
 from agent.session.inspection.jobs import list_jobs
@@ -44,6 +46,7 @@ class StatusReporter:
                 self._status,
                 **self._title(),
                 branch=self._branch(),
+                budget=self._budget(),
                 seconds=seconds_worked(agent.log.records),
                 notifications=agent.settings.notifications,
                 job_keep_alive=agent.settings.job_keep_alive,
@@ -53,6 +56,8 @@ class StatusReporter:
             self._update(**self._title())
         elif isinstance(event, ToolFinished):
             self.look_at_branch()
+        elif isinstance(event, UsageCounted):
+            self.look_at_budget()
         elif isinstance(event, Result):
             self._update(seconds=seconds_worked(agent.log.records))
         if isinstance(event, SessionStarted | ToolFinished | JobFinished):
@@ -65,6 +70,9 @@ class StatusReporter:
             self._unsaved_title = ""
             rename(path, title)
         self._update(**self._title())
+
+    def look_at_budget(self) -> None:
+        self._update(budget=self._budget())
 
     def look_at_branch(self) -> None:
         if self._controller.agent:
@@ -83,6 +91,13 @@ class StatusReporter:
             with contextlib.suppress(UsageError):  # A full disk will fail the turn in any case.
                 rename(path, title)
         return {"title": title_of(path), "named": bool(given_title(path))}
+
+    def _budget(self) -> BudgetUse | None:
+        agent = self._controller.agent
+        if not (caps := agent.model.budget.session_caps(with_under_way=False) if agent else []):
+            return None
+        cap = max(caps, key=lambda cap: cap.spent / cap.limit)
+        return BudgetUse(cap.spent, cap.limit, "tokens" if cap.in_tokens else "usd")
 
     def _branch(self) -> str | None:
         repository = find_repository(self._controller.options.workspace)

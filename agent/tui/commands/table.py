@@ -8,6 +8,7 @@ from agent.errors import UsageError
 from agent.text.command_names import full_command_name
 from agent.tui.commands import (
     away,
+    budget,
     diff,
     doors,
     general,
@@ -32,6 +33,7 @@ from agent.tui.widgets.dialogs import Page
 _GIVE_WAY = {
     *("goal", "review", "btw", "status", "context", "mcp"),
     *("jobs", "tasks", "background", "bg", "title", "rename", "usage", "away", "back"),
+    "budget",
 }
 """A custom command of the same name takes their place. Many projects have their own /review.
 
@@ -100,6 +102,7 @@ _COMMANDS = (
     *jobs.COMMANDS,
     *status.COMMANDS,
     *usage.COMMANDS,
+    *budget.COMMANDS,
     *general.COMMANDS,
 )
 BUILT_IN = {name: each for each in _COMMANDS for name in (each.name, each.alias) if name}

@@ -61,7 +61,7 @@ class StatusLine(_Line):
         window = state.transcript.window or started.context_window
         figures = [f"{compact(used)}/{compact(window)} ctx" if window else f"{compact(used)} ctx"]
         figures.append(f"{usage.cached / (usage.input or 1):.0%} cached")
-        right = plain(" · ".join([*figures, spending.cost]), MUTED)
+        right = plain(" · ".join([*figures, _spent(state)]), MUTED)
         unprotected = started.sandbox == "none"
         rest = [
             plain(started.effort, MUTED),
@@ -71,6 +71,16 @@ class StatusLine(_Line):
         room = self.size.width - right.cell_length - sum(part.cell_length + 3 for part in rest) - 1
         model = started.model if len(started.model) <= room else started.model.rpartition("/")[2]
         self.set(plain(" · ", MUTED).join([plain(shorten(model, max(8, room))), *rest]), right)
+
+
+def _spent(state: SessionState) -> str:
+    budget, spending = state.status.budget, state.transcript.spending
+    if budget is None:
+        return spending.cost
+    if budget.unit == "tokens":
+        return f"{compact(int(budget.spent))}/{compact(int(budget.limit))} tokens"
+    about = "~" if spending.estimated or spending.cost_usd is None else ""
+    return f"{about}${budget.spent:.{2 if budget.limit >= 1 else 3}f}/${budget.limit:g}"
 
 
 class Entry(HorizontalGroup):
