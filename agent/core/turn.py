@@ -49,15 +49,18 @@ class _CallsInTime(NamedTuple):
     watch: LimitWatch
 
     async def run(self, message: AssistantMessage) -> list[CallResult]:
-        seconds = self.watch.seconds_left()
-        deadline = asyncio.timeout(seconds if 0 < seconds < inf else None)
+        seconds, limit = self.watch.seconds_left(), self.watch.time_limit
+        if limit is None or seconds == inf or not message.calls:
+            return await self.calls.run(message)
+        # Calls that come late are paid for, so they share what is left with the hand-over.
+        deadline = asyncio.timeout(seconds if seconds > 0 else limit.left / 2)
         try:
             async with deadline:
                 return await self.calls.run(message)
         except TimeoutError:
-            if not (deadline.expired() and self.watch.time_limit):
+            if not deadline.expired():
                 raise
-            raise HandOverDue(Limit.TIME, self.watch.time_limit.message) from None
+            raise HandOverDue(Limit.TIME, limit.message) from None
 
 
 class Turn(Struct, kw_only=True):

@@ -35,9 +35,10 @@ async def hand_over(watch: LimitWatch, compactor: Compactor, emit: Emit) -> Assi
     conversation.record(Note(harness_note(_HAND_OVER.format(words=min(300, tokens // 4)))))
     step = conversation.last_step() + 1
     emit(StepStarted(step))
-    # Kimi's cache outlasts a change of `tool_choice`. Anthropic's, which has markers, does not.
-    choice = None if watch.model.profile.marks_cache else "none"
-    request = replace(conversation.request(), tool_choice=choice, max_output=tokens)
+    request = replace(conversation.request(), max_output=tokens)
+    # Kimi's cache outlasts a change of `tool_choice`. Another model's may not.
+    if watch.model.profile.is_kimi or not watch.model.likely_usage(request).cached:
+        request = replace(request, tool_choice="none")
     try:
         reply = await watch.model.complete(request, step, emit, compactor.record)
     except (ModelError, BudgetSpent) as error:  # The limit is still what ended the work.
