@@ -28,7 +28,7 @@ CODE = {
     "The same step with the same results": resolve_name("agent.core.limits:STOP_AFTER_ROUNDS") - 1,
     "Replies that reach the model's output limit": "core.policy _MAX_CUT_REPLIES",
     "Steps in a turn": SETTINGS.max_steps,
-    "The room for a": "core.handover.watch LAST_REPLY_TOKENS MOST_SECONDS_KEPT",
+    "The room for a hand-over": "core.handover.watch LAST_REPLY_TOKENS MOST_SECONDS_KEPT",
     "Steps of a subagent": "core.subagents _MOST_STEPS",
     "Read-only calls, or parallel subagents, at once": "core.calls _MAX_CONCURRENT",
     "The wait for a first token": SETTINGS.first_token_timeout,

@@ -22,6 +22,16 @@ def _flood(name: str, body: Body, said: str, status: int = 200, kind: str = EVEN
     return [Trial(f"{name}, {way}", partial(run, way), said) for way in ("direct", "litellm")]
 
 
+def _past_the_budget(place: Place) -> Ending:
+    def answer(request: Received) -> Reply:
+        if request.body.get("tool_choice") == "none":
+            return Reply("Handed over.", usage=(1000, 900, 4096))
+        return calling(call("read", path=str(len(place.model.requests))), usage=(1000, 900, 1000))
+
+    place.model.improvise = answer
+    return place.ask("run", "Go", "--budget", "0.5")
+
+
 def _always(answer: Reply | Raw, **settings: object) -> Callable[[Place], Ending]:
     def run(place: Place) -> Ending:
         place.set(**settings)
@@ -144,6 +154,9 @@ TRIALS: Rows = {
         Trial("cut replies without end", _always(Reply("So", finish="length")), "4 times in a row")
     ],
     "Steps in a turn": [Trial("endless steps", partial(_steps, False), "limit of 500 steps")],
+    "The room for a hand-over": [
+        Trial("work for $5, given $0.50", _past_the_budget, "Handed over.")
+    ],
     "Steps of a subagent": [
         Trial("endless steps of a subagent", partial(_steps, True), "limit of 100 steps")
     ],

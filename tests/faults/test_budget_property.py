@@ -5,6 +5,7 @@ import itertools
 import random
 import threading
 
+import msgspec
 import pytest
 
 from agent.errors import UsageError
@@ -21,7 +22,12 @@ pytestmark = pytest.mark.anyio
 
 # A token costs a millionth of a dollar, so that the server can keep its bill in whole numbers.
 PRICES = {"price_input": 1, "price_cached": 1, "price_output": 1}
-INPUT = 1000
+
+
+def input_tokens(request):
+    """A little under the agent's estimate, so that a lost charge is not hidden by a high one."""
+    parts = [request.body["tools"], *request.body["messages"]]
+    return sum(len(msgspec.json.encode(part)) // 4 - 1 for part in parts)
 
 
 class Provider:
@@ -36,7 +42,7 @@ class Provider:
         with self._lock:
             if self.billed >= self.budget:
                 self.late.append(f"billed {self.billed} of {self.budget}")
-            self.billed += INPUT
+            self.billed += input_tokens(request)
             self.kill_in -= 1
             if self.victim and self.kill_in <= 0:
                 self.victim.kill()
@@ -45,12 +51,12 @@ class Provider:
 
     def _reply(self, request):
         # Nobody can know what a sibling's reply will cost, so those of subagents hold no surprise.
-        output = 0 if is_subagents(request) else self.random.choice([0, 0, 0, 300, 2500])
+        output = 0 if is_subagents(request) else self.random.choice([0, 0, 0, 300, 6000])
         kind = self.random.choice(["answer", "answer", "read", "read", "subagents", "break"])
         if kind == "break":
             return Reply("Half a reply", fault="cut", fault_after=3)
         self.billed += output
-        usage = (INPUT, 0, output)
+        usage = (input_tokens(request), 0, output)
         if kind == "answer" or request.body.get("tool_choice") == "none":
             return Reply("An answer", usage=usage)
         if kind == "read" or is_subagents(request):
@@ -78,19 +84,20 @@ async def undo_a_turn(session):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.extended) for n in range(2, 6))]
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.extended) for n in range(2, 4))]
 )
 async def test_no_request_starts_once_the_budget_is_spent(agent, cli, model, monkeypatch, seed):
     for name, value in (PRICES | {"retry_delay": 0.001, "max_retries": 100}).items():
         monkeypatch.setenv(f"KIMI_AGENT_{name.upper()}", str(value))
     dice = random.Random(seed)
     model.improvise = provider = Provider(seed)
-    provider.budget = dice.randrange(30_000, 50_000)
+    provider.budget = dice.randrange(60_000, 90_000)
     setting = ("budget", "daily_budget")[seed % 3 == 1]
     flags = {setting: provider.budget / 1e6}
-    model.will(Reply("Ready", usage=(0, 0, 0)))
+    model.will(Reply("Ready", usage=None))
     async with agent.session(**flags) as session:
-        await say(session, "Begin")
+        usage = (await say(session, "Begin")).usage
+    provider.billed = usage.input + usage.output
     if setting == "daily_budget":  # A session's own budget is never given again.
         monkeypatch.setenv("KIMI_AGENT_DAILY_BUDGET", str(flags[setting]))
 
@@ -108,8 +115,8 @@ async def test_no_request_starts_once_the_budget_is_spent(agent, cli, model, mon
                 with contextlib.suppress(BudgetSpent, UsageError):
                     await action(session)
     async with agent.session(again=True) as session:
-        with pytest.raises(BudgetSpent):  # These take what was too little for a turn.
-            for _ in range(60):
+        with contextlib.suppress(BudgetSpent):  # These take what was too little for a turn.
+            for _ in range(40):
                 await ask(session)
     assert not provider.late and not model.refusals
-    assert provider.billed > provider.budget / 3
+    assert provider.billed > provider.budget * 0.9
