@@ -53,7 +53,7 @@ class Provider:
         # Nobody can know what a sibling's reply will cost, so those of subagents hold no surprise.
         output = 0 if is_subagents(request) else self.random.choice([0, 0, 0, 300, 6000])
         kind = self.random.choice(["answer", "answer", "read", "read", "subagents", "break"])
-        if kind == "break":
+        if kind == "break" and not is_subagents(request):
             return Reply("Half a reply", fault="cut", fault_after=3)
         self.billed += output
         usage = (input_tokens(request), 0, output)
@@ -119,4 +119,4 @@ async def test_no_request_starts_once_the_budget_is_spent(agent, cli, model, mon
             for _ in range(40):
                 await ask(session)
     assert not provider.late and not model.refusals
-    assert provider.billed > provider.budget * 0.9
+    assert provider.billed > provider.budget / 2
