@@ -187,3 +187,12 @@ async def test_on_each_sandbox_and_with_a_secret_in_the_folder(pursue, model, pr
     flags = {"sandbox": kind, "secrets": ["private.txt"]}
     goal = await pursue(f"{UNITTEST} && ! grep -s new private.txt", flags, change_the_secret)
     assert goal.state == "met"
+
+
+@pytest.mark.extended
+async def test_the_model_hands_over_before_the_goals_time_ends(pursue, model, monkeypatch):
+    monkeypatch.setattr("agent.core.handover.watch.ROOM_SHARE", 0.9)
+    model.will(calling(shell(unique_sleep())), "Not mended yet.")
+    goal = await pursue(minutes=1)
+    assert goal.state == "not_met" and "1 min (--minutes)" in goal.reason
+    assert model.requests[-1].body["tool_choice"] == "none"

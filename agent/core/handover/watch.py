@@ -11,7 +11,7 @@ from agent.model.client import ModelClient
 from agent.model.forecast import LAST_REPLY_TOKENS
 from agent.text.wording import count
 
-FEWEST_STEPS, FEWEST_SECONDS = 5, 5
+FEWEST_STEPS, FEWEST_SECONDS = 5, 10
 """A smaller limit has no room to spare."""
 MOST_SECONDS_KEPT = 90
 _WARN_AT_STEPS, _WARN_AT_LEAST = 10, 3
