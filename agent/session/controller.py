@@ -409,6 +409,7 @@ class SessionController:
                     load_budgets(agent, self.options, self.home)  # The day's may have been raised.
                 if refusal := agent.budget_refusal():
                     self._front_end.emit(Failure(str(refusal), "budget"))
+                    self.attendant.tell_of_stop(Result("limit", error=str(refusal)), "budget")
                     self._hold_for_budget(agent)
                     return
                 message = agent.jobs.take_wake() or self.queue.popleft()
