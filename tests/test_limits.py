@@ -159,6 +159,8 @@ CODE = {
     ),
     "A request to the daemon": "protocol.wire MAX_REQUEST_BYTES",
     "Requests at once on a connection": "protocol.wire _MAX_IN_FLIGHT",
+    "The age of work that was cut short": "daemon.restart MOST_HOURS",
+    "Restarts after crashes in one task": "daemon.restart MOST_RESTARTS",
     "A diff that is sent to the UI": "daemon.worker.inspection _MAX_DIFF_BYTES",
     "Colours in a diff": "tui.widgets.diff colours._MOST_COLOURED syntax._LONGEST_LINE",
     "A job's output in `/jobs`": "sandbox.guest.capture _RECENT_BYTES",

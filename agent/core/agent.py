@@ -102,6 +102,9 @@ class Agent:
         """Messages that will join the running turn at its next step."""
         self.pending_note = ""
         """What the harness tells the model before the next prompt."""
+        self.news = ""
+        """The same, about what happened since the last turn."""
+        self.options_given: dict[str, Any] = {}
         self.provisioner = parts.provisioner
         self._emit = emit
         self._overview = parts.overview
@@ -337,7 +340,7 @@ class Agent:
         record, runtime, turn = self.conversation.record, self.runtime, os.urandom(6).hex()
         logger.info("Session %s begins turn %s", self.id, turn)
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        record(TurnStarted(turn, now, self.kept_settings))
+        record(TurnStarted(turn, now, self.kept_settings, self.options_given))
         if OFFICE.name in self.settings.tools or self._calls.tools.has_needed(OFFICE, prompt.text):
             from agent.tools.office.skill import OFFICE_SKILL
 
@@ -348,6 +351,9 @@ class Agent:
         if self._is_resumed and self._policy.gets_environment_notes:
             record(Note(harness_note(_NEW_SANDBOX)))
         self._is_resumed = False
+        if self.news:
+            record(Note(harness_note(self.news)))
+            self.news = ""
         if self._policy.loads_toolsets:
             self._calls.tools.load_needed(prompt.text, self._chosen_toolsets())
         self.jobs.tell_model()

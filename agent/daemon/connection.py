@@ -20,6 +20,7 @@ _HELLO_SECONDS = 10
 
 class DaemonState(Protocol):
     sessions: Registry
+    stops_work: bool
 
     def greet(self, hello: methods.Hello) -> None: ...
 
@@ -42,6 +43,7 @@ class ClientConnection:
             "hello": self._hello,
             "daemon.status": self._status,
             "daemon.stop": self._stop,
+            "daemon.resume": self._resume,
             "sessions.list": self._list,
             "session.open": self._open,
             "session.attach": self._attach,
@@ -107,14 +109,19 @@ class ClientConnection:
         return self._daemon.status()
 
     async def _stop(self, params: methods.Nothing) -> None:
+        self._daemon.stops_work = True
         self._daemon.stop("stop")
+
+    async def _resume(self, params: methods.Nothing) -> Json:
+        self._daemon.sessions.take_up(stopped_too=True)
+        return {"sessions": await self._daemon.sessions.taken_up()}
 
     async def _list(self, params: methods.Listing) -> Json:
         return {"sessions": await self._daemon.sessions.describe_stored(params.workspace)}
 
     async def _open(self, params: methods.Open) -> Json:
         session = self._daemon.sessions.open(params)
-        joined = session.running
+        joined = session.running or session.busy
         return await self._join(session, params.after) | {"joined": joined}
 
     async def _attach(self, params: methods.Attach) -> Json:

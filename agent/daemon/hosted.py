@@ -12,17 +12,20 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from agent.daemon.keep_alive import JobKeepAlive
+from agent.daemon.restart import prepare_restart
 from agent.daemon.stream import Stream
 from agent.errors import UsageError
 from agent.protocol.events import Activity, Failure
 from agent.protocol.methods import Open
 from agent.protocol.wire import DISCONNECTED, MAX_REPLY_BYTES, Caller, Json, RpcError
 from agent.storage.paths import Home
+from agent.storage.unfinished import read_unfinished
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ class HostedSession:
         self.id = id
         self.options = options
         self.stream = Stream(id)
+        self.on_crash: Callable[[], None] = lambda: None
         self.clients: dict[object, bool] = {}
         """Each attached client, and whether somebody is looking at it."""
         self._home = home
@@ -69,6 +73,25 @@ class HostedSession:
         self.options = options
         self._memory.pop("settings", None)
         self._memory.pop("closed_doors", None)
+
+    async def take_up(self, log: Path, is_wanted: Callable[[], bool]) -> bool:
+        """Goes on with the stored work, if there is any. A UsageError says why it must wait."""
+        self._calls += 1
+        try:
+            async with self._starting:
+                if self.running:
+                    return False
+                ours = self.options.environment or os.environ
+                options = await asyncio.to_thread(prepare_restart, self._home, log, ours)
+                if not (is_wanted() and options and (work := read_unfinished(log))):
+                    return False
+                self.options, self._memory = options, work.memory | {"go_on": True}
+                await self._start()
+                return True
+        finally:
+            self._memory.pop("go_on", None)
+            self._calls -= 1
+            self.review()
 
     async def call(self, method: str | None = None, params: Json | None = None) -> Json:
         """Calls a method of the worker, and starts the worker first if need be.
@@ -174,6 +197,8 @@ class HostedSession:
             self._worker, self._working = None, False
             self._approvals.clear()
             self._jobs.release()
+            if crashed and not self.clients:
+                self.on_crash()
         self._on_change()
 
     def _on_notification(self, method: str, params: Json) -> None:

@@ -21,6 +21,7 @@ from agent.protocol.client import daemon_options
 from agent.protocol.methods import PROTOCOL_VERSION, Hello
 from agent.protocol.wire import Json
 from agent.storage.paths import Home, make_private_folder, write_private
+from agent.storage.unfinished import mark_stopped
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,8 @@ def _discard_output() -> None:
 class Daemon:
     def __init__(self, home: Home, port: int | None, idle_seconds: float | None) -> None:
         self.sessions = Registry(home, self._review)
+        self.stops_work = False
+        """The user gave the order to stop, so the next daemon must not go on by itself."""
         self._home = home
         self._port = port
         self._idle_seconds = idle_seconds
@@ -72,10 +75,16 @@ class Daemon:
         async with self._listening():
             logger.info("The daemon is listening: version %s, port %s", __version__, self._port)
             _discard_output()
+            self.sessions.take_up(stopped_too=False)
             self._review()
             await self._stopping.wait()
         logger.info("The daemon is stopping (%s)", self._reason)
         await self.sessions.close()
+        if self.stops_work:
+            try:
+                mark_stopped(self._home.sessions)
+            except UsageError as error:
+                logger.warning("The next daemon may take the work up again: %s", error)
         await asyncio.gather(*(client.dismiss(self._reason) for client in list(self._connections)))
         return self._successor if self._reason == "upgrade" else None
 

@@ -291,12 +291,20 @@ class Activity(Event, tag="activity", frozen=True):
     steering: list[str] = []
     """Messages that will join this turn at its next step."""
     away: bool | UnsetType = UNSET
+    watching: bool | UnsetType = UNSET
+    """Another process has the session, so it can only be watched."""
 
 
 class BudgetUse(Struct, frozen=True):
     spent: float
     limit: float
     unit: Literal["usd", "tokens"]
+
+
+class OptionsLacking(Event, tag="options", frozen=True):
+    """A resumed session had these options, and can be given them again. Each replaces the last."""
+
+    options: tuple[str, ...]
 
 
 class SessionStatus(Event, tag="status", frozen=True):

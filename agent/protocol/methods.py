@@ -168,6 +168,11 @@ class Rewind(Struct):
     force: bool = False
     skip_conflicts: bool = False
     git: bool = False
+    only: Literal["files", "conversation"] | None = None
+
+
+class RestoreOptions(Struct):
+    accept: bool
 
 
 class DiffScope(Struct):

@@ -29,6 +29,7 @@ from agent.session.budget.control import load_budgets, name_unstarted, store_bud
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
 from agent.session.reconfigure import change_in_place, needs_reopening
+from agent.session.returning.news import News
 from agent.session.scheduler import Interrupted, Scheduler
 from agent.storage.paths import Home
 from agent.storage.records import Record, UserMessage
@@ -85,6 +86,9 @@ class SessionController:
         self.agent: Agent | None = None
         """None while the session is not open."""
         self.queue: deque[UserMessage] = deque()
+        self.current: UserMessage | None = None
+        """The message from the queue whose turn is running."""
+        self.news = News(home, front_end.emit)
         self.pending_settings: dict[str, Any] = {}
         """These take effect once nothing is running."""
         self.modes_used: list[str | None] = []
@@ -132,6 +136,10 @@ class SessionController:
     @property
     def steering(self) -> list[UserMessage]:
         return self.agent.steering if self.agent else []
+
+    @property
+    def is_held(self) -> bool:
+        return self._is_held
 
     # Opening and closing
 
@@ -193,7 +201,9 @@ class SessionController:
         outcomes: list[TurnOutcome] = []
 
         async def turn() -> None:
-            outcomes.append(await self._take_turn(await self._ready(), message, is_last))
+            agent = await self._ready()
+            await self.news.before_turn(agent, self.options)
+            outcomes.append(await self._take_turn(agent, message, is_last))
 
         try:
             with contextlib.suppress(Interrupted):
@@ -412,9 +422,7 @@ class SessionController:
                     self.attendant.tell_of_stop(Result("limit", error=str(refusal)), "budget")
                     self._hold_for_budget(agent)
                     return
-                message = agent.jobs.take_wake() or self.queue.popleft()
-                with agent.jobs.waking():
-                    await self._take_turn(agent, message)
+                await self._take_next(agent)
                 if self.agent is None:  # It is opened again for the user's next message.
                     return
                 agent = await self._ready()
@@ -436,6 +444,17 @@ class SessionController:
         if self.queue:
             self._is_held = True
             self._front_end.emit(name_unstarted(agent, list(self.queue)))
+
+    async def _take_next(self, agent: Agent) -> None:
+        await self.news.before_turn(agent, self.options)
+        if not self._has_turns_to_take or self.pending_settings or self._changes_under_way:
+            return  # The user was quicker than that look.
+        self.current = agent.jobs.take_wake() or self.queue.popleft()
+        try:
+            with agent.jobs.waking():
+                await self._take_turn(agent, self.current)
+        finally:
+            self.current = None
 
     async def _take_turn(
         self, agent: Agent, message: UserMessage, is_last: bool = False
@@ -550,11 +569,14 @@ class SessionController:
             self._cleanup = cleanup.pop_all()
         logger.info("Session %s is open in %s", agent.id, self.options.workspace)
         self.agent, self.options = agent, replace(self.options, id=agent.id)
+        if not self._parts:
+            self.news.on_open(agent, self.options)
         self.modes_used.append(agent.settings.mode)
         self._front_end.on_open(agent)
         agent.announce()
         agent.jobs.on_wake = self.start
         agent.jobs.recover()
+        self.news.tell_user()
         return agent
 
     def _emit_from_agent(self, event: Event) -> None:

@@ -11,6 +11,7 @@ from agent.core.agent import Agent
 from agent.model.connect import connect_model, listed_price
 from agent.model.endpoint import is_local
 from agent.session.options import SessionOptions, resolve_settings
+from agent.session.returning.lacking_options import OPTIONS
 from agent.storage.paths import Home
 from agent.storage.records import Reconfigured, TurnStarted
 from agent.storage.usage import Usage
@@ -26,7 +27,7 @@ class PriceOfChange(Struct):
 
 
 def needs_reopening(agent: Agent, changes: Mapping[str, Any]) -> bool:
-    if "base_url" in changes:
+    if "base_url" in changes or changes.keys() & OPTIONS.keys() - {"mode"}:
         return True
     old, new = (
         agent.settings,

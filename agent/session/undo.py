@@ -40,6 +40,7 @@ class UndoRequest:
     files_only: bool = False
     git: bool = False
     """An undo also takes back commits and branch moves."""
+    conversation_only: bool = False
 
     @property
     def verb(self) -> str:
@@ -74,11 +75,20 @@ class UndoHistory:
         """Moves a turn of an open log. Returns None if only the conversation could move."""
         with self._locked(how.verb):
             turns = [t for t in self.store.turns if (t.session, t.id) == (log.header.id, id)]
-            if turns and turns[0].undone != how.undo:
+            if turns and turns[0].undone != how.undo and not how.conversation_only:
                 self._refuse_during_a_turn(self.store, how.verb, but=log.header.id)
                 return self._move(turns[0], log, how)
-        log.append(TurnUndone(id, how.undo))
+        if not how.files_only:
+            log.append(TurnUndone(id, how.undo))
         return Moved(turns[0]) if turns else None
+
+    def last_undone(self) -> SavedTurn | None:
+        """Returns the turn whose files were last taken back, unless a later turn's still stand."""
+        with self.store.locked("redo"):
+            turns = self._own_turns()
+        last = next((turn for turn in reversed(turns) if turn.undone), None)
+        is_passed = last and any(not turn.undone and turn.began > last.began for turn in turns)
+        return None if is_passed else last
 
     def turns(self) -> tuple[list[SavedTurn], int]:
         """Returns the stored turns, oldest first, and how many were dropped."""

@@ -29,20 +29,44 @@ async def undo_turns(
     agent: Agent, history: UndoHistory, request: UndoRequest, turn: str | None, emit: Emit
 ) -> UndoOutcome:
     """Undoes that turn and all after it, or else the last."""
+    if request.git and request.conversation_only:
+        raise UsageError("Commits cannot go back without their files. Leave out one option.")
     if request.git and not turn:
         moved = await asyncio.to_thread(history.take_back_refs_left, request)
         if moved:
             return UndoOutcome([moved.turn.id], moved.files(), [], moved.reach)
     live = live_turns(agent.log.records)
+    if request.files_only:
+        turns = await asyncio.to_thread(_with_files_to_undo, history, live, turn)
+        return await _move(agent, history, request, turns, emit)
     if not live or (turn and turn not in live):
         raise UsageError("Nothing to undo: no such turn is in the conversation.")
     first = live.index(turn) if turn else -1
     return await _move(agent, history, request, live[first:][::-1], emit)
 
 
+def _with_files_to_undo(history: UndoHistory, live: list[str], first: str | None) -> list[str]:
+    """Returns the last turn whose changes stand, or all from `first` on, the latest first."""
+    saved = history.turns()[0]
+    ids = [turn.id for turn in saved]
+    if first and (first not in live or first not in ids):
+        raise UsageError("Nothing to undo: this session has no checkpoint of that turn.")
+    standing = [
+        turn.id
+        for turn in saved[ids.index(first) if first else 0 :]
+        if not turn.undone and (turn.before != turn.after or turn.folders)
+    ]
+    if not standing:
+        raise UsageError("Nothing to undo: no turn's changes to files are left.")
+    return standing[::-1] if first else standing[-1:]
+
+
 async def redo_turn(
     agent: Agent, history: UndoHistory, request: UndoRequest, emit: Emit
 ) -> UndoOutcome:
+    last = await asyncio.to_thread(history.last_undone)
+    if last and last.id in live_turns(agent.log.records):  # Only its files went back.
+        return await _move(agent, history, replace(request, files_only=True), [last.id], emit)
     undone: list[str] = []
     for record in agent.log.records:
         if isinstance(record, TurnStarted):
@@ -86,5 +110,6 @@ def _move_all(
             raise
         reach = moved.reach if moved else ""
         files += moved.files() if moved else []
-        notes += moved.notes() if moved else [_NO_CHECKPOINT]
+        if not request.conversation_only:
+            notes += moved.notes() if moved else [_NO_CHECKPOINT]
     return UndoOutcome(turns, list(dict.fromkeys(files)), list(dict.fromkeys(notes)), reach)

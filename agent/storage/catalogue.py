@@ -13,6 +13,7 @@ from agent.storage.paths import folder_key, is_locked, unwritable, write_private
 from agent.storage.records import Note, UserCommand, UserMessage
 from agent.storage.renames import follow_rename
 from agent.storage.sessions import new_id
+from agent.storage.unfinished import write_unfinished
 from agent.text.escaping import well_formed
 from agent.text.wording import in_one_line
 
@@ -103,6 +104,7 @@ def delete(path: Path) -> None:
     try:
         path.unlink()
         path.with_suffix(".title").unlink(missing_ok=True)
+        write_unfinished(path, None)
     except OSError as error:
         raise unwritable(path, error) from None
 

@@ -45,6 +45,8 @@ class TurnStarted(Record, tag="turn", frozen=True):
     time: str
     settings: dict[str, Any]
     """The model and endpoint, which a resumed session keeps."""
+    options: dict[str, Any] = {}
+    """Other options that it was given. Resuming names them, and does not apply them."""
 
 
 class Reconfigured(Record, tag="settings", frozen=True):
@@ -75,6 +77,8 @@ class UserMessage(Record, tag="user", frozen=True):
     clips: tuple[Clip, ...] = ()
     attached: str = ""
     """The text of attached files. It is kept apart, since it is not the user's own words."""
+    continues: bool = False
+    """The daemon sent it, to go on with the task of the turn before, which a restart cut short."""
 
 
 class UserCommand(Record, tag="command", frozen=True):

@@ -31,6 +31,7 @@ from agent.tui.input.editor import edit_in_editor
 from agent.tui.input.history import History
 from agent.tui.input.sending import Sender
 from agent.tui.link import DaemonLink
+from agent.tui.options_offer import OPTIONS, OptionsOffer
 from agent.tui.plan_review import PLAN, PlanReview
 from agent.tui.questions import Questions
 from agent.tui.state import SessionState
@@ -104,6 +105,7 @@ class AgentApp(App[str]):
             edit=lambda text: edit_in_editor(self, text, "plan.md"),
             keep=lambda text: self.composer.put_back(text, []),
         )
+        self._offer = OptionsOffer(self)
         self._options = options
         self._save_theme = save_theme
         self._toggling = asyncio.Lock()
@@ -244,6 +246,9 @@ class AgentApp(App[str]):
         if event.asked.kind == PLAN:
             self._spawn(self._plan_review.answer(event.answer, event.reason))
             return
+        if event.asked.kind == OPTIONS:
+            self._spawn(self._offer.answer(event.answer))
+            return
         params = {"approval": event.asked.approval, "answer": event.answer, "reason": event.reason}
         self._spawn(self.link.call("session.answer", **params))
 
@@ -285,6 +290,7 @@ class AgentApp(App[str]):
             self.conversation.follow()
         self.state.apply(event, moment)
         self._plan_review.apply(event)
+        self._offer.apply(event)
         self._changed.set()
         just_now = moment is not None and time.time() - moment < 2
         if just_now and (not self.app_focus or self._signals.is_user_silent):
@@ -307,11 +313,10 @@ class AgentApp(App[str]):
             self.action_command("login")
 
     def _on_offline(self, reason: str) -> None:
-        for text in reversed([*self.state.activity.steering, *self.state.activity.queued]):
-            self.composer.put_back(text, [])
+        stored = [*self.state.activity.steering, *self.state.activity.queued]
         self.notify(reason, markup=False, timeout=10)  # This outlasts the history's replay.
         self.state.apply(Failure(reason, "crashed"), None)
-        self.state.apply(Activity(busy=False), None)
+        self.state.apply(Activity(busy=False, queued=stored), None)
         self._changed.set()
 
     async def _redraw_forever(self) -> None:
@@ -330,7 +335,8 @@ class AgentApp(App[str]):
             self._work.show(state)
             self._entry.show(state)
             self._status.show(state)
-            question = next(iter(state.approvals.values()), self._plan_review.question)
+            own = self._offer.question or self._plan_review.question
+            question = next(iter(state.approvals.values()), own)
             self._signals.show(state, is_asking=question is not None)
             self.composer.has_queued = bool(state.activity.queued or state.activity.steering)
             await self.questions.show(question)

@@ -18,6 +18,8 @@ import psutil
 from agent.protocol.methods import PROTOCOL_VERSION
 from agent.protocol.wire import encode
 from agent.storage.paths import Home
+from agent.storage.records import UserMessage
+from agent.storage.unfinished import FORMAT_VERSION, UnfinishedWork, write_unfinished
 from bench.limits.place import Ending, Place, Rows, Trial, mebibytes, wait_for
 from rigs.script import Reply, call, calling
 from rigs.scripted_model import Received
@@ -162,6 +164,22 @@ def _long_title(place: Place) -> Ending:
     return _with_daemon(talk, place)
 
 
+def _cut_work(hours: int, restarts: int, place: Place) -> Ending:
+    work = UnfinishedWork(
+        version=FORMAT_VERSION,
+        workspace=bytes(place.workspace),
+        state="working",
+        time=time.time() - hours * 3600,
+        queue=(UserMessage("Go"),),
+        restarts=restarts,
+    )
+    write_unfinished(place.folder / "home/sessions/any/cut.jsonl", work)
+    try:
+        return place.command("daemon", "start")
+    finally:
+        place.command("daemon", "stop")
+
+
 def _editors_message(place: Place) -> Ending:
     began = time.monotonic()
     process = place.start("acp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -188,6 +206,12 @@ TRIALS: Rows = {
     ],
     "Requests at once on a connection": [
         Trial("320 requests to the daemon", partial(_with_daemon, _many_requests), "320 answered")
+    ],
+    "The age of work that was cut short": [
+        Trial("work of five days ago", partial(_cut_work, 120, 0), "more than 12 hours ago")
+    ],
+    "Restarts after crashes in one task": [
+        Trial("work that crashed 30 times", partial(_cut_work, 0, 30), "after 3 restarts")
     ],
     "A diff that is sent to the UI": [
         Trial("a diff of 10 MiB from the daemon", _large_diff, "1,048,576 characters, cut: True")

@@ -27,7 +27,7 @@ def connect() -> Task[AddonLink]:
     if chosen.port:
         address: str | tuple[str, int] = ("127.0.0.1", chosen.port)
     elif hasattr(socket, "AF_UNIX"):
-        yield from _run("start")
+        yield from _run("start", "--no-resume")
         address = str(json.loads((yield from _run("status", "--json")))["socket"])
     else:
         raise Declined("On Windows, set the daemon's port and token in the add-on's preferences.")

@@ -65,15 +65,14 @@ def test_a_deep_home_gets_a_short_socket_that_is_hidden_too(tmp_path):
     assert len(str(home.socket)) < 100 and home.socket.parent in home.private_folders
 
 
-@pytest.mark.parametrize("victim", ["daemon", "worker"])
-async def test_after_a_crash_the_session_resumes_from_its_log(join, model, workspace, victim):
+async def test_after_a_workers_crash_the_session_resumes_from_its_log(join, model, workspace):
     model.will(calling(shell("echo ran >> runs; sleep 60")), "Resumed")
     client = await join()
     await client.call("send", text="Go")
     await until((workspace / "runs").exists)
     process = psutil.Process((await client.daemon.call("daemon.status"))["pid"])
-    (process if victim == "daemon" else process.children()[0]).kill()
-    await (client.daemon.listening if victim == "daemon" else client.wait_for("failure"))
+    process.children()[0].kill()
+    await client.wait_for("failure")
     client = await join(resume=client.session, after=client.frames[-1]["seq"])
     assert (await client.wait_for("result"))["status"] == "interrupted"
     assert client.of("reset") and client.of("user")[0]["text"] == "Go"

@@ -20,8 +20,11 @@ def start(
         int | None, typer.Option(min=1, max=65535, help="Also listen on this loopback port.")
     ] = None,
     stay: Annotated[bool, typer.Option("--stay", help="Do not exit when idle.")] = False,
+    no_resume: Annotated[
+        bool, typer.Option("--no-resume", help="Leave the work that `daemon stop` interrupted.")
+    ] = False,
 ) -> None:
-    """Start the daemon, unless it is running. The UI does this by itself.
+    """Start the daemon, unless it is running, and go on with the work that was cut short.
 
     Example:
     kimi-agent daemon start --stay --port 8765
@@ -37,12 +40,24 @@ def start(
 
     async def started() -> dict[str, Any]:
         with contextlib.closing(await connect(home, options=wanted)) as daemon:
-            return await daemon.call("daemon.status")
+            facts = await daemon.call("daemon.status")
+            if (port and facts["port"] != port) or (stay and not facts["stays"]):
+                raise UsageError(
+                    "A daemon with other options is running. First: kimi-agent daemon stop."
+                )
+            # One that is about to be upgraded may not know the method.
+            if not (no_resume or facts["upgrading"]):
+                facts["resumed"] = (await daemon.call("daemon.resume"))["sessions"]
+            return facts
 
-    facts = run_interruptibly(started())
-    if (port and facts["port"] != port) or (stay and not facts["stays"]):
-        raise UsageError("A daemon with other options is running. First: kimi-agent daemon stop.")
+    facts, out = run_interruptibly(started()), Terminal(sys.stdout)
     _show(facts)
+    for session in facts.get("resumed", ()):
+        place = f"{session['session']} in {session['workspace']}"
+        if session["reason"]:
+            out.line(f"{place} waits for you. {session['reason']}", "yellow")
+        else:
+            out.line(f"Going on with {place}.")
 
 
 @app.command()
@@ -51,15 +66,19 @@ def stop() -> None:
     from agent.cli.interruption import run_interruptibly
     from agent.protocol.client import stop_daemon
     from agent.storage.paths import Home
+    from agent.storage.unfinished import mark_stopped
 
     facts, out = run_interruptibly(stop_daemon(Home.locate())), Terminal(sys.stdout)
     if not facts:
+        mark_stopped(Home.locate().sessions)  # It may have crashed.
         out.line("The daemon is not running.")
         return
     out.line("Stopped the daemon.")
     for session in facts["sessions"]:
         if session["state"] != "idle":
             out.line(f"Interrupted {session['session']} in {session['workspace']}.", "yellow")
+    if any(session["state"] != "idle" for session in facts["sessions"]):
+        out.line("The work stays stopped until `kimi-agent daemon start`, or your next message.")
 
 
 @app.command()

@@ -24,6 +24,7 @@ from agent.workspace.checkpoints.plan import unsaved
 from agent.workspace.checkpoints.scan import Cancelled
 from agent.workspace.checkpoints.store import CheckpointLimits, CheckpointStore, SavedTurn, Taken
 from agent.workspace.files import is_real
+from agent.workspace.git.history import head_of
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.record import RecordFile
 from agent.workspace.git.repository import find_repository
@@ -149,9 +150,8 @@ class TurnRecorder:
         self._taken = taken = await asyncio.to_thread(self._open_turn)
         self._pauses.expect(taken.entries)
         self.unsaved_data = {path: why for path, why in taken.skipped.items() if holds_data(why)}
-        named = prefixed(self.prefix, worth_naming(taken.newly_skipped))
-        if named:
-            self._emit(Notice(well_formed(f"Undo will not cover {name_paths(named)}.")))
+        if notice := uncovered_notice(self.prefix, taken):
+            self._emit(notice)
 
     def _open_turn(self) -> Taken:
         store = self._store
@@ -192,6 +192,8 @@ class TurnRecorder:
             # If nothing ran that could change a file, any change is the user's.
             turn.after = store.take().checkpoint if could_change and turn.before else turn.before
             turn.began, turn.ended = turn.began or time.time(), time.time()
+            if turn.before and not self._is_added:
+                turn.head = head_of(store.workspace)
             if could_change:
                 settle_git_record(store, turn)
             else:
@@ -219,6 +221,11 @@ class TurnRecorder:
             {shown(path): reason for path, reason in unsaved(changes).items()},
             {shown(path): reason for path, reason in flag(changes, self.folder).items()},
         )
+
+
+def uncovered_notice(prefix: bytes, taken: Taken) -> Notice | None:
+    named = prefixed(prefix, worth_naming(taken.newly_skipped))
+    return Notice(well_formed(f"Undo will not cover {name_paths(named)}.")) if named else None
 
 
 def checkpoint_store(home: Home, workspace: Path, settings: Settings) -> CheckpointStore:

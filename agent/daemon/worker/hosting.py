@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import UNSET
 
@@ -10,13 +11,16 @@ from agent.daemon.worker import desktop
 from agent.daemon.worker.approvals import Approvals
 from agent.daemon.worker.event_sender import EventSender
 from agent.daemon.worker.preload import preload
+from agent.daemon.worker.run_watcher import RunWatcher, stays_locked
 from agent.daemon.worker.status import StatusReporter
+from agent.daemon.worker.work_keeper import WorkKeeper
 from agent.protocol.events import (
     Activity,
     ApprovalAsked,
     Event,
     Failure,
     GoalUpdated,
+    OptionsLacking,
     Prompted,
     Reset,
     Result,
@@ -26,8 +30,9 @@ from agent.protocol.verdicts import describe_review, describe_verdict
 from agent.session.controller import FrontEnd, SessionController
 from agent.session.options import SessionOptions
 from agent.session.replay import replay
+from agent.session.returning.lacking_options import restorable, spelled, to_restore
 from agent.storage.log import SessionLog, read_log
-from agent.storage.paths import Home, is_locked
+from agent.storage.paths import Home
 from agent.storage.records import Record, UserMessage
 from agent.text.escaping import well_formed
 
@@ -45,6 +50,8 @@ class WorkerSession:
         )
         self.controller = SessionController(options, home, front_end)
         self.status = StatusReporter(self.controller, sender.emit)
+        self.keeper = WorkKeeper(self.controller, sender.emit)
+        self.watcher: RunWatcher | None = None
         self.is_watched = False
         """Somebody is looking at a client, so no desktop notification is needed."""
         self._sender = sender
@@ -52,20 +59,41 @@ class WorkerSession:
         self._log: SessionLog | None = None
         self._records_shown: int | None = None
 
-    def start(self, records_shown: int | None, queue: list[UserMessage]) -> None:
-        """Begins where the session's last worker left off."""
+    def start(self, records_shown: int | None, queue: list[UserMessage], go_on: bool) -> None:
+        """Begins where the session's last worker left off. Its queue is held unless `go_on`."""
         self._records_shown = records_shown
-        self.controller.queue.extend(queue)
         path = self.controller.stored_log()
-        is_elsewhere = bool(path and is_locked(path))
-        self._show_history(read_log(path).records if path else [], finished=not is_elsewhere)
-        self.controller.start()
+        is_elsewhere = bool(path and stays_locked(path))
+        records = read_log(path).records if path else []
+        if not is_elsewhere:
+            self._show_history(records)
+        stored = self.keeper.load(records, go_on)
+        self.controller.queue.extend(queue if stored is None else stored)
+        if path and is_elsewhere:
+            self._records_shown = None
+            self.watcher = RunWatcher(path, self._sender.recall, self._report_state)
+        elif go_on and stored:
+            self.controller.send(self.controller.queue.pop())
+        else:
+            self.controller.start()
+
+    async def restore_options(self, accept: bool) -> None:
+        """Gives the session the options that it lacks, or forgets them."""
+        controller = self.controller
+        if not accept:
+            controller.news.decline_options()
+        elif changes := to_restore(controller.options, controller.news.lacking):
+            await controller.between_turns(
+                "restore options", lambda _: controller.reconfigure(changes)
+            )
+        self._offer_options()
 
     def emit(self, event: Event) -> None:
         self._sender.emit(event)
         if isinstance(event, GoalUpdated):
             self._has_goal = not event.has_ended
         self.status.observe(event)
+        self.keeper.observe(event)
         if isinstance(event, Prompted) and event.steered:
             self._report_state()
         agent = self.controller.agent
@@ -76,13 +104,17 @@ class WorkerSession:
         self._count_records_shown()
         self._log = agent.log
         self._show_history(agent.log.records)
+        if self.controller.news.lacking:
+            self._offer_options()
         asyncio.get_running_loop().run_in_executor(None, preload)
 
     def _report_state(self) -> None:
         controller = self.controller
         self._count_records_shown()
-        self._sender.notify(
-            "remember",
+        if self.watcher and controller.busy:  # A command takes the session over.
+            self.watcher.stop()
+            self.watcher = None
+        self._remember(
             records_shown=self._records_shown,
             absence=controller.presence.absence,
             goes_on_alone=controller.attendant.goes_on_alone,
@@ -93,17 +125,26 @@ class WorkerSession:
         queued = [message.text for message in controller.queue]
         steering = [message.text for message in controller.steering]
         away = controller.presence.is_away or UNSET
-        self.emit(Activity(controller.busy, queued, steering, away=away))
+        watching = bool(self.watcher and self.watcher.is_watching) or UNSET
+        self.emit(Activity(controller.busy, queued, steering, away=away, watching=watching))
+
+    def _remember(self, **memory: Any) -> None:
+        self.keeper.save(memory)
+        self._sender.notify("remember", **memory)
+
+    def _offer_options(self) -> None:
+        options = spelled(restorable(self.controller.news.lacking))
+        self.emit(OptionsLacking(tuple(map(well_formed, options))))
 
     def _count_records_shown(self) -> None:
         if self._log:
             self._records_shown = len(self._log.records)
 
-    def _show_history(self, records: Sequence[Record], finished: bool = True) -> None:
+    def _show_history(self, records: Sequence[Record]) -> None:
         """Sends the history, unless the clients have it. Another command may have added to it."""
         if len(records) != self._records_shown:
             self._records_shown = len(records)
-            for event in (Reset(), *replay(records, finished)):
+            for event in (Reset(), *replay(records)):
                 self._sender.recall(event)
 
     def _notify(self, event: Event) -> None:

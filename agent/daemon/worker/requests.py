@@ -52,6 +52,7 @@ class _Start(msgspec.Struct):
     absence: Absence | None = None
     records_shown: int | None = None
     queue: list[UserMessage] = []
+    go_on: bool = False
     closed_doors: tuple[tuple[str, str], ...] = ()
 
 
@@ -64,7 +65,7 @@ class Requests:
         self._handlers = {
             f"session.{name}": getattr(self, f"_{name}")
             for name in (
-                *("permissions", "revoke", "away", "budget"),
+                *("permissions", "revoke", "away", "budget", "restore_options"),
                 *("send", "unqueue", "interrupt", "answer", "shell", "quote", "configure"),
                 *("rewind", "redo", "fork", "export", "files", "login", "settings"),
                 *("compact", "setup", "trust", "ports", "open_door", "close_door"),
@@ -88,15 +89,19 @@ class Requests:
             return self._controller.attendant.note_key()
         if method in _SIGNS_OF_THE_USER:
             self._controller.presence.note_request()
+        if self._session.watcher:
+            self._session.watcher.refuse_changes(method)
         if method.startswith("session.scene_"):
             from agent.daemon.worker.live_scene import LiveScene
 
             self._scene = self._scene or LiveScene(self._session)
+            self._session.keeper.needs_its_client = True
             return await dispatch(self._scene.handlers, method, params)
         return await dispatch(self._handlers, method, params)
 
     async def close(self) -> None:
         if hasattr(self, "_session"):
+            self._session.keeper.freeze()
             await self._controller.close()
 
     def _start(self, start: _Start) -> None:
@@ -111,7 +116,7 @@ class Requests:
         )
         self._session = WorkerSession(options, Home(*map(Path, start.home)), self._sender)
         self._controller.presence.restore(start.absence)
-        self._session.start(start.records_shown, start.queue)
+        self._session.start(start.records_shown, start.queue, start.go_on)
 
     def _watched(self, focused: bool, attached: bool) -> None:
         if not hasattr(self, "_session"):
@@ -135,6 +140,10 @@ class Requests:
 
     async def _interrupt(self, params: methods.Nothing) -> None:
         self._controller.interrupt()
+        self._session.keeper.save()
+
+    async def _restore_options(self, params: methods.RestoreOptions) -> None:
+        await self._session.restore_options(params.accept)
 
     async def _answer(self, params: methods.Respond) -> None:
         self._session.approvals.answer(params.approval, params.answer, params.reason)
@@ -223,7 +232,12 @@ class Requests:
 
     async def _rewind(self, params: methods.Rewind) -> UndoOutcome:
         request = UndoRequest(
-            undo=True, force=params.force, skip_conflicts=params.skip_conflicts, git=params.git
+            undo=True,
+            force=params.force,
+            skip_conflicts=params.skip_conflicts,
+            files_only=params.only == "files",
+            git=params.git,
+            conversation_only=params.only == "conversation",
         )
         return await self._controller.undo(request, params.turn)
 

@@ -106,7 +106,7 @@ class Approval(VerticalGroup):
             event.stop()
             self._reason.display = False
             self._choices.focus()
-        elif event.key == "escape" and self.asked.kind == "plan":
+        elif event.key == "escape" and self.asked.kind in ("plan", "options"):
             event.stop()
             self.post_message(self.Answered(self.asked, "close"))
 
@@ -123,6 +123,8 @@ class Approval(VerticalGroup):
             hints.append("tab to answer")
         elif self.asked.kind == "plan":
             hints.append("esc stays in plan mode")
+        elif self.asked.kind == "options":
+            hints.append("esc decides next time")
         elif not _is_offer(self.asked):
             hints.append("esc stops the turn")
         self.border_subtitle = " · ".join(hints)
@@ -141,6 +143,11 @@ def _choices(asked: ApprovalAsked) -> list[Choice]:
             Choice("edit", "Edit it first"),
             Choice("no", "Send it back, and say what to change"),
             Choice("ask", "Approve it, but ask before commands and changes"),
+        ]
+    if asked.kind == "options":  # A stray Enter must not open anything.
+        return [
+            Choice("forget", "No, go on without them"),
+            Choice("restore", "Yes, use them again"),
         ]
     options = [Choice(str(number), option) for number, option in enumerate(asked.options)]
     if asked.kind == "question":
@@ -170,6 +177,8 @@ def _in_brief(grants: tuple[str, ...]) -> str | None:
 def _question(asked: ApprovalAsked) -> str:
     if asked.kind == "plan":
         return "Build your edited plan?" if asked.subject else "Build this plan?"
+    if asked.kind == "options":
+        return "Give this session its earlier options again?"
     if asked.kind == "question":
         return "The agent asks"
     if asked.kind == "setup":

@@ -54,6 +54,10 @@ class ActivityLine(_Line):
 class StatusLine(_Line):
     def show(self, state: SessionState) -> None:
         started, spending = state.started, state.transcript.spending
+        if state.activity.watching:
+            mark = plain("◉ Watching another kimi-agent · read-only", "bold $text-warning")
+            self.set(mark, plain(spending.cost, MUTED))
+            return
         if started is None:
             self.set(plain("no model yet: /login" if state.needs_key else "", MUTED), Content())
             return

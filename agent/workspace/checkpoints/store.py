@@ -46,6 +46,8 @@ class SavedTurn(msgspec.Struct, omit_defaults=True):
     after: str | None = None
     """The checkpoint after the turn. It is None while the turn runs, and after a kill."""
     killed: bool = False
+    head: str | None = None
+    """The commit that git's HEAD named when the turn ended."""
     git_moved: bool = False
     """The turn moved git's refs. Only format 1 sets this, since it recorded no more than that."""
     undone: bool = False

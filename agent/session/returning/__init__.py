@@ -1,0 +1,1 @@
+"""Coming back to a session: what differs from when it last ran."""
