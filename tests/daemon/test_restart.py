@@ -210,6 +210,7 @@ async def test_a_newer_or_damaged_file_is_named_and_left(cut, agent, join, model
     (stored := agent.log_path.with_suffix(".queue")).write_text(content)
     model.will("Fine")
     client = await join(latest=True)
+    await client.wait_for("session")
     assert (await client.turn())["text"] == "Fine" and stored.read_text() == content
     assert any(str(stored) in notice["text"] for notice in client.of("notice"))
 

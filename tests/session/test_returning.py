@@ -24,8 +24,7 @@ def test_continuing_tells_of_dropped_options_a_commit_and_a_deleted_file(
     cli, model, workspace, home, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("SHOP_TOKEN", "value-of-the-token")
-    (workspace / "old.txt").write_text("old")
-    make_repository(workspace)
+    make_repository(workspace, {"old.txt": "old"})
     (data := tmp_path / "data").mkdir()
     model.will(WRITES, "Done", "Again", "Once more")
     assert cli.run("One", "--mount", data, "--env", "SHOP_TOKEN").code == 0
@@ -44,7 +43,7 @@ def test_continuing_tells_of_dropped_options_a_commit_and_a_deleted_file(
 
 
 def test_the_agents_own_work_and_repeated_options_are_no_news(agent, model, workspace):
-    make_repository(workspace)
+    make_repository(workspace, {"old.txt": "old"})
     commit = "git -c user.name=A -c user.email=a@example.invalid commit -qm Own"
     model.will(calling(shell(f"touch own && git add own && {commit}")), "Done", "Again")
     agent.run(max_steps=9)

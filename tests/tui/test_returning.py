@@ -46,9 +46,11 @@ async def test_the_files_or_the_conversation_go_back_alone(ui, model, workspace)
             ("/redo", {"a"}),
             ("/redo", {"a", "b"}),
         ]:
+            shown = len(user.app.state.transcript.blocks)
             await user.enter(command)
-            await until(lambda n=names: {p.name for p in workspace.glob("[ab]")} == n)
+            await until(lambda n=shown: len(user.app.state.transcript.blocks) > n)
             await user.idle()
+            assert {path.name for path in workspace.glob("[ab]")} == names
             assert len(user.app.state.transcript.live_prompts()) == 2
         await user.turn("/undo --conversation-only", "only the conversation of 1 turn")
         await user.turn("Third", "Noted")
@@ -70,7 +72,7 @@ async def test_a_run_is_watched_and_then_taken_over(ui, cli, model, home, worksp
         (workspace / "go").touch()
         await user.sees("Halfway there")
         await user.enter("Mine")
-        await user.sees("Wait for that to end")
+        await user.sees("is in use by another")
         if is_killed:
             psutil.Process(run.pid).kill()
             await user.sees("cut short")
