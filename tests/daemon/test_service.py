@@ -112,8 +112,10 @@ async def test_after_an_upgrade_it_finishes_the_turn_then_replaces_itself(
     (workspace / "go").touch()
     await client.daemon.listening
     assert (client.of("result")[0]["text"], client.stopped_for) == ("Finished", "upgrade")
-    await until(home.socket.exists)
-    assert (await (await connect_if_running(home)).call("daemon.status"))["version"] == "99.0.0"
+    async with asyncio.timeout(60):  # The socket is there a moment before it listens.
+        while not (successor := await connect_if_running(home)):
+            await asyncio.sleep(0.02)
+    assert (await successor.call("daemon.status"))["version"] == "99.0.0"
 
 
 def test_status_and_stop_reach_a_daemon_that_was_reinstalled(daemon, cli, tmp_path, monkeypatch):

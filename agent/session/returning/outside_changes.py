@@ -16,6 +16,7 @@ from agent.protocol.events import Emit
 from agent.storage.paths import Home
 from agent.storage.records import Note, Record, TurnStarted
 from agent.text.escaping import well_formed
+from agent.text.harness_tags import defused
 from agent.text.wording import count, in_one_line, name_paths
 from agent.workspace.checkpoints.entries import Changes, is_folder
 from agent.workspace.checkpoints.store import CheckpointStore, SavedTurn, Taken
@@ -79,7 +80,7 @@ class OutsideChanges:
 def _was_told(records: Sequence[Record], turn: str, text: str) -> bool:
     """A turn that ended at once has no checkpoint, so the next compares with the same one."""
     since = takewhile(lambda r: not (type(r) is TurnStarted and r.id == turn), reversed(records))
-    return any(type(record) is Note and f"{text}\n<" in record.text for record in since)
+    return any(type(record) is Note and f"{defused(text)}\n<" in record.text for record in since)
 
 
 def _about_git(store: CheckpointStore, last: SavedTurn) -> list[str]:
