@@ -64,7 +64,7 @@ def prepare_restart(home: Home, log: Path, environment: Mapping[str, str]) -> Op
         restarts=work.restarts + (work.state == "working"),
     )
     write_unfinished(log, ready)
-    return Open(os.fsdecode(work.workspace), work.memory["settings"], variables, work.trust)
+    return Open(os.fsdecode(work.workspace), work.memory.get("settings", {}), variables, work.trust)
 
 
 def _reason_to_wait(home: Home, log: Path, work: UnfinishedWork, records: Sequence[Record]) -> str:

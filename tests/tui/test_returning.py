@@ -88,3 +88,17 @@ async def test_a_run_is_watched_and_then_taken_over(ui, cli, model, home, worksp
         await user.press("enter")
         await user.sees("Taken over")
     assert prompts(model.requests[-1]) == ["The task", "Mine"]
+
+
+@pytest.mark.extended
+async def test_rewinding_only_the_files_keeps_every_message(ui, model, workspace):
+    model.will(*writes("a"), *writes("b"))
+    async with ui() as user:
+        await user.turn("First", "Wrote a")
+        await user.turn("Second", "Wrote b")
+        await user.enter("/rewind --files-only")
+        await user.sees("Only the files go back")
+        await user.press("down", "enter")
+        await user.sees("only the files of 2 turns")
+        assert len(user.app.state.transcript.live_prompts()) == 2 and not user.app.composer.text
+    assert not any(workspace.glob("[ab]"))
