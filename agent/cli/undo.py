@@ -87,7 +87,8 @@ def diff(
     from agent.session.changes import difference
     from agent.workspace.checkpoints.plan import unsaved
 
-    found = difference(_history(session, worktree), whole_session)
+    history = _history(session, worktree)
+    found = difference(history, whole_session)
     changes, patch, too_large = found.changes, found.patch, found.too_large
     out, notes = Terminal(sys.stdout), Terminal(sys.stderr)
     if not sys.stdout.isatty():
@@ -99,6 +100,10 @@ def diff(
     elif not changes:
         scope = "in this session." if whole_session else f"for: {found.prompt}"
         notes.line(f"No file was changed {scope}")
+        if not whole_session and difference(history, whole_session=True).changes:
+            chosen = f" --session {session}" if session else ""
+            chosen += f" --worktree {worktree}" if worktree else ""
+            notes.line(f"Earlier turns did change files: see `kimi-agent diff --all{chosen}`.")
     for path, (old, new) in changes.items():
         if old and new and old.kind == new.kind and (old.mode ^ new.mode) & ~0o111:
             notes.line(

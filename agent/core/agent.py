@@ -20,6 +20,7 @@ from agent.context.small_models.policy import policy_for
 from agent.context.summary import steps_in
 from agent.core.calls import CallRunner, showing_output
 from agent.core.cancellation import uninterrupted
+from agent.core.evidence.witness import Witness
 from agent.core.finishing import FinishingCheck
 from agent.core.handover.watch import LimitWatch
 from agent.core.hooks import Hooks
@@ -120,6 +121,7 @@ class Agent:
             context=self._tool_context(runtime),
             hooks=self._hooks,
             emit=emit,
+            witness=Witness(conversation.record),
         )
         runtime.servers.on_new_prompts = self._offer_commands
         self._is_resumed = any(type(r) is AssistantMessage for r in conversation.live_records())
@@ -288,6 +290,10 @@ class Agent:
         self._emit(started)
         if self._notes.library.commands:
             self._offer_commands()
+
+    async def note_ended_tests(self) -> None:
+        """Records the results of the test runs that have ended as background jobs."""
+        await self._calls.witness.look_at_jobs(self.runtime.sandbox)
 
     async def run_subagent(self, task: TaskArguments, context: ToolContext) -> ToolOutput:
         from agent.core.subagents import Subagent

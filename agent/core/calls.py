@@ -13,6 +13,7 @@ from agent.context.conversation import Conversation
 from agent.context.nested_instructions import note_nested_instructions
 from agent.context.request import INTERRUPTED, NOT_RUN
 from agent.core.defined_subagents import ToolList
+from agent.core.evidence.witness import Witness
 from agent.core.hooks import Hooks
 from agent.core.runtime.runtime import Runtime
 from agent.core.toolbox import Toolbox
@@ -27,6 +28,7 @@ from agent.tools.schema import parse_arguments
 from agent.tools.session.task import TASK
 from agent.tools.shell.job import JOB, why_approve
 from agent.tools.shell.output import readable
+from agent.tools.shell.shell import SHELL
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class CallRunner:
     context: ToolContext
     hooks: Hooks
     emit: Emit
+    witness: Witness
     may_change: bool = True
     tool_list: ToolList | None = None
     """What a subagent's definition narrows its tools to."""
@@ -214,6 +217,7 @@ class CallRunner:
         if refusal := await self.runtime.gate.refuse_call(
             parsed.effect, request, preview, isolated=context.sandbox.backend.isolated
         ):
+            self.witness.denied(call.name, summary or subject, refusal)
             raise ToolError(refusal)
         facts = {"tool": call.name, "arguments": parsed.arguments}
         if objections := await self.hooks.objections(self.runtime, "before_tool", **facts):
@@ -222,13 +226,24 @@ class CallRunner:
             await self.runtime.before_change()
             self.conversation.record(CallStarted(message.step, index))
             self._begun.add(index)
-        output = await parsed.tool.run(parsed.arguments, context)
+        output = await self._run_witnessed(parsed, context)
         may_be_built = output.display.diff and not subject.endswith(_NEVER_BUILT)
         if may_be_built and (note := self.runtime.setup_facts.get("Build")):
             output = replace(output, text=f"{output.text}\n[Build: {note}]")
         facts |= {"result": well_formed(output.text), "is_error": output.is_error}
         if objections := await self.hooks.objections(self.runtime, "after_tool", **facts):
             return replace(output, text=f"{output.text}\n[{objections}]")
+        return output
+
+    async def _run_witnessed(self, parsed: _Parsed, context: ToolContext) -> ToolOutput:
+        tests = None
+        if parsed.tool is SHELL:
+            command, by_subagent = parsed.arguments.command, context.main is None
+            tests = await self.witness.before_command(command, self.runtime, by_subagent)
+        output = await parsed.tool.run(parsed.arguments, context)
+        if tests:
+            await self.witness.after_command(tests, output, self.runtime)
+        await self.witness.look_at_jobs(self.runtime.sandbox)
         return output
 
     def _parse_all(self, message: AssistantMessage) -> list[_Parsed | ToolError]:

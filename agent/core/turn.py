@@ -92,6 +92,7 @@ class Turn(Struct, kw_only=True):
             ending = Ending("interrupted", "Interrupted.")
         try:
             # An interruption now would only lose the checkpoint.
+            await uninterrupted(self.calls.witness.look_at_jobs(self.calls.runtime.sandbox))
             await uninterrupted(self.calls.runtime.end_turn(stop_jobs=self.is_last))
         except AgentError as error:
             if not ending.error:

@@ -11,7 +11,7 @@ from agent.protocol.quota import Quota
 from agent.storage.usage import Usage
 from agent.text.wording import count, name_paths
 
-Kind = Literal["user", "reasoning", "text", "tool", "info", "notice", "error"]
+Kind = Literal["user", "reasoning", "text", "tool", "info", "notice", "error", "report"]
 
 
 @dataclass(eq=False)

@@ -39,6 +39,7 @@ from agent.tools.base import ToolOutput
 
 if TYPE_CHECKING:
     from agent.core.doors import Door, DoorKind
+    from agent.protocol.report import SessionReport
     from agent.session.terminals import TerminalView
     from agent.session.undo import UndoHistory, UndoRequest
     from agent.session.undo_turns import UndoOutcome
@@ -271,6 +272,16 @@ class SessionController:
         from agent.session.undo import UndoHistory
 
         return UndoHistory(self.home, self.options.workspace, self.log_path().stem)
+
+    async def report(self) -> "SessionReport":
+        """Says what the session has done so far. It does not wait for the running turn."""
+        from agent.session.report import session_report
+
+        if self.agent:
+            await self.agent.note_ended_tests()
+        place = (self.log_path(), self.home, self.options.workspace)
+        is_running = self.turn_running if self.agent else None
+        return await asyncio.to_thread(session_report, *place, is_running)
 
     def stored_log(self) -> Path | None:
         store = SessionStore(self.home.sessions, self.options.workspace)

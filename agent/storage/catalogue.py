@@ -9,6 +9,7 @@ import msgspec
 
 from agent.errors import UsageError
 from agent.storage.log import SessionLog, parse_header, parse_record, read_log
+from agent.storage.overview import last_used
 from agent.storage.paths import folder_key, is_locked, unwritable, write_private
 from agent.storage.records import Note, UserCommand, UserMessage
 from agent.storage.renames import follow_rename
@@ -36,15 +37,19 @@ def summaries(root: Path, workspace: Path | None) -> list[Summary]:
 
     With no workspace, it lists every folder's.
     """
+    return [summary for _, summary in logs_and_summaries(root, workspace)]
+
+
+def logs_and_summaries(root: Path, workspace: Path | None) -> list[tuple[Path, Summary]]:
     found = []
     if workspace:
         follow_rename(root.parent, workspace)
     for path in root.glob(f"{folder_key(workspace) if workspace else '*'}/*.jsonl"):
         try:
-            found.append((path.stat().st_mtime, path.stem, _summarise(path, workspace)))
+            found.append((last_used(path), path.stem, path, _summarise(path, workspace)))
         except OSError as error:
             logger.warning("A session is left out of the list: %s", error)
-    return [summary for *_, summary in sorted(found, reverse=True)]
+    return [(path, summary) for *_, path, summary in sorted(found, reverse=True)]
 
 
 def fork(path: Path) -> str:
@@ -103,14 +108,15 @@ def delete(path: Path) -> None:
         SessionLog.open(path).close()  # Waits a moment, then says that it is in use.
     try:
         path.unlink()
-        path.with_suffix(".title").unlink(missing_ok=True)
+        for suffix in (".title", ".tally", ".seen"):
+            path.with_suffix(suffix).unlink(missing_ok=True)
         write_unfinished(path, None)
     except OSError as error:
         raise unwritable(path, error) from None
 
 
 def _summarise(path: Path, workspace: Path | None) -> Summary:
-    updated = _time(path.stat().st_mtime)
+    updated = _time(last_used(path))
     with open(path, "rb") as file:
         try:
             header = parse_header(path, file.readline())

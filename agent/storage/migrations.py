@@ -2,13 +2,29 @@
 
 from msgspec.structs import replace
 
-from agent.storage.records import AssistantMessage, CallResult, CallStarted, Record, UserAnswer
+from agent.storage.records import (
+    AssistantMessage,
+    CallResult,
+    CallStarted,
+    Record,
+    ToolCall,
+    UserAnswer,
+)
 
 # The first release stored a user's words only in a result's text, after these openings.
 _OPENINGS = {
     "ask": "The user says: ",
     **dict.fromkeys(("shell", "edit", "write"), "Denied by the user, who says: "),
 }
+
+
+def was_denied(result: CallResult) -> bool:
+    """For a call that never started. Earlier releases wrote no record of a refusal."""
+    return result.is_error and result.text.startswith("Denied")
+
+
+def was_unanswered(call: ToolCall, result: CallResult) -> bool:
+    return call.name == "ask" and not (result.is_error or result.text.startswith("The user says"))
 
 
 def add_user_answers(records: list[Record]) -> None:

@@ -216,6 +216,34 @@ class UserAnswer(Struct, frozen=True):
     refused: bool
 
 
+RunResult = Literal["passed", "failed", "unknown", "unfinished"]
+
+
+class RanTests(Record, tag="tests", frozen=True):
+    """A command that runs tests. A later record with the same id replaces it.
+
+    It is for the report, and the model does not see it.
+    """
+
+    id: str
+    command: str
+    result: RunResult = "unfinished"
+    reason: str = ""
+    summary: str = ""
+    """The line of the output that counts the tests."""
+    by_subagent: bool = False
+    on_copy: bool = False
+    as_job: bool = False
+
+
+class Denied(Record, tag="denied", frozen=True):
+    """A call that the permission gate refused, also a subagent's. It is for the report."""
+
+    tool: str
+    subject: str
+    reason: str
+
+
 class CallResult(Record, tag="call_result", frozen=True):
     step: int
     index: int
@@ -263,6 +291,8 @@ AnyRecord = (
     | Charge
     | RequestsUnderWay
     | CallStarted
+    | RanTests
+    | Denied
     | CallResult
     | Deferred
     | TurnEnded

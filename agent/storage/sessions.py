@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agent.errors import UsageError
 from agent.storage.log import SessionLog, read_header
+from agent.storage.overview import last_used
 from agent.storage.paths import folder_key, is_locked
 from agent.storage.renames import follow_rename
 from agent.text.escaping import well_formed
@@ -65,7 +66,7 @@ class SessionStore:
                 f"There is no session to continue in {self._workspace}. "
                 "Leave out --continue, or name one with --resume ID."
             )
-        return max(paths, key=lambda path: (path.stat().st_mtime_ns, path.name))
+        return max(paths, key=lambda path: (last_used(path), path.name))
 
 
 def new_id() -> str:

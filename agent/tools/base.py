@@ -44,10 +44,19 @@ class ToolError(Exception):
     """A call that failed. The message goes to the model, and says how to recover."""
 
 
+class CommandEnding(msgspec.Struct, frozen=True):
+    exit_code: int
+    stages: list[int]
+    """The exit codes in the last pipeline."""
+    stopped: bool
+
+
 class Display(msgspec.Struct, frozen=True):
     """The part of a result that is for the person. The model never sees it."""
 
     diff: str | None = None
+    ending: CommandEnding | None = None
+    """How a command ended, unless it goes on as a job."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from agent.protocol.methods import Open
 from agent.protocol.transcript import Block, Kind
 from agent.storage.paths import Home
 from agent.tui.commands.jobs import jobs_on_leaving
+from agent.tui.commands.report import report_on_return
 from agent.tui.commands.settings import toggle_plan
 from agent.tui.commands.table import ARGUMENTS, run_command, with_custom
 from agent.tui.input import paste
@@ -140,6 +141,8 @@ class AgentApp(App[str]):
         self.composer.focus()
         self.run_worker(self._redraw_forever())
         self._spawn(self._connect())
+        if self._options.resume:
+            self._spawn(report_on_return(self))
         self._spawn(self._sender.send_first(self._first_prompt))
 
     async def on_event(self, event: events.Event) -> None:
@@ -229,6 +232,7 @@ class AgentApp(App[str]):
         if jobs := jobs_on_leaving(self.state.status):
             lead = f"{jobs}\n{lead}"
         used = self.state.transcript.prompts or jobs
+        self.link.mark_seen()
         self.exit(f"{lead}: kimi-agent --resume {self.link.session}" if used else None)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:

@@ -13,6 +13,7 @@ from agent.protocol.client import connect
 from agent.protocol.events import Event, SessionStarted, parse_event
 from agent.protocol.methods import Open
 from agent.protocol.wire import DISCONNECTED, Caller, Json, RpcError
+from agent.storage import last_seen
 from agent.storage.paths import Home
 
 logger = logging.getLogger(__name__)
@@ -36,6 +37,9 @@ class DaemonLink:
         self.session = options.resume
         self.joined = False
         """Whether the session was running already, with settings of its own."""
+        self.caught_up = asyncio.Event()
+        """It is set once the events from before the connection have come."""
+        self._history_ends = 0
         self._home = home
         self._options = options
         self._given = options.settings
@@ -77,6 +81,14 @@ class DaemonLink:
             self._options = replace(self._options, settings=self._given | carried)
         await self.ready()
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.session and last_seen.has_news(self._home, self.session))
+
+    def mark_seen(self) -> None:
+        if self.session:
+            last_seen.mark_seen(self._home, self.session)
+
     def report_focus(self, focused: bool) -> None:
         self._focused = focused
         if self._daemon:
@@ -111,8 +123,15 @@ class DaemonLink:
         self.session, self.joined = opened["session"], opened["joined"]
         self._opened.add(self.session)
         self._daemon, self._ending = daemon, ""
+        self._history_ends = opened["seq"]
+        self.caught_up.clear()
+        self._check_caught_up()
         self.report_focus(self._focused)
         self._watching = asyncio.create_task(self._come_back(daemon))
+
+    def _check_caught_up(self) -> None:
+        if self._seq >= self._history_ends:
+            self.caught_up.set()
 
     async def _come_back(self, daemon: Caller) -> None:
         await asyncio.wait([daemon.listening])
@@ -138,3 +157,4 @@ class DaemonLink:
             self._options = replace(self._options, settings=self._options.settings | chosen)
         if event:
             self._on_event(event, params["time"])
+        self._check_caught_up()

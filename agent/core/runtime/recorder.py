@@ -10,6 +10,7 @@ from pathlib import Path
 
 from agent.config.layers import load_settings, own_settings
 from agent.config.settings import Settings
+from agent.core.cancellation import delaying_cancellation
 from agent.errors import UsageError
 from agent.protocol.events import Emit, FilesChanged, Notice
 from agent.storage.paths import Home
@@ -96,6 +97,16 @@ class TurnRecorder:
         if (names := [os.fsencode(folder) for folder in folders]) != self._turn.folders:
             self._turn.folders = names
             await asyncio.to_thread(self._save_turn)
+
+    async def note_tested(self) -> None:
+        """Saves the files as the tests met them, so that a report can say what changed later."""
+        if self._taken and not self._is_gone:
+            await delaying_cancellation(asyncio.to_thread(self._save_tested))
+
+    def _save_tested(self) -> None:
+        with self._store.locked("take a checkpoint"):
+            self._turn.tested = self._store.take().checkpoint
+            self._store.put(self._turn)
 
     def _save_turn(self) -> None:
         with self._store.locked("take a checkpoint"):

@@ -98,6 +98,10 @@ class Safeguards:
             await self._recorders[0].name_folders([added.folder for added in self._recorders[1:]])
             await self._protect()
 
+    async def note_tested(self) -> None:
+        for recorder in self._recorders:
+            await recorder.note_tested()
+
     def pause(self) -> None:
         """Notes that the turn changes nothing in the workspace until `before_change`."""
         for recorder in self._recorders:

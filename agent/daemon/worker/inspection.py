@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from agent.context.masking import masker_for
 from agent.daemon.worker.hosting import WorkerSession
 from agent.protocol import methods
+from agent.protocol.report import SessionReport
 from agent.protocol.wire import Json
 from agent.session.changes import by_file, difference, put_file_back
 from agent.session.controller import SessionController
@@ -32,6 +33,7 @@ class Inspection:
             *("jobs", "stop_job", "background"),
         )
         self.handlers = {f"session.{name}": getattr(self, f"_{name}") for name in names}
+        self.handlers["session.report"] = self._report
 
     @property
     def _controller(self) -> SessionController:
@@ -49,6 +51,9 @@ class Inspection:
         mask.look(params.path or "\n".join(map(os.fsdecode, found.changes)))
         files = by_file(found, params.path, _MAX_DIFF_BYTES, mask)
         return {"prompt": mask(found.prompt), "files": files}
+
+    async def _report(self, params: methods.Nothing) -> SessionReport:
+        return await self._controller.report()
 
     async def _put_back(self, params: methods.PutBack) -> Json:
         async def work(agent: "Agent") -> str:

@@ -6,7 +6,7 @@ from agent.sandbox.environment import OFFLINE, OFFLINE_ERRORS
 from agent.sandbox.jobs import BackgroundJob
 from agent.sandbox.output import CommandOutput, failure_code
 from agent.text.escaping import without_escapes
-from agent.tools.base import ToolContext, ToolOutput
+from agent.tools.base import CommandEnding, Display, ToolContext, ToolOutput
 
 _SIGKILL = 137
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
@@ -56,7 +56,10 @@ def describe_output(
     if status:
         lines.append(f"[{status}]")
     lines += [f"[{hint}]" for hint in _hints(text, output, context)]
-    return ToolOutput("\n".join(lines) or "(no output)", is_error=bool(failed))
+    display = Display()
+    if output.exit_code is not None:
+        display = Display(ending=CommandEnding(output.exit_code, output.stages, output.stopped))
+    return ToolOutput("\n".join(lines) or "(no output)", is_error=bool(failed), display=display)
 
 
 def describe_job(output: CommandOutput) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from textual.geometry import Size
 from textual.screen import Screen
 
 from agent.protocol.transcript import Block, Kind
@@ -15,6 +16,9 @@ class Surface(Protocol):
     link: DaemonLink
     state: SessionState
     workspace: str
+
+    @property
+    def size(self) -> Size: ...
 
     def say(self, text: str, kind: Kind = "info") -> None: ...
 

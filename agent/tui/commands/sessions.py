@@ -7,6 +7,7 @@ from agent.protocol.wire import Json
 from agent.text.wording import age
 from agent.tui.commands.command import Command, Surface
 from agent.tui.commands.jobs import jobs_on_leaving
+from agent.tui.commands.report import report_on_return
 from agent.tui.widgets.choices import Choice
 from agent.tui.widgets.dialogs import Picker
 
@@ -21,6 +22,7 @@ async def _sessions(ui: Surface, _: str) -> None:
         raise UsageError("This folder has no sessions yet.")
     if chosen := await ui.ask(session_list(stored, ui.link.session)):
         await _switch(ui, chosen, same_settings=False)
+        await report_on_return(ui)
 
 
 def session_list(stored: Sequence[Json], current: str | None) -> Picker:
@@ -48,6 +50,7 @@ async def _export(ui: Surface, argument: str) -> None:
 async def _switch(ui: Surface, session: str | None, same_settings: bool) -> None:
     left, busy = ui.link.session, ui.state.activity.busy
     jobs = jobs_on_leaving(ui.state.status)
+    ui.link.mark_seen()
     await ui.link.switch(session, same_settings)
     if jobs and left != session:
         ui.say(f"In the session that you left, {jobs}")

@@ -16,6 +16,7 @@ from agent.tui.commands import (
     jobs,
     mcp,
     permissions,
+    report,
     review,
     sessions,
     settings,
@@ -31,7 +32,7 @@ from agent.tui.widgets.content import MUTED, plain
 from agent.tui.widgets.dialogs import Page
 
 _GIVE_WAY = {
-    *("goal", "review", "btw", "status", "context", "mcp"),
+    *("goal", "review", "report", "btw", "status", "context", "mcp"),
     *("jobs", "tasks", "background", "bg", "title", "rename", "usage", "away", "back"),
     "budget",
 }
@@ -90,6 +91,7 @@ _COMMANDS = (
     *sessions.COMMANDS,
     *undo.COMMANDS,
     *diff.COMMANDS,
+    *report.COMMANDS,
     *goal.COMMANDS,
     *away.COMMANDS,
     *review.COMMANDS,

@@ -20,6 +20,14 @@ _MOST_LINES, _WIDEST = 2000, 30_000
 _DIFF_HEADING_LINES = 3
 _LOCAL_URL = re.compile(r"http://localhost:[0-9]+(?!\S)")
 _QUIET_TOOLS = ("read", "search", "fetch", "skill", "plan")
+_TONES = {
+    "plain": "",
+    "bold": "bold",
+    "dim": MUTED,
+    "red": "$text-error",
+    "green": "$text-success",
+    "yellow": "$text-warning",
+}
 
 
 class Card(VerticalGroup):
@@ -45,7 +53,7 @@ class Card(VerticalGroup):
         if source == self._drawn_from:
             return
         self._drawn_from = source
-        draw = {"reasoning": _reasoning, "tool": _tool}.get(block.kind, _message)
+        draw = {"reasoning": _reasoning, "tool": _tool, "report": _report}.get(block.kind, _message)
         parts = draw(block, self.expanded)
         for widget, part in zip((self._head, self._body), parts, strict=True):
             widget.update(part)
@@ -95,6 +103,13 @@ def _message(block: Block, expanded: bool) -> tuple[Content, Content]:
     for url in _LOCAL_URL.finditer(head.plain):
         head = head.stylize(Style(link=url[0], underline=True), *url.span())
     return head, more(left_out, expanded) if left_out else Content()
+
+
+def _report(block: Block, _: bool) -> tuple[Content, Content]:
+    from agent.protocol.report_text import tone_of
+
+    lines = (plain(line, _TONES[tone_of(line)]) for line in block.text.split("\n"))
+    return Content("\n").join(lines), Content()
 
 
 def _reasoning(block: Block, expanded: bool) -> tuple[Content, Content]:

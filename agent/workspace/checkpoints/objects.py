@@ -101,18 +101,29 @@ class Objects:
             return {}
         lines = self.git.text("diff-tree", "-r", _ref(old), _ref(new), "--", "*/listing")
         pairs = [line.split()[2:4] for line in lines.splitlines()]
+        return _compared(pairs, self._listings(pairs))
+
+    def changes_of_each(self, spans: Collection[tuple[str, str]]) -> dict[tuple[str, str], Changes]:
+        """Does what `changes` does for many spans, in two calls of git. Lost ones are left out."""
+        refs = self._folder / "refs/checkpoints"
+        ids = {n: (refs / n).read_text().strip() for s in spans for n in s if (refs / n).is_file()}
+        known = [(old, new) for old, new in spans if old in ids and new in ids]
+        if not known:
+            return {}
+        wanted = "".join(f"{ids[new]} {ids[old]}\n" for old, new in known).encode()
+        how = ("-r", "--stdin", "--always", "--", "*/listing")
+        groups: list[list[list[str]]] = []
+        for line in self.git.text("diff-tree", *how, stdin=wanted).splitlines():
+            if line.startswith(":"):
+                groups[-1].append(line.split()[2:4])
+            else:
+                groups.append([])
+        listings = self._listings([pair for pairs in groups for pair in pairs])
+        return {span: _compared(pairs, listings) for span, pairs in zip(known, groups, strict=True)}
+
+    def _listings(self, pairs: list[list[str]]) -> dict[str, TreeListing]:
         blobs = self.read({blob for pair in pairs for blob in pair if blob.strip("0")})
-        listings = {
-            id: msgspec.msgpack.decode(data, type=TreeListing) for id, data in blobs.items()
-        }
-        changes = {}
-        for old_id, new_id in pairs:
-            folder = (listings.get(old_id) or listings[new_id]).folder
-            before, after = (listings[i].entries if i in listings else {} for i in (old_id, new_id))
-            for name in before.keys() | after.keys():
-                if before.get(name) != after.get(name):
-                    changes[folder + name] = FileChange(before.get(name), after.get(name))
-        return dict(sorted(changes.items()))
+        return {id: msgspec.msgpack.decode(data, type=TreeListing) for id, data in blobs.items()}
 
     def read(self, blobs: Collection[str]) -> dict[str, bytes]:
         """Returns the blobs' contents. Raises GitFailed unless every one is there and whole."""
@@ -255,6 +266,17 @@ def pack_bytes(git_folder: Path) -> int:
     with contextlib.suppress(FileNotFoundError):  # Another process may be repacking it.
         return sum(path.stat().st_size for path in packs)
     return 0
+
+
+def _compared(pairs: list[list[str]], listings: dict[str, TreeListing]) -> Changes:
+    changes = {}
+    for old_id, new_id in pairs:
+        folder = (listings.get(old_id) or listings[new_id]).folder
+        before, after = (listings[i].entries if i in listings else {} for i in (old_id, new_id))
+        for name in before.keys() | after.keys():
+            if before.get(name) != after.get(name):
+                changes[folder + name] = FileChange(before.get(name), after.get(name))
+    return dict(sorted(changes.items()))
 
 
 def _ref(checkpoint: str) -> str:

@@ -61,6 +61,8 @@ class SavedTurn(msgspec.Struct, omit_defaults=True):
     ended: float = 0
     between: list[str] = []
     """Checkpoints that were taken in mid-turn, and before each undo and redo."""
+    tested: str | None = None
+    """The checkpoint at the turn's last test run."""
     foreign: list[bytes] = []
     """Paths that changed in mid-turn, while no command of the turn ran."""
     spared: list[bytes] = []
@@ -77,7 +79,7 @@ class SavedTurn(msgspec.Struct, omit_defaults=True):
         return self.before is not None and self.after is None
 
     def checkpoints(self) -> set[str]:
-        named = (self.before, self.after, self.applied, self.without, *self.between)
+        named = (self.before, self.after, self.applied, self.without, self.tested, *self.between)
         return set(filter(None, named))
 
 

@@ -1,0 +1,1 @@
+"""Notes in the log what the session's report will need, and the conversation does not show."""

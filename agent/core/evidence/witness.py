@@ -1,0 +1,81 @@
+"""Records the test runs and the refusals of an agent and of its subagents."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agent.core.evidence.scripts import Script, runners_summary
+from agent.core.runtime.runtime import Runtime
+from agent.sandbox.sandbox import Sandbox
+from agent.storage.records import Denied, RanTests, Record
+from agent.text.escaping import well_formed
+from agent.tools.base import CommandEnding, ToolOutput
+from agent.tools.shell.output import readable
+
+
+class StartedTests(NamedTuple):
+    record: RanTests
+    script: Script
+
+
+class Witness:
+    def __init__(self, record: Callable[[Record], None]) -> None:
+        """`record` writes to the session's own log, also for a subagent."""
+        self._record = record
+        self._jobs: dict[tuple[Sandbox, int], StartedTests] = {}
+
+    def denied(self, tool: str, subject: str, reason: str) -> None:
+        self._record(Denied(tool, well_formed(subject), well_formed(reason)))
+
+    async def before_command(
+        self, command: str, runtime: Runtime, by_subagent: bool
+    ) -> StartedTests | None:
+        """Notes that tests start, so that a run which never ends is known too."""
+        script = Script(command)
+        if not script.runs_tests:
+            return None
+        record = RanTests(
+            id=os.urandom(6).hex(),
+            command=well_formed(command),
+            by_subagent=by_subagent,
+            on_copy=bool(runtime.sandbox.spec.copy),
+        )
+        self._record(record)
+        if script.may_change_files_after_tests:
+            await runtime.safeguards.note_tested()
+        return StartedTests(record, script)
+
+    async def after_command(
+        self, tests: StartedTests, output: ToolOutput, runtime: Runtime
+    ) -> None:
+        # What the tests themselves write is no change after them.
+        if not tests.script.may_change_files_after_tests:
+            await runtime.safeguards.note_tested()
+        if ending := output.display.ending:
+            self._end(tests, ending, output.text)
+        elif jobs := await runtime.sandbox.job_states():
+            self._jobs[runtime.sandbox, max(jobs)] = tests
+            self._record(replace(tests.record, as_job=True))
+
+    async def look_at_jobs(self, sandbox: Sandbox) -> None:
+        """Records the tests that have ended in the background, whether or not the model looks."""
+        watched = [job for owner, job in self._jobs if owner is sandbox]
+        states = await sandbox.job_states() if watched else {}
+        for job in watched:
+            state = states.get(job)
+            if state and state["exit_code"] is None:
+                continue
+            if (tests := self._jobs.pop((sandbox, job), None)) and state:
+                ending = CommandEnding(state["exit_code"], state["stages"], state["stopped"])
+                tests = tests._replace(record=replace(tests.record, as_job=True))
+                self._end(tests, ending, readable(await sandbox.job_tail(job)))
+
+    def _end(self, tests: StartedTests, ending: CommandEnding, output: str) -> None:
+        if ending.stopped:
+            self._record(replace(tests.record, reason="they were stopped, or ran out of time"))
+            return
+        result, reason = tests.script.judge(ending.exit_code, ending.stages)
+        summary = well_formed(runners_summary(output))
+        self._record(replace(tests.record, result=result, reason=reason, summary=summary))

@@ -1,0 +1,303 @@
+"""Lays a session's report out on one screen, for every front end."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from agent.protocol.report import ReportedTask, ReportedTests, SessionReport
+from agent.storage.usage import Usage
+from agent.text.columns import fitted, padded, width_of
+from agent.text.wording import count, duration
+
+Tone = Literal["plain", "bold", "dim", "red", "green", "yellow"]
+
+# With the UI's own lines, that fills a screen of 40.
+_HEIGHT = 34
+_LABEL = 10
+_ALL = 10**6
+_TONES: dict[str, Tone] = {"✓": "green", "✗": "red", "!": "yellow", "○": "yellow", "↶": "dim"}
+_GOALS = {"met": "goal met", "not_met": "goal not met", "stopped": "goal stopped"}
+_STATUSES = {"limit": "hit a limit", "error": "failed"}
+_MARKS = {
+    **dict.fromkeys(("done", "goal met", "passed"), "✓"),
+    **dict.fromkeys(("handed over", "interrupted", "goal stopped", "unknown", "unfinished"), "!"),
+    "running": "○",
+    "undone": "↶",
+}
+_RESULTS = {"unknown": "result unknown", "unfinished": "not seen to finish"}
+
+
+class _Room(NamedTuple):
+    tasks: int
+    details: int
+    """The most lines below each task."""
+    items: int
+    """The most entries in a section."""
+    text: int
+    """The most lines of a hand-over, and of the names of files."""
+    width: int = 0
+
+
+# The first with which the report fits is taken.
+_ROOMS = (
+    *(_Room(_ALL, 3, 6, 8), _Room(_ALL, 2, 4, 5), _Room(_ALL, 2, 3, 3), _Room(_ALL, 2, 2, 3)),
+    *(_Room(_ALL, 1, 2, 3), _Room(_ALL, 1, 2, 2), _Room(5, 1, 1, 2)),
+)
+
+
+def report_lines(report: SessionReport, width: int, whole: bool = False) -> list[str]:
+    """Unless `whole`, detail is left out until it fits one screen."""
+    if whole:
+        return _lines(report, _Room(_ALL, _ALL, _ALL, _ALL, width))
+    *rooms, least = _ROOMS
+    rooms += [_Room(tasks, 1, 2, 2) for tasks in range(14, 5, -1)]
+    for room in rooms:
+        if len(lines := _lines(report, room._replace(width=width))) <= _HEIGHT:
+            return lines
+    return _lines(report, least._replace(width=width))
+
+
+def tone_of(line: str) -> Tone:
+    """Only our own marks stand at these places, so no quoted text can choose a colour."""
+    if line.startswith("Session "):
+        return "bold"
+    mark = line[_LABEL : _LABEL + 1] if line.startswith("Tests") else line[:1]
+    return _TONES.get(mark, "plain")
+
+
+def outcome_in_words(status: str | None, handed_over: bool, goal: str | None) -> str:
+    if goal == "met" or (goal in _GOALS and not handed_over):
+        return _GOALS[goal]
+    if handed_over:
+        return "handed over"
+    if goal and status == "done":  # The model has stopped, but no check agrees with it.
+        return "goal not met"
+    return _STATUSES.get(status or "", status or "")
+
+
+def cost_in_words(cost_usd: float | None, usage: Usage) -> str:
+    if cost_usd is not None:
+        return f"${cost_usd:.{2 if cost_usd >= 1 else 3}f}"
+    tokens = usage.input + usage.output
+    for unit, size in (("M", 10**6), ("k", 10**3)):
+        if tokens >= size:
+            return f"{tokens / size:.{0 if tokens >= 10 * size else 1}f}{unit} tokens"
+    return f"{tokens} tokens"
+
+
+def _lines(report: SessionReport, room: _Room) -> list[str]:
+    cost = ("~" if report.usage_estimated else "") + cost_in_words(report.cost_usd, report.usage)
+    facts = (count(len(report.tasks), "task"), duration(report.seconds), cost)
+    lines = [f"Session {report.session} · {' · '.join(facts)}", *_tasks(report.tasks, room), ""]
+    for label, section in _SECTIONS:
+        for number, line in enumerate(section(report, room._replace(width=room.width - _LABEL))):
+            lines.append(f"{'' if number else label:<{_LABEL}}{line}")
+    return [fitted(line, room.width) for line in lines]
+
+
+def _outcome(task: ReportedTask) -> str:
+    if task.undone:
+        return "undone"
+    return outcome_in_words(task.status, task.handed_over, task.goal.state if task.goal else None)
+
+
+def _tasks(tasks: Sequence[ReportedTask], room: _Room) -> Iterator[str]:
+    """If not all have room, the last is shown, then those that went wrong, then the latest."""
+
+    def urgency(task: ReportedTask) -> tuple[bool, bool, int]:
+        went_wrong = _MARKS.get(_outcome(task)) not in ("✓", "↶")
+        return task is tasks[-1], went_wrong, task.number
+
+    ranked = sorted(tasks, key=urgency, reverse=True)
+    digits = len(str(len(tasks)))
+    if tasks:
+        yield ""
+    for task in sorted(ranked[: room.tasks], key=lambda task: task.number):
+        outcome, cost = _outcome(task), cost_in_words(task.cost_usd, task.usage)
+        start = f"{_MARKS.get(outcome, '✗')} {task.number:>{digits}} "
+        end = f" {outcome:<12} {_briefly(task.seconds):>10} {cost:>{7 if '$' in cost else 11}}"
+        yield start + padded(_flat(task.prompt), max(10, room.width - len(start + end))) + end
+        details = _details(task)
+        if len(details) > room.details:
+            details[room.details - 1 :] = [" · ".join(details[room.details - 1 :])]
+        yield from (" " * len(start) + line for line in details)
+    if rest := Counter(map(_outcome, ranked[room.tasks :])):
+        kinds = ", ".join(f"{number} {outcome}" for outcome, number in rest.most_common())
+        yield f"  {count(rest.total(), 'more task')} (see --full): {kinds}"
+
+
+def _details(task: ReportedTask) -> list[str]:
+    facts = []
+    if task.files:
+        facts.append(count(len(task.files), "file"))
+    if task.commits:
+        facts.append(count(len(task.commits), "commit"))
+    if task.goal:
+        facts.append(count(task.goal.rounds, "round"))
+    elif task.tests:
+        facts.append(f"tests {_RESULTS.get(task.tests.result, task.tests.result)}")
+    if task.assumptions:
+        facts.append(count(len(task.assumptions), "assumption"))
+    if task.refusals:
+        facts.append(count(len(task.refusals), "refusal"))
+    why = task.goal.reason if task.goal else ""
+    return [line for line in (" · ".join(facts), _flat(why or task.error or "")) if line]
+
+
+def _tests(report: SessionReport, room: _Room) -> Iterator[str]:
+    if not (tests := report.tests):
+        if report.tasks:
+            yield f"{'! ' if report.files else ''}No test run was seen."
+        return
+    changed = report.changed_after_tests
+    mark = _MARKS.get(tests.result, "✗")
+    if mark == "✓" and changed != []:
+        mark = "!"
+    result = _RESULTS.get(tests.result, tests.result)
+    yield f"{mark} {result} in task {tests.task}{_how(tests)}: {_flat(tests.command)}"
+    if remarks := [tests.reason, tests.summary and f"output: {tests.summary}"]:
+        yield from _wrapped("; ".join(filter(None, remarks)), room.width, 2)
+    if changed is None:
+        yield "No checkpoint tells whether files changed after that."
+    elif changed:
+        yield from _names(f"{count(len(changed), 'file')} changed after that:", changed, room, 1)
+    else:
+        yield "No file changed after that."
+
+
+def _how(tests: ReportedTests) -> str:
+    ways = {
+        "goal's check": tests.by == "goal",
+        "subagent": tests.by == "subagent",
+        "on a copy": tests.on_copy,
+        "job": tests.as_job,
+    }
+    named = ", ".join(way for way, applies in ways.items() if applies)
+    return f" ({named})" if named else ""
+
+
+def _files(report: SessionReport, room: _Room) -> Iterator[str]:
+    kinds = Counter(report.files.values())
+    words = {"M": "changed", "A": "added", "D": "deleted"}
+    if tally := ", ".join(f"{kinds[kind]:,} {word}" for kind, word in words.items() if kinds[kind]):
+        paths = sorted(report.files, key=lambda path: "DMA".index(report.files[path]))
+        marked = [f"{path} (deleted)" if report.files[path] == "D" else path for path in paths]
+        yield from _names(f"{tally}:", marked, room, room.text if room.text == _ALL else 2)
+    if report.flagged:
+        yield from _names("Your machine may run these:", list(report.flagged), room, 1)
+    if unknown := [str(task.number) for task in report.tasks if task.files is None]:
+        yield from _names("No checkpoint tells of task", unknown, room, 1)
+    elif report.tasks and not tally:
+        yield "None changed."
+
+
+def _commits(report: SessionReport, room: _Room) -> Iterator[str]:
+    commits = [commit for task in report.tasks for commit in task.commits if not commit.dropped]
+    entries = [
+        [f"{commit.id[:7]} {'(pushed) ' if commit.pushed else ''}{_flat(commit.subject)}"]
+        for commit in commits
+    ]
+    return _some(entries, room)
+
+
+def _assumptions(report: SessionReport, room: _Room) -> Iterator[str]:
+    entries = []
+    for task in _kept(report):
+        for one in task.assumptions:
+            lines = _quoted(f"task {task.number}, it asked:", one.model_question, room)
+            if one.model_said:
+                lines += _quoted("  the model's word:", one.model_said, room)
+            entries.append(lines)
+    return _some(entries, room)
+
+
+def _refusals(report: SessionReport, room: _Room) -> Iterator[str]:
+    """Those that wait for the user come last, where they are the last to be left out."""
+    refusals = [(task.number, one) for task in _kept(report) for one in task.refusals]
+    entries = [
+        _wrapped(
+            f"task {number}{', as you were away' if one.deferred else ''}: {one.subject}",
+            room.width,
+            _ALL if room.text == _ALL else 1,
+        )
+        for number, one in sorted(refusals, key=lambda pair: pair[1].deferred)
+    ]
+    return _some(entries, room)
+
+
+def _hand_over(report: SessionReport, room: _Room) -> Iterator[str]:
+    handed = [task for task in _kept(report) if task.model_hand_over]
+    for task in handed if room.text == _ALL else handed[-1:]:
+        yield f"task {task.number}, in the model's words:"
+        lines = _wrapped(task.model_hand_over or "", room.width - 2, room.text)
+        yield from (f"│ {line}" for line in lines)
+
+
+def _problems(report: SessionReport, room: _Room) -> Iterator[str]:
+    return _some([_wrapped(problem, room.width, 2) for problem in report.problems], room)
+
+
+_SECTIONS: tuple[tuple[str, Callable[[SessionReport, _Room], Iterator[str]]], ...] = (
+    ("Tests", _tests),
+    ("Files", _files),
+    ("Commits", _commits),
+    ("Assumed", _assumptions),
+    ("Refused", _refusals),
+    ("Hand-over", _hand_over),
+    ("Unread", _problems),
+)
+"""Each label, with what gives its lines. A section with no lines is left out."""
+
+
+def _kept(report: SessionReport) -> list[ReportedTask]:
+    return [task for task in report.tasks if not task.undone]
+
+
+def _some(entries: list[list[str]], room: _Room) -> Iterator[str]:
+    """Gives the last entries. A count of the others is worth a line only if it saves one."""
+    earlier = entries[: -room.items]
+    if sum(map(len, earlier)) > 1:
+        yield f"{len(earlier):,} more (see --full), and:"
+        entries = entries[-room.items :]
+    for entry in entries:
+        yield from entry
+
+
+def _names(start: str, names: Sequence[str], room: _Room, most_lines: int) -> Iterator[str]:
+    line, lines_left = start, _ALL if room.text == _ALL else most_lines
+    for done, name in enumerate(map(_flat, names)):
+        rest = len(names) - done - 1
+        tail = f" and {rest:,} more" if rest and lines_left == 1 else ","
+        if width_of(f"{line} {name}{tail}") > room.width:
+            if lines_left == 1 and done:
+                yield f"{line.removesuffix(',')} and {rest + 1:,} more"
+                return
+            if lines_left > 1:
+                yield line
+                line, lines_left = "", lines_left - 1
+            spare = len(f" and {rest:,} more") if lines_left == 1 else 1
+            name = fitted(name, max(12, room.width - width_of(line) - spare - 1))
+        line = f"{line} {name},".lstrip()
+    yield line.removesuffix(",")
+
+
+def _quoted(start: str, words: str, room: _Room) -> list[str]:
+    if room.text == _ALL:
+        return [start, *(f"  │ {line}" for line in _wrapped(words, room.width - 4, _ALL))]
+    return [f'{start} "{fitted(_flat(words), room.width - len(start) - 3)}"']
+
+
+def _wrapped(text: str, width: int, most: int) -> list[str]:
+    text = _flat(text)
+    if not text.isascii() and width_of(text) > len(text):  # Wide letters take two columns.
+        width //= 2
+    return textwrap.wrap(text, width, max_lines=most, placeholder="…", break_on_hyphens=False)
+
+
+def _flat(text: str) -> str:
+    return fitted(" ".join(text.split()), _ALL)
+
+
+def _briefly(seconds: int) -> str:
+    return f"{seconds // 60} min" if 600 <= seconds < 3600 else duration(seconds)
