@@ -43,6 +43,7 @@ lint: $(VENV)/.dev $(VENV)/.local
 bench: $(VENV)/.dev
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.overhead $(ARGS)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.growth
+	$(BIN)/python -m bench.report
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.checkpoints
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.faults $$([ $$(id -u) = 0 ] || echo --no-full-disk)
 	$(WITH_SANDBOXES) all $(BIN)/python -m bench.lost_work

@@ -186,6 +186,8 @@ def _with_outcome(log: Path, summary: "Summary") -> dict[str, Any]:
         tally = Tally(0)
     if tally.status == "running" and summary.state != "open":
         tally.status = "crashed"
+    elif tally.goal == "refused" and summary.state == "open":  # It is between two rounds.
+        tally.status = "running"
     return asdict(summary) | {k: v for k, v in asdict(tally).items() if k != "log_bytes"}
 
 

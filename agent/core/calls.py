@@ -70,6 +70,7 @@ class CallRunner:
 
     def __post_init__(self) -> None:
         self._answers_recorded = len(self.runtime.gate.answers)
+        self.runtime.gate.note_denial = self.witness.denied
 
     @property
     def tools(self) -> Toolbox:

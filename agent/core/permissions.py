@@ -47,6 +47,8 @@ class PermissionGate:
         self._approver = approver
         self.remember = remember
         self.grants = grants
+        self.note_denial: Callable[[str, str, str], None] = lambda *_: None
+        """It takes the tool, the subject and the reason, for the session's report."""
         self.always: set[tuple[str, str, str]] = set()
         """The kind, tool and subject of each request that was answered with "always"."""
 

@@ -30,6 +30,8 @@ class ReportedTests(Struct, kw_only=True):
     """Or `subagent`, or `goal` for a goal's check."""
     as_job: bool = False
     on_copy: bool = False
+    changed_in_task: int | None = None
+    """How many files its own task changed afterwards."""
 
 
 class ReportedGoal(Struct):

@@ -25,7 +25,7 @@ _MARKS = {
     "running": "○",
     "undone": "↶",
 }
-_RESULTS = {"unknown": "result unknown", "unfinished": "not seen to finish"}
+_RESULTS = {"unknown": "ran with no clear result", "unfinished": "not seen to finish"}
 
 
 class _Room(NamedTuple):
@@ -35,8 +35,13 @@ class _Room(NamedTuple):
     items: int
     """The most entries in a section."""
     text: int
-    """The most lines of a hand-over, and of the names of files."""
+    """The most lines of a hand-over."""
     width: int = 0
+
+    @property
+    def quote(self) -> int:
+        """The most lines of a command, a question or an answer."""
+        return _ALL if self.text == _ALL else 1 + (self.text > 3)
 
 
 # The first with which the report fits is taken.
@@ -116,18 +121,21 @@ def _tasks(tasks: Sequence[ReportedTask], room: _Room) -> Iterator[str]:
     for task in sorted(ranked[: room.tasks], key=lambda task: task.number):
         outcome, cost = _outcome(task), cost_in_words(task.cost_usd, task.usage)
         start = f"{_MARKS.get(outcome, '✗')} {task.number:>{digits}} "
-        end = f" {outcome:<12} {_briefly(task.seconds):>10} {cost:>{7 if '$' in cost else 11}}"
+        end = f" {outcome:<12} {_briefly(task.seconds):>6} {cost:>{7 if '$' in cost else 11}}"
         yield start + padded(_flat(task.prompt), max(10, room.width - len(start + end))) + end
-        details = _details(task)
-        if len(details) > room.details:
-            details[room.details - 1 :] = [" · ".join(details[room.details - 1 :])]
+        facts, why = _facts(task), (task.goal.reason if task.goal else "") or task.error or ""
+        details = [facts] if facts else []
+        if len(details) < room.details:
+            details += _wrapped(why, room.width - len(start), room.details - len(details))
+        elif why:
+            details = [f"{facts} · {_flat(why)}"]
         yield from (" " * len(start) + line for line in details)
     if rest := Counter(map(_outcome, ranked[room.tasks :])):
         kinds = ", ".join(f"{number} {outcome}" for outcome, number in rest.most_common())
         yield f"  {count(rest.total(), 'more task')} (see --full): {kinds}"
 
 
-def _details(task: ReportedTask) -> list[str]:
+def _facts(task: ReportedTask) -> str:
     facts = []
     if task.files:
         facts.append(count(len(task.files), "file"))
@@ -136,13 +144,13 @@ def _details(task: ReportedTask) -> list[str]:
     if task.goal:
         facts.append(count(task.goal.rounds, "round"))
     elif task.tests:
-        facts.append(f"tests {_RESULTS.get(task.tests.result, task.tests.result)}")
+        later = ", then files changed" if task.tests.changed_in_task else ""
+        facts.append(f"tests {_RESULTS.get(task.tests.result, task.tests.result)}{later}")
     if task.assumptions:
         facts.append(count(len(task.assumptions), "assumption"))
     if task.refusals:
         facts.append(count(len(task.refusals), "refusal"))
-    why = task.goal.reason if task.goal else ""
-    return [line for line in (" · ".join(facts), _flat(why or task.error or "")) if line]
+    return " · ".join(facts)
 
 
 def _tests(report: SessionReport, room: _Room) -> Iterator[str]:
@@ -155,13 +163,18 @@ def _tests(report: SessionReport, room: _Room) -> Iterator[str]:
     if mark == "✓" and changed != []:
         mark = "!"
     result = _RESULTS.get(tests.result, tests.result)
-    yield f"{mark} {result} in task {tests.task}{_how(tests)}: {_flat(tests.command)}"
-    if remarks := [tests.reason, tests.summary and f"output: {tests.summary}"]:
-        yield from _wrapped("; ".join(filter(None, remarks)), room.width, 2)
-    if changed is None:
+    heading = f"{mark} {result} in task {tests.task}{_how(tests)}: {tests.command}"
+    yield from _wrapped(heading, room.width, room.quote)
+    remarks = [tests.summary and f"output: {tests.summary}", tests.reason]
+    yield from _wrapped("; ".join(filter(None, remarks)), room.width, room.quote + 1)
+    if tests.on_copy:
+        yield "The copy was merged afterwards, so these files were not tested."
+    elif changed is None:
         yield "No checkpoint tells whether files changed after that."
     elif changed:
-        yield from _names(f"{count(len(changed), 'file')} changed after that:", changed, room, 1)
+        yield from _names(
+            f"{count(len(changed), 'file')} changed after that:", changed, room, room.quote
+        )
     else:
         yield "No file changed after that."
 
@@ -183,7 +196,7 @@ def _files(report: SessionReport, room: _Room) -> Iterator[str]:
     if tally := ", ".join(f"{kinds[kind]:,} {word}" for kind, word in words.items() if kinds[kind]):
         paths = sorted(report.files, key=lambda path: "DMA".index(report.files[path]))
         marked = [f"{path} (deleted)" if report.files[path] == "D" else path for path in paths]
-        yield from _names(f"{tally}:", marked, room, room.text if room.text == _ALL else 2)
+        yield from _names(f"{tally}:", marked, room, room.quote + 1)
     if report.flagged:
         yield from _names("Your machine may run these:", list(report.flagged), room, 1)
     if unknown := [str(task.number) for task in report.tasks if task.files is None]:
@@ -207,7 +220,7 @@ def _assumptions(report: SessionReport, room: _Room) -> Iterator[str]:
         for one in task.assumptions:
             lines = _quoted(f"task {task.number}, it asked:", one.model_question, room)
             if one.model_said:
-                lines += _quoted("  the model's word:", one.model_said, room)
+                lines += _quoted("the model's word:", one.model_said, room)
             entries.append(lines)
     return _some(entries, room)
 
@@ -219,7 +232,7 @@ def _refusals(report: SessionReport, room: _Room) -> Iterator[str]:
         _wrapped(
             f"task {number}{', as you were away' if one.deferred else ''}: {one.subject}",
             room.width,
-            _ALL if room.text == _ALL else 1,
+            room.quote,
         )
         for number, one in sorted(refusals, key=lambda pair: pair[1].deferred)
     ]
@@ -283,16 +296,19 @@ def _names(start: str, names: Sequence[str], room: _Room, most_lines: int) -> It
 
 
 def _quoted(start: str, words: str, room: _Room) -> list[str]:
-    if room.text == _ALL:
-        return [start, *(f"  │ {line}" for line in _wrapped(words, room.width - 4, _ALL))]
-    return [f'{start} "{fitted(_flat(words), room.width - len(start) - 3)}"']
+    first, *rest = _wrapped(f'{start} "{words.strip()}', room.width - 3, room.quote)
+    lines = [first, *(f"  {line}" for line in rest)]
+    return [*lines[:-1], f'{lines[-1]}"']
 
 
 def _wrapped(text: str, width: int, most: int) -> list[str]:
     text = _flat(text)
-    if not text.isascii() and width_of(text) > len(text):  # Wide letters take two columns.
+    if width_of(text) > len(text) * 1.1:  # Wide letters take two columns.
         width //= 2
-    return textwrap.wrap(text, width, max_lines=most, placeholder="…", break_on_hyphens=False)
+    lines = textwrap.wrap(text[: (most + 1) * width], width, break_on_hyphens=False)
+    if len(lines) > most:  # The last line is cut within a word, so that a long path shows.
+        lines[most - 1 :] = [fitted(" ".join(lines[most - 1 :]), width)]
+    return lines
 
 
 def _flat(text: str) -> str:
@@ -300,4 +316,6 @@ def _flat(text: str) -> str:
 
 
 def _briefly(seconds: int) -> str:
-    return f"{seconds // 60} min" if 600 <= seconds < 3600 else duration(seconds)
+    if seconds < 100:
+        return f"{seconds} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,10 +1,13 @@
 import json
+import os
+import time
 
+import pytest
 from markdown_it import MarkdownIt
 
 from agent.session.export import export
 from agent.storage.log import SessionLog
-from rigs.script import Reply, calling
+from rigs.script import Reply, calling, http_error
 from tests.harness import assert_each_extends_the_last, shell
 from tests.support.pages import Page
 
@@ -49,3 +52,49 @@ def test_all_text_stays_text_in_both_exports(agent, model):
         page = Page(source)
         assert not page.tags & {"script", "img", "link", "javascript:"} and "strong" in page.tags
         assert page.text.count("<script>x</script>") == 5 and "\x1b" not in source
+
+
+def test_the_list_has_the_outcome_and_the_cost_and_keeps_them_current(cli, model, agent):
+    model.will("Done", http_error(400, "invalid_request_error", "No."))
+    cost = agent.run().result.cost_usd
+    listed = json.loads(cli("sessions", "list", "--json").stdout)
+    assert (listed["status"], listed["cost_usd"]) == ("done", cost)
+    agent.run(again=True)
+    assert f"failed       ${cost:.3f}" in cli("sessions", "list").stdout
+    folder = agent.log_path.parent
+    cli("sessions", "delete", listed["session"])
+    assert not list(folder.iterdir())
+
+
+def test_show_folds_long_output_unless_all_of_it_is_asked_for(cli, model, agent):
+    model.will(*(calling(shell(f"seq {2000 + step}")) for step in range(3)), "The answer")
+    agent.run()
+    lines = cli("sessions", "show").stdout.splitlines()
+    assert len(lines) < 60 and "  │ … 1,988 more lines (--full)" in lines and "  │ 2002" in lines
+    assert len(cli("sessions", "show", "--full").stdout.splitlines()) > 6000
+
+
+def test_diff_points_to_all_if_only_earlier_turns_changed_files(cli, model, agent):
+    model.will("Nothing yet")
+    agent.run()
+    assert "--all" not in cli("diff").stderr
+    for name in "abc":
+        model.will(calling(shell(f"echo {name} > {name}.txt")), "Done")
+        agent.run(again=True)
+    model.will("Only an answer")
+    agent.run(again=True)
+    assert "`kimi-agent diff --all`" in cli("diff").stderr
+    assert cli("diff", "--all").stdout.count("diff --git") == 3
+
+
+@pytest.mark.parametrize("wrong", ["older", "newer", "older, and in its records"])
+def test_a_time_in_the_future_does_not_decide_which_session_goes_on(cli, model, agent, home, wrong):
+    model.will("First", "Second", "Third")
+    older, newer = agent.run().result.session, agent.run().result.session
+    (log,) = home.sessions.glob(f"*/{newer if wrong == 'newer' else older}.jsonl")
+    if "records" in wrong:
+        text = log.read_text().replace('"time":"20', '"time":"30')
+        log.write_text(text.replace('"time":1', '"time":31'))
+    os.utime(log, (time.time() + 86400,) * 2)
+    assert cli("sessions", "list").stdout.startswith(newer)
+    assert agent.run(again=True).result.session == newer

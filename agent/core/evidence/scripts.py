@@ -79,7 +79,7 @@ class Script:
 
     @property
     def may_change_files_after_tests(self) -> bool:
-        later = self._commands[self._tests[-1] + 1 :]
+        later = self._commands[max(self._tests, default=-1) + 1 :]
         return any(command.words[0] not in _ONLY_SHOW for command in later)
 
     def judge(self, exit_code: int, stages: Sequence[int]) -> Judgement:

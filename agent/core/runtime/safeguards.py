@@ -132,7 +132,9 @@ class Safeguards:
         return self._gate.refuse_edits(paths)
 
     async def refuse_git(self, request: ApprovalRequest) -> str | None:
-        return await self.while_asking(self._gate.refuse_git(request))
+        if refusal := await self.while_asking(self._gate.refuse_git(request)):
+            self._gate.note_denial("git", request.subject, refusal)
+        return refusal
 
     async def while_asking(self, question: Awaitable[T]) -> T:
         """Awaits a question within a call. What changes meanwhile is the user's own work."""

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from agent.core.evidence.scripts import Script
 from agent.core.runtime.recorder import store_of
 from agent.errors import UsageError
-from agent.protocol.report import ReportedTask, SessionReport
+from agent.protocol.report import ReportedTask, ReportedTests, SessionReport
 from agent.session.report.commits import commits_of
 from agent.session.report.from_log import Activity
 from agent.storage.paths import Home
@@ -28,6 +29,8 @@ class _TurnChanges(NamedTuple):
     saved: SavedTurn
     whole: Changes
     after_tests: Changes | None
+    before_turn: Changes
+    """What the user or a job changed since the turn before."""
 
 
 def add_changes(report: SessionReport, activity: Activity, home: Home, workspace: Path) -> None:
@@ -59,10 +62,15 @@ def add_changes(report: SessionReport, activity: Activity, home: Home, workspace
     net = _added_up([changes for turn in kept for changes in (turn.whole, _put_back(turn))])
     report.files = _letters(net)
     report.flagged = {well_formed(path): why for path, why in flag(net, workspace).items()}
-    tested = [task for task in report.tasks if task.tests and not task.undone]
-    if tested:
-        report.tests = tested[-1].tests
-        report.changed_after_tests = _changed_after(tested[-1], report.tasks, activity, turns)
+    for task in report.tasks:
+        if task.tests and not task.undone:
+            report.tests, last = task.tests, task
+            if (changed := _changed_after(task, task.turns, activity, turns)) is not None:
+                task.tests.changed_in_task = len(changed)
+    if report.tests:
+        live = [turn for task in report.tasks if not task.undone for turn in task.turns]
+        changed = _changed_after(last, live, activity, turns)
+        report.changed_after_tests = changed if changed or not activity.ends_with_command else None
 
 
 def _read(store: CheckpointStore, ids: list[str], workspace: Path) -> dict[str, _TurnChanges]:
@@ -70,50 +78,59 @@ def _read(store: CheckpointStore, ids: list[str], workspace: Path) -> dict[str, 
     if not store.folder.is_dir():
         return {}
     with store.locked("read the checkpoints"):
-        wanted = set(ids)
-        saved = [turn for turn in store.turns if turn.id in wanted]
+        stored = {turn.id: turn for turn in store.turns}
+        saved = [stored[id] for id in ids if id in stored]
         is_open = any(turn.is_open for turn in saved) and store.workspace.is_dir()
-        now = store.take().checkpoint if is_open else None
-        spans = {
-            (start, end)
-            for turn in saved
-            for start in (turn.before, turn.tested)
-            if start and (end := turn.after or now)
-        }
-        changes = store.objects.changes_of_each(spans)
+        now, previous, spans = store.take().checkpoint if is_open else None, None, {}
+        for turn in saved:
+            end = turn.after or now
+            spans[turn.id] = [(turn.before, end), (turn.tested, end), (previous, turn.before)]
+            if turn.before and not turn.undone:
+                previous = end
+        wanted = {(old, new) for own in spans.values() for old, new in own if old and new}
+        changes = store.objects.changes_of_each(wanted)
     prefix, found = prefix_of(store.workspace, workspace), {}
     for turn in saved:
-        end = turn.after or now or ""
-        whole, later = (changes.get((start or "", end)) for start in (turn.before, turn.tested))
+        whole, later, gap = (changes.get((old or "", new or "")) for old, new in spans[turn.id])
         if whole is not None or not turn.before:
-            after_tests = None if later is None else prefixed(prefix, later)
-            found[turn.id] = _TurnChanges(turn, prefixed(prefix, whole or {}), after_tests)
+            found[turn.id] = _TurnChanges(
+                saved=turn,
+                whole=prefixed(prefix, whole or {}),
+                after_tests=None if later is None else prefixed(prefix, later),
+                before_turn=prefixed(prefix, gap or {}),
+            )
     return found
 
 
 def _changed_after(
-    task: ReportedTask,
-    tasks: list[ReportedTask],
-    activity: Activity,
-    turns: dict[str, _TurnChanges],
+    task: ReportedTask, ids: list[str], activity: Activity, turns: dict[str, _TurnChanges]
 ) -> list[str] | None:
-    assert task.tests
-    ids = [turn for one in tasks if not one.undone for turn in one.turns]
-    place = ids.index(activity.tested_in[task.number])
+    """Lists what changed from a task's last test run to the end of the turns with those ids."""
+    tests, place = task.tests, ids.index(activity.tested_in[task.number])
+    assert tests
     own, later = turns.get(ids[place]), ids[place + 1 :]
-    if task.tests.on_copy or (own and own.saved.undone):
+    was_cut_short = tests.result == "unfinished" and not tests.as_job
+    if tests.on_copy or was_cut_short or (own and own.saved.undone):
         return None
-    if own and own.after_tests is not None and task.tests.by != "goal":
+    if own and own.after_tests is not None and tests.by != "goal":
         steps = [own.after_tests]
-    elif task.number not in activity.changing_after_tests:
+    elif _was_the_last_act(tests, activity):
         steps = []
     else:
         return None
     if not activity.changing_turns.intersection(later) <= turns.keys():
         return None
-    steps += [turns[id].whole for id in later if id in turns and not turns[id].saved.undone]
+    for turn in (turns[id] for id in later if id in turns and not turns[id].saved.undone):
+        steps += [turn.before_turn, turn.whole]
     put_back = {path for id in ids if id in turns for path in _letters(_put_back(turns[id]))}
     return sorted(_letters(_added_up(steps)).keys() | put_back)
+
+
+def _was_the_last_act(tests: ReportedTests, activity: Activity) -> bool:
+    """Whether the log alone shows that its task changed nothing after a test run."""
+    if tests.by == "subagent" or tests.task in activity.changing_after_tests:
+        return False
+    return tests.by == "goal" or not Script(tests.command).may_change_files_after_tests
 
 
 def _put_back(turn: _TurnChanges) -> Changes:

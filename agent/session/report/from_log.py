@@ -34,6 +34,8 @@ class Activity:
     """The turn of each task's last test run, by the task's number."""
     changing_after_tests: set[int] = field(default_factory=set)
     """The tasks that ran such a thing after their last test run."""
+    ends_with_command: bool = False
+    """The user ran a command after the last turn, and no checkpoint follows that."""
 
 
 class LogReader:
@@ -58,6 +60,9 @@ class LogReader:
         if self._task and is_running:
             self._task.status, self._latest = "running", max(self._latest, time.time())
         self._close_turn()
+        last = report.tasks[-1] if report.tasks else None
+        if is_running and last and last.goal and last.goal.state == "refused":
+            last.status = "running"  # It is between two rounds.
         for task in report.tasks:
             task.undone = self._undone.issuperset(task.turns)
         report.status = report.tasks[-1].status if report.tasks else None
@@ -70,6 +75,8 @@ class LogReader:
                 self._charge(record)
             case log.TurnStarted():
                 self._begin_turn(record)
+            case log.UserCommand():
+                self.activity.ends_with_command = True
             case log.TurnUndone():
                 self._close_turn()
                 self._undone.discard(record.turn)
@@ -112,13 +119,14 @@ class LogReader:
                 self._noted.add("question")
                 task.assumptions.append(Assumption(record.subject))
             case log.Deferred():
-                self._noted.add("deferred")
+                self._noted.add("refusal")
                 _refuse(task, RefusedRequest(record.subject, deferred=True))
             case log.Denied():
-                if "deferred" not in self._noted:
+                self._noted.add("refusal")
+                start = " ".join(record.subject.split())[:100]
+                if not any(one.deferred and start in one.subject for one in task.refusals):
                     subject = f"{record.tool} {record.subject}"
                     _refuse(task, RefusedRequest(subject, False, record.reason))
-                self._noted = self._noted - {"deferred"} | {"denied"}
             case log.TurnEnded():
                 task.status, task.error = record.status, record.error
                 task.handed_over = record.handed_over
@@ -128,7 +136,7 @@ class LogReader:
 
     def _begin_turn(self, record: log.TurnStarted) -> None:
         self._close_turn()
-        tasks = self._report.tasks
+        self.activity.ends_with_command, tasks = False, self._report.tasks
         self._task = ReportedTask(number=len(tasks) + 1, turns=[record.id], began=record.time)
         tasks.append(self._task)
         self._began = self._latest = time_of(record)
@@ -174,7 +182,7 @@ class LogReader:
                 self._older_tests(task, call, result)
         elif was_unanswered(call, result) and "question" not in self._noted:
             task.assumptions.append(Assumption(_argument(call, "question")))
-        elif was_denied(result) and not self._noted & {"denied", "deferred"}:
+        elif was_denied(result) and "refusal" not in self._noted:
             subject = _argument(call, "command") or _argument(call, "path") or call.arguments
             _refuse(task, RefusedRequest(f"{call.name} {subject}", False, result.text))
 
