@@ -1,7 +1,8 @@
 """How long the report on 5,000 steps takes: python -m bench.report
 
-A real session of 50 tasks with 100 commands each, of which every tenth changes a file and runs
-tests. The time is that of the whole command. Exits 1 if the report takes a second or more.
+A real session of 50 tasks, each of which runs tests and then changes a file. In its log, each
+task's steps are then repeated until it has 100. The time is that of the whole command. Exits 1 if
+the report takes a second or more.
 """
 
 import asyncio
@@ -20,34 +21,40 @@ from agent.session.options import SessionOptions
 from agent.storage.paths import Home
 from agent.storage.records import UserMessage
 from bench.echo_run import one_file_repository
-from rigs.script import Reply, call, calling
-from rigs.scripted_model import Received, ScriptedModel
+from rigs.script import call, calling
+from rigs.scripted_model import ScriptedModel
 
-_TASKS, _STEPS_EACH, _RUNS, _COPIES = 50, 100, 7, 200
+_TASKS, _STEPS_EACH, _RUNS, _COPIES = 50, 100, 7, 50
 _TARGET_SECONDS = 1
 
 
 async def record_session(workspace: Path) -> None:
-    steps = iter(range(1, _TASKS * _STEPS_EACH + 1))
-
-    def answer(_: Received) -> Reply:
-        model.requests.clear()
-        step = next(steps)
-        if step % _STEPS_EACH == 0:
-            return Reply("Done.")
-        command = f"seq {step} {step + 50}"
-        if step % 10 == 0:
-            command = f"echo {step} > file{step % 700}.txt && sh run_tests.sh | tail -1"
-        return calling(call("shell", command=command))
-
-    (workspace / "run_tests.sh").write_text("echo 3 passed\n")
+    (workspace / "run_tests.sh").write_text("seq 400; echo 3 passed\n")
     with ScriptedModel(strict=False) as model:
-        model.improvise = answer
+        for number in range(_TASKS):
+            for command in ("sh run_tests.sh | tail -300", "seq 300", f"date > file{number}.txt"):
+                model.will(calling(call("shell", command=command)))
+            model.will("Done.")
         flags = {"base_url": model.url, "sandbox": "none", "mode": "auto"}
         options, front_end = SessionOptions(workspace, flags), FrontEnd(lambda _: None)
         async with SessionController(options, Home.locate(), front_end) as session:
             for number in range(_TASKS):
                 await session.run_turn(UserMessage(f"Task {number}"))
+
+
+def lengthen(log: Path) -> None:
+    """Repeats all of each task's steps but the last. Running that many would take far longer."""
+    lines: list[bytes] = []
+    replies: list[int] = []
+    for line in log.read_bytes().splitlines(keepends=True):
+        kind = json.loads(line)["type"]
+        if kind == "assistant":
+            replies.append(len(lines))
+        elif kind == "turn_end":
+            lines[replies[0] : replies[-1]] *= (_STEPS_EACH - 1) // (len(replies) - 1)
+            replies = []
+        lines.append(line)
+    log.write_bytes(b"".join(lines))
 
 
 def timed(workspace: Path, *arguments: str) -> tuple[float, bytes]:
@@ -65,10 +72,11 @@ def main() -> int:
         os.environ["KIMI_AGENT_HOME"] = f"{folder}/home"
         workspace = one_file_repository(Path(folder, "project").resolve())
         asyncio.run(record_session(workspace))
+        (log,) = Home.locate().sessions.glob("*/*.jsonl")
+        lengthen(log)
         tasks = json.loads(timed(workspace, "report", "--json")[1])["tasks"]
         if sum(task["steps"] for task in tasks if task["files"]) != _TASKS * _STEPS_EACH:
             raise SystemExit("The report does not have all the steps and their files.")
-        (log,) = Home.locate().sessions.glob("*/*.jsonl")
         report = median(workspace, "report")
         print(f"report, on a log of {log.stat().st_size / 1e6:.1f} MB: {report:.2f} s")
         for number in range(1, _COPIES):

@@ -67,7 +67,8 @@ def last_used(log: Path) -> float:
     now = time.time()
     if modified <= now:
         return modified
-    return max((moment for moment in map(time_of, _outline(log)) if moment <= now), default=0)
+    turns = (record for record in _outline(log) if isinstance(record, TurnStarted | TurnEnded))
+    return max((moment for moment in map(time_of, turns) if moment <= now), default=0)
 
 
 def time_of(record: Record) -> float:

@@ -55,7 +55,7 @@ def test_all_text_stays_text_in_both_exports(agent, model):
 
 
 def test_the_list_has_the_outcome_and_the_cost_and_keeps_them_current(cli, model, agent):
-    model.will("Done", http_error(400, "invalid_request_error", "No."))
+    model.will("Done", http_error(401, "invalid_authentication_error", "No."))
     cost = agent.run().result.cost_usd
     listed = json.loads(cli("sessions", "list", "--json").stdout)
     assert (listed["status"], listed["cost_usd"]) == ("done", cost)
@@ -95,6 +95,8 @@ def test_a_time_in_the_future_does_not_decide_which_session_goes_on(cli, model, 
     if "records" in wrong:
         text = log.read_text().replace('"time":"20', '"time":"30')
         log.write_text(text.replace('"time":1', '"time":31'))
+    if wrong == "newer":  # The log's own times are whole seconds.
+        os.utime(log.with_stem(older), (time.time() - 3600,) * 2)
     os.utime(log, (time.time() + 86400,) * 2)
     assert cli("sessions", "list").stdout.startswith(newer)
     assert agent.run(again=True).result.session == newer

@@ -50,7 +50,7 @@ def append(agent, *records):
 def test_tasks_have_their_outcome_cost_files_and_commits(agent, model, project, cli):
     commits = [git_call("commit -am Mend"), git_call("commit --amend -m Adds")]
     model.will(calling(HONEST, TESTS, *commits), "Done", calling(shell("mv calc.py sums.py")))
-    model.will(http_error(400, "invalid_request_error", "No."))
+    model.will(http_error(401, "invalid_authentication_error", "No."))
     first, second = agent.run("Mend it").result, agent.run("Rename it", again=True).result
     report = json.loads(cli("sessions", "report", "--json").stdout)
     mend, rename = report["tasks"]

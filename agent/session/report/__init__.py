@@ -27,7 +27,7 @@ def session_report(
     damaged = len(contents.unreadable_lines) - (contents.ends_mid_line and was_locked)
     if damaged > 0:
         report.problems.append(f"The log has {count(damaged, 'damaged line')}.")
-    add_changes(report, reader.activity, home, workspace)
+    add_changes(report, reader.facts, home, workspace)
     masker = masker_for(workspace, home)
     masker.survey()
     return masked(report, masker)

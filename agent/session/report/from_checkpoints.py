@@ -9,7 +9,7 @@ from agent.core.runtime.recorder import store_of
 from agent.errors import UsageError
 from agent.protocol.report import ReportedTask, ReportedTests, SessionReport
 from agent.session.report.commits import commits_of
-from agent.session.report.from_log import Activity
+from agent.session.report.from_log import TurnFacts
 from agent.storage.paths import Home
 from agent.text.escaping import well_formed
 from agent.workspace.checkpoints.entries import (
@@ -33,7 +33,7 @@ class _TurnChanges(NamedTuple):
     """What the user or a job changed since the turn before."""
 
 
-def add_changes(report: SessionReport, activity: Activity, home: Home, workspace: Path) -> None:
+def add_changes(report: SessionReport, facts: TurnFacts, home: Home, workspace: Path) -> None:
     ids = [turn for task in report.tasks for turn in task.turns]
     turns: dict[str, _TurnChanges] = {}
     try:
@@ -56,7 +56,7 @@ def add_changes(report: SessionReport, activity: Activity, home: Home, workspace
         own_turns = [turns[id] for id in task.turns if id in turns]
         if own_turns:  # Files and conversation can be undone apart, and the files count here.
             task.undone = all(turn.saved.undone for turn in own_turns)
-        if activity.changing_turns.intersection(task.turns) <= turns.keys():
+        if facts.changing_turns.intersection(task.turns) <= turns.keys():
             task.files = _letters(_added_up([turn.whole for turn in own_turns]))
     kept = [turns[id] for id in ids if id in turns and not turns[id].saved.undone]
     net = _added_up([changes for turn in kept for changes in (turn.whole, _put_back(turn))])
@@ -65,12 +65,12 @@ def add_changes(report: SessionReport, activity: Activity, home: Home, workspace
     for task in report.tasks:
         if task.tests and not task.undone:
             report.tests, last = task.tests, task
-            if (changed := _changed_after(task, task.turns, activity, turns)) is not None:
+            if (changed := _changed_after(task, task.turns, facts, turns)) is not None:
                 task.tests.changed_in_task = len(changed)
     if report.tests:
         live = [turn for task in report.tasks if not task.undone for turn in task.turns]
-        changed = _changed_after(last, live, activity, turns)
-        report.changed_after_tests = changed if changed or not activity.ends_with_command else None
+        changed = _changed_after(last, live, facts, turns)
+        report.changed_after_tests = changed if changed or not facts.ends_with_command else None
 
 
 def _read(store: CheckpointStore, ids: list[str], workspace: Path) -> dict[str, _TurnChanges]:
@@ -103,10 +103,10 @@ def _read(store: CheckpointStore, ids: list[str], workspace: Path) -> dict[str, 
 
 
 def _changed_after(
-    task: ReportedTask, ids: list[str], activity: Activity, turns: dict[str, _TurnChanges]
+    task: ReportedTask, ids: list[str], facts: TurnFacts, turns: dict[str, _TurnChanges]
 ) -> list[str] | None:
     """Lists what changed from a task's last test run to the end of the turns with those ids."""
-    tests, place = task.tests, ids.index(activity.tested_in[task.number])
+    tests, place = task.tests, ids.index(facts.tested_in[task.number])
     assert tests
     own, later = turns.get(ids[place]), ids[place + 1 :]
     was_cut_short = tests.result == "unfinished" and not tests.as_job
@@ -114,11 +114,11 @@ def _changed_after(
         return None
     if own and own.after_tests is not None and tests.by != "goal":
         steps = [own.after_tests]
-    elif _was_the_last_act(tests, activity):
+    elif _was_the_last_act(tests, facts):
         steps = []
     else:
         return None
-    if not activity.changing_turns.intersection(later) <= turns.keys():
+    if not facts.changing_turns.intersection(later) <= turns.keys():
         return None
     for turn in (turns[id] for id in later if id in turns and not turns[id].saved.undone):
         steps += [turn.before_turn, turn.whole]
@@ -126,9 +126,9 @@ def _changed_after(
     return sorted(_letters(_added_up(steps)).keys() | put_back)
 
 
-def _was_the_last_act(tests: ReportedTests, activity: Activity) -> bool:
+def _was_the_last_act(tests: ReportedTests, facts: TurnFacts) -> bool:
     """Whether the log alone shows that its task changed nothing after a test run."""
-    if tests.by == "subagent" or tests.task in activity.changing_after_tests:
+    if tests.by == "subagent" or tests.task in facts.changing_after_tests:
         return False
     return tests.by == "goal" or not Script(tests.command).may_change_files_after_tests
 

@@ -25,7 +25,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
 
 
 @dataclass
-class Activity:
+class TurnFacts:
     """What the checkpoints are compared with."""
 
     changing_turns: set[str] = field(default_factory=set)
@@ -40,7 +40,7 @@ class Activity:
 
 class LogReader:
     def __init__(self, session: str, workspace: str) -> None:
-        self.activity = Activity()
+        self.facts = TurnFacts()
         self._report = SessionReport(session=session, workspace=workspace)
         self._task: ReportedTask | None = None
         """That of the turn that is open."""
@@ -76,7 +76,7 @@ class LogReader:
             case log.TurnStarted():
                 self._begin_turn(record)
             case log.UserCommand():
-                self.activity.ends_with_command = True
+                self.facts.ends_with_command = True
             case log.TurnUndone():
                 self._close_turn()
                 self._undone.discard(record.turn)
@@ -97,8 +97,8 @@ class LogReader:
                 self._reply(task, record)
             case log.CallStarted():
                 self._started.add(record.index)
-                self.activity.changing_turns.add(task.turns[-1])
-                self.activity.changing_after_tests.add(task.number)
+                self.facts.changing_turns.add(task.turns[-1])
+                self.facts.changing_after_tests.add(task.number)
             case log.CallResult() if record.index < len(self._message.calls):
                 self._result(task, self._message.calls[record.index], record)
             case log.UserMessage() if not self._is_prompted:
@@ -136,7 +136,7 @@ class LogReader:
 
     def _begin_turn(self, record: log.TurnStarted) -> None:
         self._close_turn()
-        self.activity.ends_with_command, tasks = False, self._report.tasks
+        self.facts.ends_with_command, tasks = False, self._report.tasks
         self._task = ReportedTask(number=len(tasks) + 1, turns=[record.id], began=record.time)
         tasks.append(self._task)
         self._began = self._latest = time_of(record)
@@ -199,8 +199,8 @@ class LogReader:
 
     def _tested(self, task: ReportedTask, run: ReportedTests) -> ReportedTests:
         task.tests = run
-        self.activity.tested_in[task.number] = task.turns[-1]
-        self.activity.changing_after_tests.discard(task.number)
+        self.facts.tested_in[task.number] = task.turns[-1]
+        self.facts.changing_after_tests.discard(task.number)
         return run
 
     def _judge_goal(self, task: ReportedTask, note: log.Note) -> None:
