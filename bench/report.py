@@ -77,8 +77,11 @@ def main() -> int:
         tasks = json.loads(timed(workspace, "report", "--json")[1])["tasks"]
         if sum(task["steps"] for task in tasks if task["files"]) != _TASKS * _STEPS_EACH:
             raise SystemExit("The report does not have all the steps and their files.")
+        before = os.times()
         report = median(workspace, "report")
+        used = (sum(os.times()[2:4]) - sum(before[2:4])) / _RUNS
         print(f"report, on a log of {log.stat().st_size / 1e6:.1f} MB: {report:.2f} s")
+        print(f"its processor time, with git's: {used:.2f} s")
         for number in range(1, _COPIES):
             shutil.copy(log, log.with_stem(f"{log.stem}-{number}"))
         first, later = timed(workspace, "list")[0], median(workspace, "list")
