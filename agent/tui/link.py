@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,7 @@ class DaemonLink:
         """Whether the session was running already, with settings of its own."""
         self.caught_up = asyncio.Event()
         """It is set once the events from before the connection have come."""
-        self._history_ends = 0
+        self._history_ends = math.inf
         self._home = home
         self._options = options
         self._given = options.settings

@@ -170,6 +170,7 @@ def test_a_question_that_the_user_answered_is_no_assumption(agent, model, report
     assert reported().tasks[0].assumptions == []
 
 
+@pytest.mark.extended
 def test_an_undone_task_keeps_its_cost_and_loses_its_files_and_tests(
     agent, model, project, reported, cli
 ):
@@ -184,6 +185,7 @@ def test_an_undone_task_keeps_its_cost_and_loses_its_files_and_tests(
     assert (reported().files, reported().tests.result) == ({"calc.py": "M"}, "passed")
 
 
+@pytest.mark.extended
 def test_a_session_that_runs_and_is_then_killed(cli, model, project, reported):
     waiting = "touch ../began; until test -e ../go; do sleep 0.05; done"
     model.will(calling(HONEST, shell(f"{waiting}; {UNITTEST}")))

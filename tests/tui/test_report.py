@@ -1,8 +1,12 @@
 """The report in the UI: on coming back, and as /report."""
 
+import asyncio
+
 import pytest
 
+from agent.storage.log import SessionLog
 from agent.storage.paths import is_locked
+from agent.storage.records import AssistantMessage, TurnStarted, UserMessage
 from rigs.daemon_client import until
 from rigs.script import calling
 from tests.harness import shell
@@ -35,3 +39,15 @@ async def test_work_that_the_user_has_not_seen_is_reported_once(ui, model, works
         await user.enter("/report full")
         await user.sees("✓ 2 Hi")
         assert len(reports(user)) == 1
+
+
+async def test_a_turn_that_was_cut_short_is_not_shown_as_running(ui, model, agent):
+    model.will("Done")
+    session = (await asyncio.to_thread(agent.run)).result.session
+    log = SessionLog.open(agent.log_path)
+    for record in (TurnStarted("cut", "", {}), UserMessage("Second"), AssistantMessage(2, "So")):
+        log.append(record)
+    log.close()
+    async with ui(resume=session) as user:
+        await user.sees("✗ 2 Second")
+        assert "crashed" in reports(user)[0]

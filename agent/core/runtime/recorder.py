@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -29,6 +30,8 @@ from agent.workspace.git.history import head_of
 from agent.workspace.git.real import RealRepository
 from agent.workspace.git.record import RecordFile
 from agent.workspace.git.repository import find_repository
+
+logger = logging.getLogger(__name__)
 
 # The walk competes for the interpreter, so it waits until the first request is on its way.
 _HEAD_START_SECONDS = 0.25
@@ -104,9 +107,13 @@ class TurnRecorder:
             await delaying_cancellation(asyncio.to_thread(self._save_tested))
 
     def _save_tested(self) -> None:
-        with self._store.locked("take a checkpoint"):
-            self._turn.tested = self._store.take().checkpoint
-            self._store.put(self._turn)
+        self._turn.tested = None
+        try:
+            with self._store.locked("take a checkpoint"):
+                self._turn.tested = self._store.take().checkpoint
+                self._store.put(self._turn)
+        except UsageError as error:  # Undo does not need it, so the turn goes on.
+            logger.warning("The report will not know what changed after the tests: %s", error)
 
     def _save_turn(self) -> None:
         with self._store.locked("take a checkpoint"):
