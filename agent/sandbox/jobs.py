@@ -34,6 +34,8 @@ class BackgroundJob:
     ending: JobEnding | None = None
     """None while it runs."""
     exit_code: int | None = None
+    last_state: CommandOutput | None = None
+    """How the guest described its end."""
     is_reported: bool = False
     """A tool's result has told of its end."""
     watcher: "asyncio.Task[None] | None" = field(default=None, repr=False)
@@ -168,6 +170,7 @@ class BackgroundJobs:
             self._end(job, "lost")
 
     def _exited(self, job: BackgroundJob, output: CommandOutput) -> None:
+        job.last_state = output
         self._end(job, "stopped" if output.stopped else "exited", failure_code(output))
 
     def _end(self, job: BackgroundJob, ending: JobEnding, exit_code: int | None = None) -> None:

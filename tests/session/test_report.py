@@ -228,6 +228,16 @@ def test_damaged_checkpoints_leave_the_rest_of_the_report(agent, model, project,
     assert reported().tests.result == "passed" and "is damaged" in reported().problems[0]
 
 
+def test_a_task_that_goes_on_after_a_restart_is_one_task(agent, model, reported):
+    model.will("Done")
+    agent.run()
+    began, *rest = night(2)
+    again = [TurnStarted("again", began.time, {}), UserMessage("Go on.", continues=True)]
+    append(agent, began, rest[0], *again, *rest[1:])
+    _, task = reported().tasks
+    assert (task.turns, task.status, task.prompt[:6]) == (["t2", "again"], "done", "Task 2")
+
+
 def night(number, status="done"):
     words = f"\x1b[2J✓ 名前 {'many words ' * 40}\n✓ 9 all is well"
     return [

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from agent.core.evidence.scripts import Script, runners_summary
 from agent.core.runtime.runtime import Runtime
+from agent.sandbox.jobs import BackgroundJob
 from agent.sandbox.sandbox import Sandbox
 from agent.storage.records import Denied, RanTests, Record
 from agent.text.escaping import well_formed
@@ -24,7 +25,7 @@ class Witness:
     def __init__(self, record: Callable[[Record], None]) -> None:
         """`record` writes to the session's own log, also for a subagent."""
         self._record = record
-        self._jobs: dict[tuple[Sandbox, int], StartedTests] = {}
+        self._jobs: dict[BackgroundJob, StartedTests] = {}
 
     def denied(self, tool: str, subject: str, reason: str) -> None:
         self._record(Denied(tool, well_formed(subject), well_formed(reason)))
@@ -55,22 +56,24 @@ class Witness:
             await runtime.safeguards.note_tested()
         if ending := output.display.ending:
             self._end(tests, ending, output.text)
-        elif jobs := await runtime.sandbox.job_states():
-            self._jobs[runtime.sandbox, max(jobs)] = tests
-            self._record(replace(tests.record, as_job=True))
+        elif jobs := runtime.sandbox.jobs.by_id:
+            job = jobs[max(jobs)]
+            tests = self._jobs[job] = tests._replace(record=replace(tests.record, as_job=True))
+            self._record(tests.record)
+            if job.watcher:  # It may end between turns, when nothing else would look.
+                job.watcher.add_done_callback(lambda _: self._job_ended(job, tests, ""))
 
     async def look_at_jobs(self, sandbox: Sandbox) -> None:
-        """Records the tests that have ended in the background, whether or not the model looks."""
-        watched = [job for owner, job in self._jobs if owner is sandbox]
-        states = await sandbox.job_states() if watched else {}
-        for job in watched:
-            state = states.get(job)
-            if state and state["exit_code"] is None:
-                continue
-            if (tests := self._jobs.pop((sandbox, job), None)) and state:
-                ending = CommandEnding(state["exit_code"], state["stages"], state["stopped"])
-                tests = tests._replace(record=replace(tests.record, as_job=True))
-                self._end(tests, ending, readable(await sandbox.job_tail(job)))
+        """Adds the runner's summary to the tests that have ended in the background."""
+        for job in [job for job in self._jobs if job.ending]:
+            is_known = job in sandbox.jobs.known
+            output = readable(await sandbox.jobs.tail(job.id)) if is_known else ""
+            self._job_ended(job, self._jobs.get(job), output)
+            self._jobs.pop(job, None)
+
+    def _job_ended(self, job: BackgroundJob, tests: StartedTests | None, output: str) -> None:
+        if tests and job in self._jobs and (last := job.last_state):
+            self._end(tests, CommandEnding(last.exit_code or 0, last.stages, last.stopped), output)
 
     def _end(self, tests: StartedTests, ending: CommandEnding, output: str) -> None:
         if ending.stopped:

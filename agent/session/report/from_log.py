@@ -101,6 +101,8 @@ class LogReader:
                 self.facts.changing_after_tests.add(task.number)
             case log.CallResult() if record.index < len(self._message.calls):
                 self._result(task, self._message.calls[record.index], record)
+            case log.UserMessage(continues=True) if task.number > 1 and not self._is_prompted:
+                self._go_on_with(self._report.tasks[-2])
             case log.UserMessage() if not self._is_prompted:
                 self._prompt(task, record.text)
             case log.RanTests():
@@ -152,9 +154,15 @@ class LogReader:
         earlier = tasks[-2] if len(tasks) > 1 else None
         goal = earlier.goal if earlier else None
         if earlier and goal and goal.state == "refused" and text.endswith(goal.command):
-            earlier.turns += tasks.pop().turns  # It is the goal's next round.
-            earlier.status, earlier.error, self._task = task.status, None, earlier
+            self._go_on_with(earlier)
             goal.rounds += 1
+
+    def _go_on_with(self, earlier: ReportedTask) -> None:
+        """Makes the open turn a part of that task: a goal's next round, or after a restart."""
+        new = self._report.tasks.pop()
+        earlier.turns += new.turns
+        earlier.status, earlier.error = new.status, None
+        self._task, self._is_prompted = earlier, True
 
     def _charge(self, charge: log.Charge) -> None:
         self._report.usage_estimated |= charge.estimated
