@@ -109,6 +109,7 @@ class SessionController:
         self._is_closed = False
         self._is_held = True
         """After an interruption or a failure, the queue may no longer make sense, so it waits."""
+        self._waits_for_budget = False
         self._failure: AgentError | None = None
         """Why opening failed while a command was waiting, so that it does not try again."""
 
@@ -181,7 +182,7 @@ class SessionController:
         self.release_queue()
 
     def release_queue(self) -> None:
-        self._is_held = False
+        self._is_held = self._waits_for_budget = False
         self.start()
 
     def unqueue(self) -> list[UserMessage]:
@@ -221,7 +222,7 @@ class SessionController:
 
     def interrupt(self) -> None:
         """Ends what runs, and the commands that wait. Queued messages stay, but are held."""
-        self._is_held = True
+        self._is_held, self._waits_for_budget = True, False
         self.attendant.forget_failure()
         self._scheduler.cancel_all()
 
@@ -339,12 +340,13 @@ class SessionController:
         self.start()
 
     async def set_budgets(self, changes: Mapping[str, Any]) -> None:
-        """Changes budgets at once, even during a turn. If there is room, a held queue goes on."""
+        """Changes budgets at once, even during a turn. A queue that they held goes on if it can."""
         agent, wanted = await self.current_agent(), self.options.with_flags(changes)
+        was_short = self._waits_for_budget or agent.budget_refusal()
         load_budgets(agent, wanted, self.home)
         self.options = wanted
-        if changes and not agent.budget_refusal():
-            self._is_held = False
+        if changes and was_short and not agent.budget_refusal():
+            self._is_held = self._waits_for_budget = False
         self.start()
 
     def log_in(self, changes: Mapping[str, Any]) -> None:
@@ -452,14 +454,16 @@ class SessionController:
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
 
     def _hold_for_budget(self, agent: Agent) -> None:
+        self._is_held = self._waits_for_budget = True  # A job's end must wait for it too.
         if self.queue:
-            self._is_held = True
             self._front_end.emit(name_unstarted(agent, list(self.queue)))
 
     async def _take_next(self, agent: Agent) -> None:
         await self.news.before_turn(agent, self.options)
         if not self._has_turns_to_take or self.pending_settings or self._changes_under_way:
             return  # The user was quicker than that look.
+        if agent.budget_refusal():
+            return  # So was another session, which spent the day's budget.
         self.current = agent.jobs.take_wake() or self.queue.popleft()
         try:
             with agent.jobs.waking():
