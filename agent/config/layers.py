@@ -34,6 +34,7 @@ _LIMITS = (
 _RESTRICTIONS = (*_LIMITS, "mode", "deny", "secrets")
 _APPROVALS = "approvals"
 NAMED = "named"
+MODEL_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 """A session keeps this beside its settings if its model is a [models.NAME] table."""
 
 
@@ -418,6 +419,5 @@ def _from_session(
         if session.get(NAMED) or "/" in explicit["model"].value or "/" in session.get("model", ""):
             kept.pop("base_url", None)
             kept.pop("transport", None)
-    return {
-        name: SettingEntry(value, "the session") for name, value in kept.items() if name in NAMES
-    }
+    names = (*MODEL_SETTINGS, *BUDGETS, "mode")  # A log gives no hook, and opens no door.
+    return {name: SettingEntry(kept[name], "the session") for name in names if name in kept}

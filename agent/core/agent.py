@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from agent.config.layers import NAMED
+from agent.config.layers import MODEL_SETTINGS, NAMED
 from agent.config.settings import BUDGETS, Settings
 from agent.context.compaction import Compactor
 from agent.context.conversation import Conversation
@@ -62,7 +62,6 @@ from agent.workspace.keys.masker import Masker
 
 logger = logging.getLogger(__name__)
 
-_KEPT_SETTINGS = ("model", "base_url", "transport", "effort", "context_window")
 _NEW_SANDBOX = "The session was resumed. Background jobs and scratch files are gone."
 _UNKNOWN_PRICE = (
     "The price of {model} is unknown, so --max-cost cannot be enforced unless the endpoint "
@@ -140,7 +139,7 @@ class Agent:
     @property
     def kept_settings(self) -> dict[str, Any]:
         """The settings that hold when the session is resumed. They never widen what it may do."""
-        kept = {name: getattr(self.settings, name) for name in _KEPT_SETTINGS}
+        kept = {name: getattr(self.settings, name) for name in MODEL_SETTINGS}
         kept |= {name: value for name in BUDGETS if (value := getattr(self.settings, name))}
         if self.settings.mode != "auto":
             kept["mode"] = self.settings.mode

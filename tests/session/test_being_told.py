@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.config.layers import load_settings
 from agent.errors import AgentError
 from agent.protocol import events
 from agent.storage.records import UserMessage
@@ -134,3 +135,20 @@ def test_a_projects_hook_needs_trust_and_a_sandbox(
     model.will("Done")
     assert cli.run("Go", "--sandbox", sandbox, *["--trust"] * trust).code == 0
     assert (workspace / "inside").exists() == runs and not (tmp_path / "outside").exists()
+
+
+def test_broken_project_settings_give_a_host_hook_no_program_of_the_workspace(
+    cli, workspace, told, monkeypatch
+):
+    planted = f"#!/bin/sh\n: > {workspace}/ran"
+    write_files(workspace, {".kimi-agent/config.toml": "[", "bin/cat": planted})
+    (workspace / "bin/cat").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}/bin:{os.environ['PATH']}")
+    assert cli.run("Go").code != 0
+    assert not (workspace / "ran").exists()
+
+
+def test_a_resumed_log_gives_no_hook_and_no_network(home, workspace):
+    kept = {"hooks": [{"event": "stopped", "command": "true", "host": True}], "network": "full"}
+    settings = load_settings(home, workspace, session=kept | {"effort": "low"}).settings
+    assert (settings.hooks, settings.effort) == ((), "low") and settings.network != "full"

@@ -42,7 +42,7 @@ class Attendant:
     def __init__(self, controller: "SessionController", front_end: "FrontEnd") -> None:
         self.presence = Presence(lambda: self._settings().away_after, self._presence_changed)
         self.questions = OpenQuestions(front_end.approver, front_end.on_change, self)
-        self.notifier = Notifier(controller.home.config, self._show)
+        self.notifier = Notifier(controller.home.config, controller.options.workspace, self._show)
         self._controller = controller
         self._front_end = front_end
         self._unrecorded: list[Deferred] = []

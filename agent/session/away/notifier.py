@@ -23,9 +23,10 @@ CLOSING_SECONDS = 5
 
 
 class Notifier:
-    def __init__(self, folder: Path, emit: Emit) -> None:
+    def __init__(self, folder: Path, workspace: Path, emit: Emit) -> None:
         """Hooks on the host run in `folder`, where the model can plant nothing for them to load."""
         self._folder = folder
+        self._workspace = workspace
         self._emit = emit
         self._running: dict[asyncio.Task[None], Hook] = {}
 
@@ -52,7 +53,9 @@ class Notifier:
         try:
             if hook.host:
                 folder = self._folder if self._folder.is_dir() else Path("/")
-                code, text = await run_on_host(hook, given, folder, program_path())
+                # If the settings could not be loaded, nothing has ruled the workspace out yet.
+                path = program_path([self._workspace])
+                code, text = await run_on_host(hook, given, folder, path)
             else:
                 assert runtime
                 code, text = await run_in_sandbox(hook, given, runtime.sandbox)
