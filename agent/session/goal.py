@@ -46,7 +46,12 @@ async def pursue_goal(controller: SessionController, goal: Goal, emit: Emit) -> 
     async def work(agent: Agent) -> GoalUpdated:
         if agent.settings.mode == "plan":
             raise UsageError(_PLANNING)
-        return await _Pursuit(controller, agent, goal, emit).run()
+        pursuit = _Pursuit(controller, agent, goal, emit)
+        controller.attendant.is_in_goal = True
+        try:
+            return await pursuit.run()
+        finally:
+            controller.attendant.end_goal(pursuit.status)
 
     return await controller.between_turns("set a goal", work)
 
@@ -74,6 +79,10 @@ class _Pursuit:
         is_terse = policy_for(agent.model.profile).terse_prompts
         kind = TersePrompts if is_terse else GoalPrompts
         self._prompts = kind(self._status.command, None, goal.allow_test_changes)
+
+    @property
+    def status(self) -> GoalUpdated:
+        return self._status
 
     async def run(self) -> GoalUpdated:
         self._report("started")

@@ -10,6 +10,8 @@ import pytest
 from agent.config.layers import load_settings
 from agent.errors import AgentError
 from agent.protocol import events
+from agent.protocol.methods import Goal
+from agent.session.goal import pursue_goal
 from agent.storage.records import UserMessage
 from rigs.daemon_client import until
 from rigs.script import call, calling, http_error
@@ -152,3 +154,11 @@ def test_a_resumed_log_gives_no_hook_and_no_network(home, workspace):
     kept = {"hooks": [{"event": "stopped", "command": "true", "host": True}], "network": "full"}
     settings = load_settings(home, workspace, session=kept | {"effort": "low"}).settings
     assert (settings.hooks, settings.effort) == ((), "low") and settings.network != "full"
+
+
+@pytest.mark.anyio
+async def test_a_goal_is_told_once_and_not_on_the_models_word(agent, model, bwrap, told):
+    model.will("All done", "Really done")
+    async with agent.session(sandbox="bwrap") as session:
+        await pursue_goal(session, Goal("false", rounds=2), lambda _: None)
+    assert told()["status"] == "error" and told()["reason"].startswith("Goal not met: false")

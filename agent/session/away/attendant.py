@@ -9,7 +9,17 @@ from agent.config.settings import Settings
 from agent.context.masking import masked
 from agent.core.agent import Agent, TurnOutcome
 from agent.errors import AgentError
-from agent.protocol.events import ApprovalRequest, Event, Notice, Result, ToolFinished
+from agent.protocol.events import (
+    ApprovalRequest,
+    Event,
+    GoalState,
+    GoalUpdated,
+    Notice,
+    Result,
+    Status,
+    ToolFinished,
+)
+from agent.protocol.verdicts import describe_verdict
 from agent.session.away.deferrals import deferral_of, notice_of
 from agent.session.away.failures import spares_the_next_task
 from agent.session.away.notifier import Notifier
@@ -32,6 +42,11 @@ _NEWS = {
     "presumed": "You seem to be away (`away_after`), so the work goes on without you.",
     None: "You are back, so the agent asks you again.",
 }
+_GOAL_STATUSES: dict[GoalState, Status] = {
+    "met": "done",
+    "passes_already": "done",
+    "not_met": "error",
+}
 _UNFINISHED = (
     "The last task stopped before its end: {why} The next was queued before that, and the user is "
     "away. Leave the last one, and say so if the next depends on it."
@@ -52,6 +67,8 @@ class Attendant:
         self._unfinished: str | None = None
         """Why the last turn failed, while the queue would go on from it for an absent user."""
         self._has_seen_failure = False
+        self.is_in_goal = False
+        """A round's end is only the model's word, so the user is told of the goal's end instead."""
 
     async def close(self) -> None:
         self.presence.close()
@@ -130,8 +147,16 @@ class Attendant:
         goes_on = may_go_on and self.presence.is_unattended
         holds = result.status in ("limit", "error") and not goes_on
         self.review_need()
-        self.tell_of_stop(result, outcome.limit.name.lower() if outcome.limit else None)
+        if not self.is_in_goal:
+            self.tell_of_stop(result, outcome.limit.name.lower() if outcome.limit else None)
         return holds
+
+    def end_goal(self, goal: GoalUpdated) -> None:
+        self.is_in_goal = False
+        name = (describe_verdict(goal) or ("Goal stopped",))[0]
+        reason = f"{name}: {goal.command}\n{goal.reason}".strip()
+        status = _GOAL_STATUSES.get(goal.state, "interrupted")
+        self.tell_of_stop(Result(status, cost_usd=goal.cost_usd, error=reason))
 
     def forget_failure(self) -> None:
         self._unfinished = None
