@@ -87,7 +87,7 @@ class UndoHistory:
         with self.store.locked("redo"):
             turns = self._own_turns()
         last = next((turn for turn in reversed(turns) if turn.undone), None)
-        is_passed = last and any(not turn.undone and turn.began > last.began for turn in turns)
+        is_passed = last and any(has_changes(turn) and turn.began > last.began for turn in turns)
         return None if is_passed else last
 
     def turns(self) -> tuple[list[SavedTurn], int]:
@@ -232,6 +232,11 @@ class UndoHistory:
                     f"Cannot {verb} while session {turn.session} is working in {place}. "
                     "Wait for it, or interrupt it."
                 )
+
+
+def has_changes(turn: SavedTurn) -> bool:
+    """Says whether the turn may have changed files, and those changes still stand."""
+    return not turn.undone and (turn.before != turn.after or bool(turn.folders))
 
 
 def _tell(log: SessionLog | None, turn: SavedTurn, undo: bool, files_only: bool) -> None:

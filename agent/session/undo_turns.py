@@ -10,7 +10,7 @@ from agent.core.agent import Agent
 from agent.core.cancellation import uninterrupted
 from agent.errors import AgentError, UsageError
 from agent.protocol.events import Emit, TurnMoved
-from agent.session.undo import UndoHistory, UndoRequest
+from agent.session.undo import UndoHistory, UndoRequest, has_changes
 from agent.storage.log import SessionLog
 from agent.storage.records import TurnStarted, TurnUndone
 
@@ -51,11 +51,7 @@ def _with_files_to_undo(history: UndoHistory, live: list[str], first: str | None
     ids = [turn.id for turn in saved]
     if first and (first not in live or first not in ids):
         raise UsageError("Nothing to undo: this session has no checkpoint of that turn.")
-    standing = [
-        turn.id
-        for turn in saved[ids.index(first) if first else 0 :]
-        if not turn.undone and (turn.before != turn.after or turn.folders)
-    ]
+    standing = [turn.id for turn in saved[ids.index(first) if first else 0 :] if has_changes(turn)]
     if not standing:
         raise UsageError("Nothing to undo: no turn's changes to files are left.")
     return standing[::-1] if first else standing[-1:]

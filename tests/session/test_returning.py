@@ -3,6 +3,7 @@
 import pytest
 
 from agent.protocol.events import Notice
+from agent.session.undo import UndoRequest
 from rigs.script import call, calling
 from tests.harness import git, make_repository, say, shell
 
@@ -73,3 +74,15 @@ async def test_edits_between_the_turns_of_an_open_session_are_told_once(agent, m
         assert "Changed: mine.txt\nAdded: vendor/ (30 files)" in news(model.requests[-1])
         await say(session, "Three")
         assert news(model.requests[-1]) == ""
+
+
+@pytest.mark.anyio
+async def test_files_undone_alone_come_back_past_a_turn_that_changed_none(agent, model, workspace):
+    model.will(WRITES, "Done", "It has an x")
+    async with agent.session() as session:
+        await say(session, "Write")
+        await say(session, "What is in it?")
+        await session.undo(UndoRequest(undo=True, files_only=True))
+        assert not (workspace / "mine.txt").exists()
+        await session.undo(UndoRequest(undo=False))
+    assert (workspace / "mine.txt").read_text() == "x"
