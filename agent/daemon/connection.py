@@ -120,8 +120,8 @@ class ClientConnection:
         return {"sessions": await self._daemon.sessions.describe_stored(params.workspace)}
 
     async def _open(self, params: methods.Open) -> Json:
-        session = self._daemon.sessions.open(params)
-        joined = session.running or session.busy
+        session = await self._daemon.sessions.open(params)
+        joined = session.running
         return await self._join(session, params.after) | {"joined": joined}
 
     async def _attach(self, params: methods.Attach) -> Json:

@@ -17,6 +17,7 @@ from typing import Any
 
 import msgspec
 
+from agent.config.settings import Settings
 from agent.daemon.keep_alive import JobKeepAlive
 from agent.daemon.restart import prepare_restart
 from agent.daemon.stream import Stream
@@ -54,10 +55,12 @@ class HostedSession:
         self._leaving = False
         self._supervising: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
+        self._unseen_crash: asyncio.TimerHandle | None = None
+        """The work goes on at that time, unless somebody at a client shows up before."""
 
     @property
     def busy(self) -> bool:
-        return self._working or self._calls > 0 or self._jobs.holds
+        return self._working or self._calls > 0 or self._jobs.holds or bool(self._unseen_crash)
 
     @property
     def running(self) -> bool:
@@ -124,6 +127,9 @@ class HostedSession:
     def note_key(self) -> None:
         if self._worker and self.running:
             self._worker.notify("key")
+        elif self._unseen_crash:
+            self._forget_crash()
+            self._on_change()
 
     async def close(self) -> None:
         """Ends the worker. A running turn is interrupted, and ends in good order."""
@@ -139,6 +145,7 @@ class HostedSession:
 
     async def _start(self) -> Caller:
         await self.close()
+        self._forget_crash()
         environment = dict(self.options.environment or os.environ)
         home = self._home
         folders = [str(home.config), str(home.state), str(home.cache)]
@@ -194,12 +201,25 @@ class HostedSession:
             for event in (Failure(_CRASHED, "crashed"), Activity(False, queued)):
                 self.stream.append(msgspec.to_builtins(event), time.time())
         if self._worker is worker:
-            self._worker, self._working = None, False
+            was_working, self._worker, self._working = self._working, None, False
             self._approvals.clear()
             self._jobs.release()
-            if crashed and not self.clients:
+            if crashed and (self._memory.get("absence") or not self.clients):
                 self.on_crash()
+            elif crashed and was_working:  # The client may be a terminal that was left open.
+                wait = self._memory.get("away_after") or Settings().away_after
+                self._unseen_crash = asyncio.get_running_loop().call_later(wait, self._go_on_unseen)
         self._on_change()
+
+    def _go_on_unseen(self) -> None:
+        self._forget_crash()
+        self.on_crash()
+        self._on_change()
+
+    def _forget_crash(self) -> None:
+        if self._unseen_crash:
+            self._unseen_crash.cancel()
+        self._unseen_crash = None
 
     def _on_notification(self, method: str, params: Json) -> None:
         if method == "remember":

@@ -46,7 +46,7 @@ class Registry:
             raise UsageError(f"Session {shorten(id, 60)!r} is not open. Use session.open.")
         return self._sessions[id]
 
-    def open(self, options: Open) -> HostedSession:
+    async def open(self, options: Open) -> HostedSession:
         self.refuse_if_closed()
         options = msgspec.structs.replace(options, workspace=os.path.realpath(options.workspace))
         if not os.path.isdir(options.workspace):
@@ -54,9 +54,12 @@ class Registry:
         for name, value in options.settings.items():
             check_value(check_name(name, "settings"), value, "settings")
         id = self._choose(options)
+        if self._is_taking_up(id):  # If that is refused, these options must count.
+            await asyncio.wait([self._taking_up[id]])
+            self.refuse_if_closed()
         session = self._sessions.pop(id, None)
         session = session or self._host(id, options)
-        if not (session.running or self._is_taking_up(id)):
+        if not session.running:
             session.reopen_with(options)
         unused = [s.id for s in self._sessions.values() if not (s.running or s.clients or s.busy)]
         for other in unused[:-_UNUSED_KEPT]:

@@ -9,10 +9,12 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from agent.daemon.registry import Registry
 from agent.daemon.restart import prepare_restart
 from agent.daemon.variables import describe_variables, rebuild_environment
 from agent.errors import UsageError
 from agent.protocol.client import stop_daemon
+from agent.protocol.methods import Open
 from agent.storage.log import read_log
 from agent.storage.records import TurnEnded, TurnStarted, UserMessage
 from agent.storage.unfinished import (
@@ -155,6 +157,19 @@ async def test_a_task_that_keeps_crashing_its_worker_is_given_up(at_work, home, 
     assert "3 restarts" in read_unfinished(log_of(home)).reason and len(model.requests) == 4
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("said_so", [True, False])
+async def test_a_terminal_left_open_does_not_hold_the_work_after_a_crash(
+    at_work, home, model, said_so
+):
+    client = await at_work("Two", away_after=3600 if said_so else 0.05)
+    if said_so:
+        await client.call("away")
+    model.will("One is done", "Two is done")
+    psutil.Process((await status_of(home))["pid"]).children()[0].kill()
+    await until(lambda: endings(home).count("done") == 2)
+
+
 @pytest.fixture
 def cut(agent, model, home, workspace):
     """A session with one finished turn, whose stored work says that it was still running."""
@@ -195,6 +210,17 @@ def test_what_happened_since_can_hold_the_work(cut, agent, home, model, workspac
         prepare_restart(home, agent.log_path, {})
     assert prepare_restart(home, agent.log_path, {}) is None
     assert queued_texts(agent.log_path, read_log(agent.log_path).records) == ["Two"]
+
+
+async def test_a_client_that_comes_while_the_work_is_judged_keeps_its_options(
+    cut, agent, home, workspace
+):
+    write_unfinished(agent.log_path, replace(cut, restarts=3))
+    registry = Registry(home, lambda: None)
+    registry.take_up(stopped_too=False)
+    session = await registry.open(Open(str(workspace), {"mode": "plan"}, latest=True))
+    assert "3 restarts" in (await registry.taken_up())[0]["reason"]
+    assert session.options.settings == {"mode": "plan"} and not session.running
 
 
 def test_the_new_daemons_environment_widens_nothing():

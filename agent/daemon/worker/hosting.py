@@ -117,6 +117,7 @@ class WorkerSession:
         self._remember(
             records_shown=self._records_shown,
             absence=controller.presence.absence,
+            away_after=controller.agent.settings.away_after if controller.agent else None,
             goes_on_alone=controller.attendant.goes_on_alone,
             settings=controller.options.flags,
             closed_doors=controller.options.closed_doors,
