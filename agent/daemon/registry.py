@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from agent.config.settings import check_name, check_value
+from agent.daemon.held_work import tell_of_hold
 from agent.daemon.hosted import HostedSession
 from agent.errors import UsageError
 from agent.protocol.methods import Open
@@ -95,7 +96,9 @@ class Registry:
                 return None
         except UsageError as error:
             logger.warning("Session %s waits for the user. %s", session.id, error)
-            return about | {"reason": well_formed(str(error))}
+            about |= {"reason": well_formed(str(error))}
+            await tell_of_hold(self._home, log, about)
+            return about
         logger.info("Session %s goes on", session.id)
         return about | {"reason": None}
 

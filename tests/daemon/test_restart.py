@@ -1,6 +1,7 @@
 """Work that outlives the daemon, and the rules that keep it from starting by itself."""
 
 import asyncio
+import json
 import os
 import signal
 import time
@@ -25,7 +26,7 @@ from agent.storage.unfinished import (
 )
 from rigs.daemon_client import Client, until
 from rigs.script import calling
-from tests.harness import shell, tool_replies
+from tests.harness import shell, tool_replies, write_files
 from tests.support.turns import prompts
 
 pytestmark = pytest.mark.anyio
@@ -221,6 +222,17 @@ async def test_a_client_that_comes_while_the_work_is_judged_keeps_its_options(
     session = await registry.open(Open(str(workspace), {"mode": "plan"}, latest=True))
     assert "3 restarts" in (await registry.taken_up())[0]["reason"]
     assert session.options.settings == {"mode": "plan"} and not session.running
+
+
+async def test_work_that_cannot_go_on_is_told_to_the_stopped_hook(cut, agent, home, tmp_path):
+    hook = f'[[hooks]]\nevent = "stopped"\nhost = true\ncommand = "cat > {tmp_path}/told"'
+    write_files(home.config, {"config.toml": hook})
+    write_unfinished(agent.log_path, replace(cut, restarts=3))
+    registry = Registry(home, lambda: None)
+    registry.take_up(stopped_too=False)
+    await registry.taken_up()
+    told = json.loads((tmp_path / "told").read_text())
+    assert "3 restarts" in told["reason"] and (told["status"], told["queued"]) == ("error", 1)
 
 
 def test_the_new_daemons_environment_widens_nothing():
