@@ -14,7 +14,7 @@ _PLAIN = {
     *("XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "KIMI_AGENT_HOME"),
     *(f"KIMI_AGENT_{name.upper()}" for name in NAMES),
 }
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 
 
 def describe_variables(

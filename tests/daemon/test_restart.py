@@ -171,6 +171,21 @@ async def test_a_terminal_left_open_does_not_hold_the_work_after_a_crash(
     await until(lambda: endings(home).count("done") == 2)
 
 
+@pytest.mark.extended
+async def test_trust_does_not_pass_to_settings_that_changed_before_the_first_task(
+    join, model, home, workspace, cli
+):
+    write_files(workspace, {".kimi-agent/config.toml": 'allow_hosts = ["a.invalid"]'})
+    client = await join(trust=True)
+    await client.wait_for("session")
+    write_files(workspace, {".kimi-agent/config.toml": 'network = "full"'})
+    model.will(HANGS)
+    await client.call("send", text="One")
+    await until((workspace / "runs").exists)
+    await stop_daemon(home)
+    assert "own settings have changed" in " ".join((await start(cli)).split())
+
+
 @pytest.fixture
 def cut(agent, model, home, workspace):
     """A session with one finished turn, whose stored work says that it was still running."""
@@ -241,6 +256,11 @@ def test_the_new_daemons_environment_widens_nothing():
     kept = describe_variables(client, ["DB", "UNSET"], "salt")
     assert rebuild_environment(kept, daemon, "salt") == {"KIMI_AGENT_MODE": "ask", "SAME": "x"}
     assert kept.needed == ("DB",)
+
+
+def test_work_waits_for_the_exceptions_to_its_proxy_too():
+    client = {"https_proxy": "http://proxy.invalid", "NO_PROXY": "model.invalid"}
+    assert describe_variables(client, [], "salt").needed == ("NO_PROXY", "https_proxy")
 
 
 @pytest.mark.parametrize("content", ['{"version": 2}', '{"version": 1, "que'])

@@ -69,8 +69,8 @@ def stop() -> None:
     from agent.storage.unfinished import mark_stopped
 
     facts, out = run_interruptibly(stop_daemon(Home.locate())), Terminal(sys.stdout)
+    mark_stopped(Home.locate().sessions)  # It may have crashed, or be too old to do this itself.
     if not facts:
-        mark_stopped(Home.locate().sessions)  # It may have crashed.
         out.line("The daemon is not running.")
         return
     out.line("Stopped the daemon.")

@@ -85,7 +85,7 @@ class Requests:
             return self._start(checked(params, _Start))
         if method == "watched":
             return self._watched(params["focused"], params.get("attached", True))
-        if method == "key":
+        if method in ("key", "session.here"):  # An older daemon passes the second on as it is.
             return self._controller.attendant.note_key()
         if method in _SIGNS_OF_THE_USER:
             self._controller.presence.note_request()

@@ -78,6 +78,8 @@ class WorkKeeper:
             self._restarts = 0
         elif isinstance(event, SessionStarted) and not self._controller.turn_running:
             self._surroundings = None
+            if self._controller.options.trust:  # Now, before a command can change the settings.
+                self._surroundings = self._look_around()
         elif isinstance(event, TurnBegan):
             self.save()
 
