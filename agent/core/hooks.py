@@ -18,7 +18,7 @@ from agent.text.escaping import well_formed
 from agent.text.keystrokes import typed_lines
 from agent.text.wording import shorten
 from agent.tools.shell.output import printed_text, readable
-from agent.tools.shell.shell import ShellArguments
+from agent.tools.shell.shell import TIMEOUT_SECONDS, ShellArguments
 from agent.workspace.copies import lend_history
 from agent.workspace.git.repository import find_repository
 
@@ -66,7 +66,10 @@ def _facts_for(hook: Hook, facts: dict[str, Any]) -> dict[str, Any] | None:
         return facts
     if facts["tool"] == "job" and facts["arguments"].input and covers("shell"):
         command = "\n".join(typed_lines(facts["arguments"].input))
-        return facts | {"tool": "shell", "arguments": ShellArguments(command, terminal=True)}
+        facts = facts | {"tool": "shell", "arguments": ShellArguments(command, terminal=True)}
+    arguments = facts["arguments"]
+    if isinstance(arguments, ShellArguments) and arguments.timeout is None:  # Hooks get a number.
+        facts = facts | {"arguments": msgspec.structs.replace(arguments, timeout=TIMEOUT_SECONDS)}
     return facts if covers(facts["tool"]) else None
 
 

@@ -102,3 +102,10 @@ def test_a_host_hook_ends_with_its_command_and_shows_the_end_of_its_output(agent
     (told,) = tool_replies(model.requests[1])
     assert "exited with 7" in told and told.endswith("\n1000000") and len(told) < 9000
     assert not running(sleep)
+
+
+def test_a_hook_is_told_the_default_timeout_of_a_command(agent, model, workspace):
+    model.will(calling(shell("true"), call("shell", command="true", timeout=7)), "Done")
+    agent.run(hooks=[{"event": "before_tool", "command": "cat >> seen; echo >> seen"}])
+    seen = map(json.loads, (workspace / "seen").read_text().splitlines())
+    assert [facts["arguments"]["timeout"] for facts in seen] == [120, 7]
