@@ -42,6 +42,10 @@ class Ending(NamedTuple):
     handed_over: bool = False
 
 
+class _CallsCut(HandOverDue):
+    """The work was ended halfway, so no reply can make the task done."""
+
+
 class _CallsInTime(NamedTuple):
     """Ends the calls that are still running when only the time for a hand-over is left."""
 
@@ -60,7 +64,7 @@ class _CallsInTime(NamedTuple):
         except TimeoutError:
             if not deadline.expired():
                 raise
-            raise HandOverDue(Limit.TIME, limit.message) from None
+            raise _CallsCut(Limit.TIME, limit.message) from None
 
 
 class Turn(Struct, kw_only=True):
@@ -117,7 +121,8 @@ class Turn(Struct, kw_only=True):
 
     async def _hand_over(self, due: HandOverDue) -> Ending:
         reply = await hand_over(self.policy.watch, self.compactor, self.emit)
-        if reply and says_finished(reply) and not await self._objections():
+        is_finished = reply and says_finished(reply) and not isinstance(due, _CallsCut)
+        if is_finished and not await self._objections():
             return Ending("done")
         return Ending("limit", str(due), limit=due.limit, handed_over=bool(reply))
 

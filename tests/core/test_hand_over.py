@@ -63,12 +63,13 @@ def test_one_long_reply_cannot_take_the_room(agent, model):
 
 
 @pytest.mark.extended
-def test_a_long_command_is_ended_in_time_for_the_hand_over(agent, model, monkeypatch):
+@pytest.mark.parametrize("reply", [HAND_OVER, "All done. The command has surely worked."])
+def test_a_long_command_is_ended_in_time_for_the_hand_over(agent, model, monkeypatch, reply):
     monkeypatch.setattr("agent.core.handover.watch.ROOM_SHARE", 0.9)
     sleep = unique_sleep()
-    model.will(calling(shell(sleep)), HAND_OVER)
+    model.will(calling(shell(sleep)), reply)
     result = agent.run(timeout=50).result
-    assert (result.status, result.text, result.handed_over) == ("limit", HAND_OVER, True)
+    assert (result.status, result.text, result.handed_over) == ("limit", reply, True)
     assert "--timeout" in result.error and not running(sleep)
     assert b"near its limit of time" in model.requests[0].raw
     assert_each_extends_the_last(model.requests)
