@@ -38,12 +38,14 @@ class Patience:
     def outlast_the_night(self) -> None:
         """Waits far longer from now on, since nobody is there to try again."""
         self._is_unattended = True
-        self._timeout = max(self._timeout, UNATTENDED_SECONDS)
 
     def delay(self, failure: ModelFailure, has_answered: bool) -> float | None:
         """Returns the seconds until the next attempt, or None to give up."""
         kind, now, asked = failure.kind, time.monotonic(), failure.retry_after or 0
-        if kind not in _RETRIED or asked > max(self._timeout, LONGEST_RETRY_AFTER_SECONDS):
+        # Asking again all night must cost nothing.
+        outlasts = self._is_unattended and not failure.was_billed
+        timeout = max(self._timeout, UNATTENDED_SECONDS) if outlasts else self._timeout
+        if kind not in _RETRIED or asked > max(timeout, LONGEST_RETRY_AFTER_SECONDS):
             return None
         self._failures[kind] += 1
         count = self._failures[kind]
@@ -57,11 +59,10 @@ class Patience:
             return None
         if self._max_retries is not None:
             return delay if self._failures.total() <= self._max_retries else None
-        # An outage may show as any error of the server's. Asking again must cost nothing.
-        is_outage = kind is Kind.TRANSIENT and failure.words and not failure.was_billed
-        if kind in _WAITED_OUT or (is_outage and self._is_unattended):
+        # An outage may show as any error of the server's.
+        if kind in _WAITED_OUT or (outlasts and kind is Kind.TRANSIENT and failure.words):
             self._waiting_since = self._waiting_since or now
-            if now - self._waiting_since + delay <= self._timeout:
+            if now - self._waiting_since + delay <= timeout:
                 return delay
             if asked and count > 1:  # The few retries that any failure gets would be long ones.
                 return None

@@ -178,3 +178,11 @@ def test_a_ledger_that_cannot_be_written_stops_only_those_who_depend_on_it(agent
     with pytest.raises(UsageError, match="spending"):
         agent.run(daily_budget=5)
     assert len(model.requests) == 1
+
+
+async def test_a_busy_server_that_bills_each_attempt_is_not_tried_all_night(agent, model):
+    model.will(*[Reply("Half", fault="error_event")] * 8, "Back again")
+    async with agent.session(retry_delay=0.0001, retry_timeout=0.00001) as session:
+        session.presence.set_away(True)
+        assert (await say(session, "Go")).status == "error"
+    assert len(charges(agent)) == len(model.requests) == 6
