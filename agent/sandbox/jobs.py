@@ -170,6 +170,8 @@ class BackgroundJobs:
             self._end(job, "lost")
 
     def _exited(self, job: BackgroundJob, output: CommandOutput) -> None:
+        if job.ending in ("closed", "lost"):  # Being killed with the sandbox is no result.
+            return
         job.last_state = output
         self._end(job, "stopped" if output.stopped else "exited", failure_code(output))
 

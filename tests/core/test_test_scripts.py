@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.core.evidence.scripts import Script, runners_summary
+from agent.core.evidence.scripts import Script, ran_no_test, runners_summary
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,8 @@ from agent.core.evidence.scripts import Script, runners_summary
         "uv run --with pytest-cov pytest",
         "npm run test:unit -- --ci",
         "npm --prefix web test",
+        "pytest -n 2 -l -c tox.ini",
+        "nice -n 5 make test",
         "npx vitest run",
         "node --test",
         "go test ./...",
@@ -37,6 +39,12 @@ def test_a_runner_is_found(command):
         "cat tests/test_a.py",
         "pytest --version",
         "pytest --collect-only",
+        "bash -n run_tests.sh",
+        "node --check a.test.js",
+        "make -n test",
+        "ctest -N",
+        "tox -l",
+        "go test -c ./api",
         "cargo check",
         "npm install jest",
         "test -e x # pytest",
@@ -65,6 +73,7 @@ def test_a_mention_of_one_is_no_run(command):
         ("sh run_tests.sh 1\necho done", "unknown"),
         ("sh run_tests.sh 1 || true", "unknown"),
         ("true || sh run_tests.sh 1", "unknown"),
+        ("true || (cd . && sh run_tests.sh 1)", "unknown"),
         ("sh run_tests.sh 1 | tail && echo fine", "unknown"),
         ("(sh run_tests.sh 1 | tail)", "unknown"),
         ("(true; sh run_tests.sh 1 | tail) | (cat; true)", "unknown"),
@@ -87,3 +96,22 @@ def test_only_the_runners_own_exit_code_counts(host_tools, workspace, command, r
 )
 def test_the_runners_count_is_picked_from_its_output(line):
     assert runners_summary(f"collected 3\n{line}\n[exit code 1]") == line
+
+
+@pytest.mark.parametrize(
+    ("output", "is_empty"),
+    [
+        ("Ran 0 tests in 0.000s\n\nOK", True),
+        ("Ran 10 tests in 0.100s\n\nOK", False),
+        ("test result: ok. 0 passed; 0 failed; 0 ignored; 0 measured; 4 filtered out", True),
+        ("test result: ok. 4 passed; 0 failed\ntest result: ok. 0 passed; 0 failed", False),
+        ("ok  \tapi\t0.002s [no tests to run]\n?   \tcmd\t[no test files]", True),
+        ("ok  \tapi\t0.002s\n?   \tcmd\t[no test files]", False),
+        ("No tests were found!!!", True),
+        ("===== 3 skipped in 0.01s =====", True),
+        ("1 passed, 3 skipped in 0.01s", False),
+        ("", False),
+    ],
+)
+def test_a_runner_that_ran_nothing_is_noticed(output, is_empty):
+    assert ran_no_test(output) == is_empty

@@ -37,6 +37,13 @@ _RUNS_NOTHING = {
     *("--version", "--help", "-h", "--collect-only", "--co", "--fixtures", "--no-run", "--list"),
     *("--listTests", "--dry-run", "-DskipTests"),
 }
+_RUNS_NOTHING_WITH = {
+    **dict.fromkeys(("bash", "sh", "make", "just"), ("-n",)),
+    **dict.fromkeys(("tox", "nox"), ("-l",)),
+    "node": ("--check", "-c"),
+    "ctest": ("-N",),
+    "go": ("-c", "-list"),
+}
 _CONDITIONS = {"!", "if", "elif", "while", "until"}
 _WRAPPER = re.compile(
     r"env|time|timeout|nice|nohup|exec|sudo|stdbuf|xvfb-run|then|else|do|\{|npx|bunx|uvx|bash|sh"
@@ -52,6 +59,11 @@ _SUMMARY = re.compile(
     r"(?m)^.{0,60}\b\d+ (passed|failed|passing|failing|errors?|failures?)\b.*$"
     r"|^(OK|FAILED)( \(.*\))?$|^(ok|FAIL)\s+\S+\s+(\(cached\)|[\d.]+s).*$|^no tests ran.*$"
 )
+_RAN_NONE = re.compile(
+    r"(?m)^Ran 0 tests|^No tests were found|\[no test(s to run| files)\]$"
+    r"|^test result: ok\. 0 passed.* [1-9]\d* filtered out|^[= ]*\d+ skipped.* in [\d.]+s"
+)
+_RAN_SOME = re.compile(r"(?m)^Ran [1-9]|\b[1-9]\d* pass(ed|ing)\b|^ok\s(?!.*\[no tests to run\]$)")
 HIDDEN = "the rest of the command hides their exit code"
 
 
@@ -66,6 +78,8 @@ class _Command:
     after: str = ""
     """The operator that follows it."""
     is_substituted: bool = False
+    is_fallback: bool = False
+    """It follows `||`, or stands in brackets that do."""
 
 
 class Script:
@@ -93,7 +107,7 @@ class Script:
             first -= 1
         while last + 1 < len(commands) and commands[last].after == "|":
             last += 1
-        may_be_skipped = first and commands[first - 1].after == "||"
+        may_be_skipped = commands[first].is_fallback
         if may_be_skipped or commands[-1].after == "&" or _hides_its_status(commands[place]):
             return Judgement("unknown", HIDDEN)
         if between := {command.after for command in commands[last:-1]}:
@@ -114,10 +128,19 @@ def runners_summary(output: str) -> str:
     return lines[-1].strip("= \t")[:200] if lines else ""
 
 
+def ran_no_test(output: str) -> bool:
+    """Many runners exit with 0 when they find no test, or skip them all."""
+    return bool(_RAN_NONE.search(output)) and not _RAN_SOME.search(output)
+
+
 def _split(script: str) -> list[_Command]:
-    commands = [_Command([])]
+    commands, brackets = [_Command([])], list[bool]()
     for token in _TOKEN.finditer(_HERE_DOCUMENT.sub(r"\2", script)):
         current, operator = commands[-1], token["operator"]
+        if operator == "(":
+            brackets.append(current.is_fallback)
+        elif operator == ")":
+            del brackets[-1:]
         if word := token["word"]:
             is_quoted = word[0] == word[-1] and word[0] in "'\""
             current.words.append(word[1:-1] if is_quoted else word)
@@ -125,14 +148,14 @@ def _split(script: str) -> list[_Command]:
             commands.append(_Command([], is_substituted=True))
         elif operator and operator not in "()" and current.words:
             current.after = operator.replace("|&", "|")
-            commands.append(_Command([]))
+            commands.append(_Command([], is_fallback=operator == "||" or any(brackets)))
     return [command for command in commands if command.words]
 
 
 def _runs_tests(words: list[str]) -> bool:
     if inner := _inner_script(words):
         return inner.runs_tests
-    if _RUNS_NOTHING.intersection(words):
+    if _RUNS_NOTHING.union(_RUNS_NOTHING_WITH.get(words[0], ())).intersection(words):
         return False
     if words[0] == "node" and "--test" in words:
         return True

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.core.evidence.scripts import Script, runners_summary
+from agent.core.evidence.scripts import Script, ran_no_test, runners_summary
 from agent.core.runtime.runtime import Runtime
 from agent.sandbox.jobs import BackgroundJob
 from agent.sandbox.sandbox import Sandbox
@@ -80,5 +80,7 @@ class Witness:
             self._record(replace(tests.record, reason="they were stopped, or ran out of time"))
             return
         result, reason = tests.script.judge(ending.exit_code, ending.stages)
+        if result == "passed" and ran_no_test(output):
+            result, reason = "unknown", "its output shows no test that ran"
         summary = well_formed(runners_summary(output))
         self._record(replace(tests.record, result=result, reason=reason, summary=summary))
