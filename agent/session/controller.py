@@ -29,6 +29,7 @@ from agent.session.budget.control import load_budgets, name_unstarted, store_bud
 from agent.session.opening import open_parts
 from agent.session.options import SessionOptions, resolve_settings
 from agent.session.reconfigure import change_in_place, needs_reopening
+from agent.session.returning.crashes import close_crashed_work
 from agent.session.returning.news import News
 from agent.session.scheduler import Interrupted, Scheduler
 from agent.storage.paths import Home
@@ -452,8 +453,8 @@ class SessionController:
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
 
     def _hold_for_budget(self, agent: Agent) -> None:
+        self._is_held = True  # Also with no queue: a job's end may be waiting to begin a turn.
         if self.queue:
-            self._is_held = True
             self._front_end.emit(name_unstarted(agent, list(self.queue)))
 
     async def _take_next(self, agent: Agent) -> None:
@@ -485,8 +486,10 @@ class SessionController:
             self.queue.extendleft(reversed(agent.steering))
             agent.steering.clear()
         self.last_outcome = outcome
-        if outcome.result.status != "done":
+        if outcome.result.status == "interrupted":
             agent.jobs.stop_waiting()
+        elif outcome.result.status != "done":
+            agent.jobs.forget_own_waits()
         await self._questions.withdraw()
         if self.attendant.end_turn(agent, outcome):
             self._is_held = True
@@ -586,6 +589,7 @@ class SessionController:
         self._front_end.on_open(agent)
         agent.announce()
         agent.jobs.on_wake = self.start
+        close_crashed_work(agent.conversation)
         agent.jobs.recover()
         self.news.tell_user()
         return agent

@@ -72,6 +72,9 @@ def replay(records: Sequence[log.Record], finished: bool = True) -> Iterator[Eve
                 yield events.Compacted(0, 0, bool(record.summary))
             case log.CallStarted() | log.CallResult() if record.index in calls:
                 yield from _call_events(record, calls[record.index], running)
+            case log.TurnEnded(status=log.CRASHED):
+                in_turn = False
+                yield from close_turn("interrupted", _CUT_SHORT)
             case log.TurnEnded():
                 in_turn = False
                 yield from close_turn(record.status, record.error)

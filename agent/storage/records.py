@@ -13,6 +13,8 @@ from agent.storage.usage import Usage
 FORMAT_VERSION = 1
 COACHED = "coached"
 """The `finish` of a message whose calls the harness made from the reply before it."""
+CRASHED = "crashed"
+"""The status of a turn whose process died. The next process to open the session writes it."""
 JobEnding = Literal["exited", "stopped", "closed", "lost"]
 """By itself; on request; with a sandbox that we closed; or with one that broke or restarted."""
 

@@ -14,7 +14,7 @@ from agent.session.undo import UndoRequest
 from agent.storage.log import read_log
 from agent.storage.records import JobEnded, JobStarted, UserMessage
 from rigs.daemon_client import until
-from rigs.script import call, calling
+from rigs.script import call, calling, http_error
 from tests.harness import (
     UNSANDBOXED,
     assert_each_extends_the_last,
@@ -252,3 +252,34 @@ async def test_a_key_in_a_job_s_command_stays_masked(agent, model, seen, workspa
     lines = [json.loads(line) for line in agent.log_path.read_text().splitlines()]
     commands = [line["command"] for line in lines if line["type"].startswith("job_")]
     assert len(commands) == 2 and key[:12] not in str([commands, seen.of(events.JobFinished)])
+
+
+async def test_a_wake_that_finds_the_budget_spent_waits_until_it_is_raised(
+    session, model, seen, workspace
+):
+    model.will(*WAITS_FOR_BUILD, "Woken")
+    await queued_turn(session)
+    await session.set_budgets({"budget": 0.0001})
+    (workspace / "go").touch()
+    await until(lambda: seen.of(events.Failure))
+    assert session.is_held and len(model.requests) == 2
+    await session.set_budgets({"budget": 1})
+    await until(lambda: not session.busy)
+    assert len(seen.of(events.Failure)) == 1 and seen.of(events.Result)[-1].text == "Woken"
+
+
+async def test_another_task_s_failure_does_not_end_the_wait(session, model, seen, workspace):
+    model.will(*WAITS_FOR_BUILD, http_error(400, "invalid_request_error", "Odd"), "Woken")
+    session.presence.set_away(True)
+    await queued_turn(session)
+    await queued_turn(session, "Something else")
+    await job_ends(session, seen, workspace)
+    assert [result.status for result in seen.of(events.Result)] == ["done", "error", "done"]
+
+
+async def test_a_turn_that_fails_ends_its_own_wait(session, model, seen, workspace):
+    model.will(WAITS_FOR_BUILD[0], http_error(400, "invalid_request_error", "Odd"))
+    session.presence.set_away(True)
+    await queued_turn(session)
+    await job_ends(session, seen, workspace)
+    assert [result.status for result in seen.of(events.Result)] == ["error"]

@@ -1,15 +1,17 @@
 """The report's facts come from the log and the checkpoints, whatever the model says."""
 
+import asyncio
 import json
 import os
 import time
 
 import pytest
 
-from agent.protocol.events import Refusal
+from agent.protocol.events import GoalUpdated, Refusal, Result
 from agent.protocol.methods import Goal
 from agent.protocol.report_text import report_lines
 from agent.session.goal import pursue_goal
+from agent.session.replay import note_of, replay
 from agent.session.report import session_report
 from agent.storage.log import SessionLog, read_log
 from agent.storage.records import (
@@ -281,3 +283,34 @@ def test_a_key_that_the_log_holds_is_masked(agent, model, workspace, cli):
     for options in ((), ("--json",)):
         shown = cli("sessions", "report", *options).stdout
         assert key[:20] not in shown and "[masked:" in shown
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("goal", [None, "in a round", "between rounds"])
+async def test_what_crashed_is_not_running_again_when_the_session_is_open(
+    agent, model, reported, cli, goal
+):
+    model.will("Done")
+    await asyncio.to_thread(agent.run)
+    if goal:
+        append(agent, note_of(GoalUpdated("make", "refused", 10, 5, 60, round=1), ""))
+    if goal != "between rounds":
+        append(agent, TurnStarted("cut", "2026-01-01T22:00:00+00:00", {}), UserMessage("Go: make"))
+    async with agent.session(again=True):
+        listed = json.loads(cli("sessions", "list", "--json").stdout)
+        last = reported().tasks[-1]
+    assert listed["status"] == last.status == ("done" if goal == "between rounds" else "crashed")
+    assert listed["goal"] == (last.goal and last.goal.state) == (goal and "stopped")
+    assert last.seconds < 600
+    *_, ending = (e for e in replay(read_log(agent.log_path).records) if isinstance(e, Result))
+    assert ending.status == ("done" if goal == "between rounds" else "interrupted")
+
+
+def test_a_run_of_no_tests_is_no_pass(agent, model, workspace, reported):
+    write_files(workspace, {"run_tests.sh": "echo 'Ran 0 tests in 0.000s'; echo; echo OK"})
+    model.will(calling(shell("sh run_tests.sh")), "All pass.")
+    agent.run()
+    assert (reported().tests.result, reported().tests.reason) == (
+        "unknown",
+        "its output shows no test that ran",
+    )

@@ -84,6 +84,10 @@ class JobTracker:
     def stop_waiting(self) -> None:
         self._awaited.clear()
 
+    def forget_own_waits(self) -> None:
+        """The running turn has failed. An earlier task that waits is still woken."""
+        self._awaited = {job: False for job, is_own in self._awaited.items() if not is_own}
+
     @property
     def is_wake_due(self) -> bool:
         return any(map(_wakes, self._awaited))
