@@ -115,7 +115,7 @@ class EditorSession:
 
     def _show_settings_in_force(self) -> None:
         controller = self._controller
-        if controller.agent and not controller.pending_settings:
+        if controller.agent and not controller.opener.pending_settings:
             self._records = controller.agent.log.records
             self._show_settings(controller.agent.settings)
         elif not controller.agent:

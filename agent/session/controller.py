@@ -3,33 +3,27 @@
 import asyncio
 import contextlib
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
-from agent.config.layers import LoadedSettings
 from agent.config.settings import Settings
-from agent.context.masking import mask_error, masking, masking_errors
+from agent.context.masking import mask_error, masking_errors
 from agent.core.agent import Agent, AgentParts, TurnOutcome
-from agent.core.cancellation import delaying_cancellation, uninterrupted
+from agent.core.cancellation import uninterrupted
 from agent.core.limits import Budget, Limit
-from agent.core.runtime.provisioner import DoorKeeper
 from agent.errors import AgentError, ModelError, UsageError
 from agent.model.connect import check_model_settings
 from agent.model.endpoint import MissingKey
-from agent.protocol.events import Approver, Emit, Event, Failure, Result
-from agent.session.attachments import PendingAttachments, load_attachments
+from agent.protocol.events import Approver, Emit, Failure, Result
 from agent.session.away.attendant import Attendant
-from agent.session.budget.control import load_budgets, name_unstarted, store_budgets
-from agent.session.opening import open_parts
+from agent.session.budget.control import load_budgets
+from agent.session.control.opener import Opener
+from agent.session.control.turn_queue import TurnQueue
 from agent.session.options import SessionOptions, resolve_settings
-from agent.session.reconfigure import change_in_place, needs_reopening
-from agent.session.returning.crashes import close_crashed_work
 from agent.session.returning.news import News
 from agent.session.scheduler import Interrupted, Scheduler
 from agent.storage.paths import Home
@@ -81,38 +75,21 @@ class SessionController:
         budget: Budget | None = None,
     ) -> None:
         """With `parts`, the session uses that runtime, log and model. The caller closes them."""
-        self.options = options
         self.home = home
         self.budget = budget
         """If there is one, all turns share it. Otherwise each has its own."""
-        self.agent: Agent | None = None
-        """None while the session is not open."""
-        self.queue: deque[UserMessage] = deque()
-        self.current: UserMessage | None = None
-        """The message from the queue whose turn is running."""
+        self.opener = Opener(self, front_end, options, parts)
+        self.queue = TurnQueue(self, front_end.emit)
         self.news = News(home, front_end.emit)
-        self.pending_settings: dict[str, Any] = {}
-        """These take effect once nothing is running."""
-        self.modes_used: list[str | None] = []
+        self.attendant = Attendant(self, front_end)
+        self.presence = self.attendant.presence
         self.last_outcome = TurnOutcome(Result("interrupted", options.id, error="Interrupted."))
         self.turn_running = False
         self._front_end = front_end
-        self._parts = parts
         self._scheduler = Scheduler(self._command_ended)
-        self._cleanup = contextlib.AsyncExitStack()
         self._queue_runner: asyncio.Task[None] | None = None
-        self.attendant = Attendant(self, front_end)
         self._questions = self.attendant.questions
-        self.presence = self.attendant.presence
-        self._changes_under_way = 0
-        """The queue gives way to these, so that no turn begins with outdated settings."""
-        self._attachments: PendingAttachments | None = None
         self._is_closed = False
-        self._is_held = True
-        """After an interruption or a failure, the queue may no longer make sense, so it waits."""
-        self._waits_for_budget = False
-        self._failure: AgentError | None = None
-        """Why opening failed while a command was waiting, so that it does not try again."""
 
     async def __aenter__(self) -> Self:
         try:
@@ -141,13 +118,18 @@ class SessionController:
         return self.agent.steering if self.agent else []
 
     @property
-    def is_held(self) -> bool:
-        return self._is_held
+    def agent(self) -> Agent | None:
+        """None while the session is not open."""
+        return self.opener.agent
+
+    @property
+    def options(self) -> SessionOptions:
+        return self.opener.options
 
     # Opening and closing
 
     async def open(self) -> Agent:
-        return await self.schedule(self._ready)
+        return await self.schedule(self.opener.ready)
 
     async def current_agent(self) -> Agent:
         """Returns the open session at once, also during a turn, or else opens it."""
@@ -156,7 +138,7 @@ class SessionController:
     def start(self) -> None:
         """Opens the session in the background, and works through the queue unless it is held."""
         if self._queue_runner not in self._scheduler.tasks and not self._is_closed:
-            self._failure = None
+            self.opener.failure = None
             self._queue_runner = self._scheduler.start(self._work_through_queue)
         self._front_end.on_change()
 
@@ -167,7 +149,7 @@ class SessionController:
             await asyncio.wait(self._scheduler.tasks)
         await self._questions.withdraw()
         await self.attendant.close()
-        await self._shut()
+        await self.opener.shut()
 
     # Turns
 
@@ -179,18 +161,18 @@ class SessionController:
         if steer and self.turn_running and self.agent:
             self.agent.steering.append(message)
         else:
-            self.queue.append(message)
+            self.queue.messages.append(message)
         self.release_queue()
 
     def release_queue(self) -> None:
-        self._is_held = self._waits_for_budget = False
+        self.queue.release()
         self.start()
 
     def unqueue(self) -> list[UserMessage]:
         """Takes back all the messages that wait."""
         messages = [*self.steering, *self.queue]
         self.steering.clear()
-        self.queue.clear()
+        self.queue.messages.clear()
         self.attendant.forget_failure()
         self._front_end.on_change()
         return messages
@@ -204,7 +186,7 @@ class SessionController:
         outcomes: list[TurnOutcome] = []
 
         async def turn() -> None:
-            agent = await self._ready()
+            agent = await self.opener.ready()
             await self.news.before_turn(agent, self.options)
             outcomes.append(await self._take_turn(agent, message, is_last))
 
@@ -223,7 +205,7 @@ class SessionController:
 
     def interrupt(self) -> None:
         """Ends what runs, and the commands that wait. Queued messages stay, but are held."""
-        self._is_held, self._waits_for_budget = True, False
+        self.queue.hold()
         self.attendant.forget_failure()
         self._scheduler.cancel_all()
 
@@ -244,7 +226,7 @@ class SessionController:
         """Runs `work` on the open session. It is refused if the session is busy."""
 
         async def on_agent() -> T:
-            agent = await self._ready()
+            agent = await self.opener.ready()
             with masking_errors(agent.conversation.masker):
                 return await work(agent)
 
@@ -315,7 +297,7 @@ class SessionController:
 
         `records` are the session's, for as long as it is not open.
         """
-        options = self.options.with_flags({**self.pending_settings, **changes})
+        options = self.options.with_flags({**self.opener.pending_settings, **changes})
         records = self.agent.log.records if self.agent else records
         settings = resolve_settings(options, self.home, records, attended=True).settings
         check_model_settings(settings, self.home)
@@ -327,32 +309,29 @@ class SessionController:
             self.reconfigure_later(changes)
             return False
         for name in changes:
-            self.pending_settings.pop(name, None)
-        self._changes_under_way += 1
-        try:
-            await self.schedule(lambda: self._apply(changes))
-        finally:
-            self._changes_under_way -= 1
+            self.opener.pending_settings.pop(name, None)
+        with self.queue.giving_way():
+            await self.schedule(lambda: self.opener.apply(changes))
         return True
 
     def reconfigure_later(self, changes: Mapping[str, Any]) -> None:
         """Changes settings in the background, before the next turn."""
-        self.pending_settings |= changes
+        self.opener.pending_settings |= changes
         self.start()
 
     async def set_budgets(self, changes: Mapping[str, Any]) -> None:
         """Changes budgets at once, even during a turn. A queue that they held goes on if it can."""
         agent, wanted = await self.current_agent(), self.options.with_flags(changes)
-        was_short = self._waits_for_budget or agent.budget_refusal()
+        was_short = self.queue.waits_for_budget or agent.budget_refusal()
         load_budgets(agent, wanted, self.home)
-        self.options = wanted
+        self.opener.options = wanted
         if changes and was_short and not agent.budget_refusal():
-            self._is_held = self._waits_for_budget = False
+            self.queue.release()
         self.start()
 
     def log_in(self, changes: Mapping[str, Any]) -> None:
         """Takes the endpoint that the user has just chosen, and goes on with the queue."""
-        self._is_held = False
+        self.queue.release()
         self.reconfigure_later(changes)
 
     async def set_up(self, command: str | None) -> None:
@@ -360,11 +339,11 @@ class SessionController:
         from agent.core.runtime.setup_questions import ask_to_set_up_again
 
         async def work() -> None:
-            loaded, workspace = self._load_settings(), self.options.workspace
+            loaded, workspace = self.opener.load_settings(), self.options.workspace
             ask = self._questions.ask_idly
             if await ask_to_set_up_again(loaded, command, workspace, self.home, ask):
-                await self._shut()
-                await self._opened(agreed_to_setup=True)
+                await self.opener.shut()
+                await self.opener.opened(agreed_to_setup=True)
 
         self._refuse_if_busy("set up")
         await self.schedule(work)
@@ -375,8 +354,8 @@ class SessionController:
 
         async def work() -> None:
             trust_project(self.home, self.options.workspace, digest)
-            await self._shut()
-            await self._opened()
+            await self.opener.shut()
+            await self.opener.opened()
 
         self._refuse_if_busy("trust")
         await self.schedule(work)
@@ -398,11 +377,6 @@ class SessionController:
 
         return close_door(await self.current_agent(), kind, target)
 
-    def _keep_doors(self, setting: str, before: Sequence[str], now: Sequence[str]) -> None:
-        """Puts them among the options, so that they hold if the session is opened again."""
-        self.options = self.options.with_doors(setting, before, now)
-        self._front_end.on_change()
-
     def _refuse_if_busy(self, action: str) -> None:
         if self._scheduler.is_inside:
             return
@@ -415,80 +389,46 @@ class SessionController:
 
     def _command_ended(self) -> None:
         if not self._scheduler.tasks:
-            self._failure = None
-        if self._has_turns_to_take and not self._is_held:
+            self.opener.failure = None
+        if self.queue.is_due:
             self.start()
         else:
             self._front_end.on_change()
 
-    @property
-    def _has_turns_to_take(self) -> bool:
-        return bool(self.queue or (self.agent and self.agent.jobs.is_wake_due))
-
     async def _work_through_queue(self) -> None:
         try:
-            agent = await self._ready()
-            while self._has_turns_to_take and not (self._is_held or self._changes_under_way):
-                if agent.budget_refusal():
-                    load_budgets(agent, self.options, self.home)  # The day's may have been raised.
-                if refusal := agent.budget_refusal():
-                    self._front_end.emit(Failure(str(refusal), "budget"))
-                    self.attendant.tell_of_stop(Result("limit", error=str(refusal)), "budget")
-                    self._hold_for_budget(agent)
-                    return
-                await self._take_next(agent)
-                if self.agent is None:  # It is opened again for the user's next message.
-                    return
-                agent = await self._ready()
+            await self.queue.work(self._take_turn)
         except AgentError as error:
-            self._is_held, self._failure = True, error
+            self.queue.hold()
+            self.opener.failure = error
             logger.warning("Session %s failed: %s", self.options.id, error)
             kind = "no_key" if isinstance(error, MissingKey) else "error"
             if self.queue:
                 self.attendant.tell_of_failure(str(error))
             self._front_end.emit(Failure(well_formed(str(error)), kind))
         except Exception as error:
-            self._is_held = True
+            self.queue.hold()
             logger.exception("Session %s met an internal error", self.options.id)
-            await self._shut()
+            await self.opener.shut()
             self.attendant.tell_of_failure(f"Internal error: {type(error).__name__}")
             self._front_end.emit(Failure(well_formed(f"Internal error: {error!r}"), "error"))
-
-    def _hold_for_budget(self, agent: Agent) -> None:
-        self._is_held = self._waits_for_budget = True  # A job's end must wait for it too.
-        if self.queue:
-            self._front_end.emit(name_unstarted(agent, list(self.queue)))
-
-    async def _take_next(self, agent: Agent) -> None:
-        await self.news.before_turn(agent, self.options)
-        if not self._has_turns_to_take or self.pending_settings or self._changes_under_way:
-            return  # The user was quicker than that look.
-        if agent.budget_refusal():
-            return  # So was another session, which spent the day's budget.
-        self.current = agent.jobs.take_wake() or self.queue.popleft()
-        try:
-            with agent.jobs.waking():
-                await self._take_turn(agent, self.current)
-        finally:
-            self.current = None
 
     async def _take_turn(
         self, agent: Agent, message: UserMessage, is_last: bool = False
     ) -> TurnOutcome:
-        if self._attachments:
-            message = self._attachments.added_to(message, agent.conversation)
+        if self.opener.attachments:
+            message = self.opener.attachments.added_to(message, agent.conversation)
         self.attendant.begin_turn(agent)
         self.turn_running = True
         self._front_end.on_change()
         try:
             outcome = await agent.run_turn(message, is_last=is_last, budget=self.budget)
         except Exception:  # The log is sound, so the next turn starts from it.
-            await self._shut()
+            await self.opener.shut()
             raise
         finally:
             self.turn_running = False
-            self.queue.extendleft(reversed(agent.steering))
-            agent.steering.clear()
+            self.queue.take_steering(agent.steering)
         self.last_outcome = outcome
         if outcome.result.status == "interrupted":
             agent.jobs.stop_waiting()
@@ -496,118 +436,10 @@ class SessionController:
             agent.jobs.forget_own_waits()
         await self._questions.withdraw()
         if self.attendant.end_turn(agent, outcome):
-            self._is_held = True
+            self.queue.hold()
         self._front_end.emit(outcome.result)
         if outcome.limit is Limit.BUDGET:
-            self._hold_for_budget(agent)
+            self.queue.hold_for_budget(agent)
         if outcome.error and not isinstance(outcome.error, ModelError):
-            await uninterrupted(self._shut())  # The next turn tries the sandbox afresh.
+            await uninterrupted(self.opener.shut())  # The next turn tries the sandbox afresh.
         return outcome
-
-    async def _ready(self) -> Agent:
-        """Returns the open session, with the settings that were last chosen."""
-        failure, self._failure = self._failure, None
-        if failure:
-            raise failure
-        while self.pending_settings or not self.agent:
-            changes = dict(self.pending_settings)
-            if not self.agent:
-                self.options = self.options.with_flags(changes)
-                self._settle_pending(changes)
-                await self._opened()
-                continue
-            try:
-                await self._apply(changes)
-            except AgentError:
-                self._settle_pending(changes)
-                raise
-            self._settle_pending(changes)
-        return self.agent
-
-    def _settle_pending(self, changes: Mapping[str, Any]) -> None:
-        """Forgets those changes, but not what the user chose while they were being made."""
-        newer = self.pending_settings.items() - changes.items()
-        self.pending_settings = dict(newer)
-
-    async def _apply(self, changes: Mapping[str, Any]) -> None:
-        """Changes settings now. If the new ones do not work, the old ones stay."""
-        before, wanted = self.options, self.options.with_flags(changes)
-        if self.agent and not needs_reopening(self.agent, changes):
-            # Half of a change could leave plan mode with a workspace that can be written.
-            await delaying_cancellation(self._change_in_place(self.agent, wanted))
-            return
-        await self._shut()
-        self.options = wanted
-        try:
-            await self._opened()
-        except AgentError:
-            self.options = before
-            try:
-                await self._opened()
-            except AgentError as error:
-                logger.warning("The old settings do not work either: %s", error)
-            raise
-
-    async def _change_in_place(self, agent: Agent, wanted: SessionOptions) -> None:
-        await change_in_place(agent, wanted, self.home, self._cleanup)
-        self.options = wanted
-        self.modes_used.append(agent.settings.mode)
-
-    async def _opened(self, agreed_to_setup: bool = False) -> Agent:
-        if self.agent:
-            return self.agent
-        self._failure = None
-        if self.options.offers_setup:
-            from agent.core.runtime.setup_questions import offer_setup
-
-            self.options = replace(self.options, offers_setup=False)
-            workspace = self.options.workspace
-            await offer_setup(self._load_settings(), workspace, self.home, self._questions.ask_idly)
-        emit = self._front_end.emit
-        async with contextlib.AsyncExitStack() as cleanup:
-            parts = self._parts or await open_parts(
-                self.options,
-                self.home,
-                emit=emit,
-                approver=self._questions.ask if self._front_end.approver else None,
-                doors=DoorKeeper(
-                    asks_a_person=self._front_end.asks_a_person,
-                    makes_offers=self._front_end.has_door_commands,
-                    keep=self._keep_doors,
-                ),
-                cleanup=cleanup,
-                agreed_to_setup=agreed_to_setup,
-            )
-            agent = Agent(parts, masking(self._emit_from_agent, parts.masker))
-            store_budgets(agent)
-            await agent.look_around()
-            if parts.settings.attach and not self._attachments:
-                with masking_errors(parts.masker):
-                    self._attachments = await load_attachments(agent, self.options.workspace, emit)
-            self._cleanup = cleanup.pop_all()
-        logger.info("Session %s is open in %s", agent.id, self.options.workspace)
-        self.agent, self.options = agent, replace(self.options, id=agent.id)
-        if not self._parts:
-            self.news.on_open(agent, self.options)
-        self.modes_used.append(agent.settings.mode)
-        self._front_end.on_open(agent)
-        agent.announce()
-        agent.jobs.on_wake = self.start
-        close_crashed_work(agent.conversation)
-        agent.jobs.recover()
-        self.news.tell_user()
-        return agent
-
-    def _emit_from_agent(self, event: Event) -> None:
-        self._front_end.emit(event)
-        self.attendant.observe(event)
-
-    async def _shut(self) -> None:
-        if self.agent:
-            self.agent.jobs.close()
-        self.agent = None
-        await self.attendant.notifier.leave_sandbox()
-        await self._cleanup.aclose()
-
-    def _load_settings(self) -> LoadedSettings:
-        return resolve_settings(self.options, self.home, attended=True)

@@ -116,8 +116,7 @@ class _Pursuit:
             yield
         finally:
             controller.budget, controller.turn_running = before, False
-            controller.queue.extendleft(reversed(controller.steering))
-            controller.steering.clear()
+            controller.queue.take_steering(controller.steering)
 
     async def _prepare(self, cleanup: contextlib.AsyncExitStack) -> InPlaceVerifier:
         goal, options, home = self._goal, self._controller.options, self._controller.home
@@ -197,7 +196,7 @@ class _Pursuit:
         return result.error
 
     def _reached_limit(self, idle_rounds: int) -> str | None:
-        if self._controller.pending_settings.get("mode") == "plan":
+        if self._controller.opener.pending_settings.get("mode") == "plan":
             return _PLANNING
         if reached := self._budget.exhausted:
             return str(reached)

@@ -233,7 +233,7 @@ async def test_a_change_of_settings_waits_for_the_turn_and_keeps_the_runtime(
     await until(lambda: not session.busy)
     efforts = [request.body["reasoning_effort"] for request in model.requests]
     assert efforts[0] == efforts[1] != efforts[2] == "low"
-    assert session.agent.runtime is runtime and not session.pending_settings
+    assert session.agent.runtime is runtime and not session.opener.pending_settings
 
 
 async def test_a_mode_chosen_while_the_session_opens_holds_for_the_next_message(

@@ -68,12 +68,12 @@ class WorkerSession:
         if not is_elsewhere:
             self._show_history(records)
         stored = self.keeper.load(records, go_on)
-        self.controller.queue.extend(queue if stored is None else stored)
+        self.controller.queue.messages.extend(queue if stored is None else stored)
         if path and is_elsewhere:
             self._records_shown = None
             self.watcher = RunWatcher(path, self._sender.recall, self._report_state)
         elif go_on and stored:
-            self.controller.send(self.controller.queue.pop())
+            self.controller.release_queue()
         else:
             self.controller.start()
 

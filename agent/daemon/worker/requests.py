@@ -206,11 +206,13 @@ class Requests:
         controller, agent = self._controller, self._controller.agent
         if agent is None:
             return {"settings": {}, "other_mode": "plan"}
-        now = agent.kept_settings | {"mode": agent.settings.mode} | controller.pending_settings
+        now = (
+            agent.kept_settings | {"mode": agent.settings.mode} | controller.opener.pending_settings
+        )
         other_mode = "plan"
         if now["mode"] == "plan":
             other_mode = mode_outside_plan(
-                agent, controller.modes_used, controller.options, controller.home
+                agent, controller.opener.modes_used, controller.options, controller.home
             )
         return {
             "settings": {name: value for name, value in now.items() if value is not None},

@@ -111,7 +111,7 @@ class WorkKeeper:
 
     def _describe(self) -> UnfinishedWork | None:
         controller, agent = self._controller, self._controller.agent
-        current, queue = controller.current, (*controller.steering, *controller.queue)
+        current, queue = controller.queue.current, (*controller.steering, *controller.queue)
         if agent and (current is None or current is not self._current):
             self._turn_marks = count_turn_marks(agent.log.records)
         self._current = current
@@ -120,7 +120,7 @@ class WorkKeeper:
         masker = agent.conversation.masker if agent else self._early_masker
         self._surroundings = self._surroundings or self._look_around()
         memory = {k: v for k, v in self._memory.items() if k not in ("queue", "records_shown")}
-        memory["settings"] = {**controller.options.flags, **controller.pending_settings}
+        memory["settings"] = {**controller.options.flags, **controller.opener.pending_settings}
         memory, variables = to_builtins(memory), self._surroundings.variables
         has_a_key = masked((memory["settings"], variables.plain), masker) != (
             memory["settings"],
@@ -129,7 +129,7 @@ class WorkKeeper:
         return UnfinishedWork(
             version=FORMAT_VERSION,
             workspace=os.fsencode(controller.options.workspace),
-            state="held" if controller.is_held or self.needs_its_client else "working",
+            state="held" if controller.queue.is_held or self.needs_its_client else "working",
             reason=_HAS_A_KEY if has_a_key else "",
             current=masked(current, masker),
             queue=masked(queue, masker),
