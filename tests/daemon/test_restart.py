@@ -25,7 +25,7 @@ from agent.storage.unfinished import (
     write_unfinished,
 )
 from rigs.daemon_client import Client, until
-from rigs.script import calling
+from rigs.script import Reply, call, calling
 from tests.harness import shell, tool_replies, write_files
 from tests.support.turns import prompts
 
@@ -109,6 +109,20 @@ async def test_the_cut_task_goes_on_and_then_the_queue(at_work, cli, model, home
     turns = [r for r in read_log(log_of(home)).records if isinstance(r, TurnStarted)]
     assert turns[-1].options["max_steps"] == 7
     await until(lambda: not log_of(home).with_suffix(".queue").exists())
+
+
+@pytest.mark.extended
+async def test_being_away_and_a_new_budget_outlast_a_restart(at_work, cli, model, home):
+    client = await at_work("Two", "Three", budget=50)
+    await client.call("budget", budget=1)
+    await client.call("away")
+    await stop_daemon(home)
+    model.will(calling(call("ask", question="Which?")), "One is done")
+    model.will(Reply("Two is done", usage=(1000, 1000, 99_980)))
+    await start(cli)
+    await until(lambda: read_unfinished(log_of(home)).state == "held")
+    assert tool_replies(model.requests[-1])[-1].startswith("The user is away")
+    assert queued_texts(log_of(home), read_log(log_of(home)).records) == ["Three"]
 
 
 @pytest.mark.extended
