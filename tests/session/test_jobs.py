@@ -262,7 +262,7 @@ async def test_a_wake_that_finds_the_budget_spent_waits_until_it_is_raised(
     await session.set_budgets({"budget": 0.0001})
     (workspace / "go").touch()
     await until(lambda: seen.of(events.Failure))
-    assert session.is_held and len(model.requests) == 2
+    assert session.queue.is_held and len(model.requests) == 2
     await session.set_budgets({"budget": 1})
     await until(lambda: not session.busy)
     assert len(seen.of(events.Failure)) == 1 and seen.of(events.Result)[-1].text == "Woken"
