@@ -16,6 +16,7 @@ from agent.storage.usage import Usage
 
 logger = logging.getLogger(__name__)
 
+DAYS_BUDGET = "day's budget"
 _IN_TOKENS = Price(1e6, 1e6, 1e6)
 _RAISE_DOLLARS = "Raise it with --budget USD, or /budget in the UI."
 _RAISE_TOKENS = "Raise it with --budget-tokens N, or /budget in the UI."
@@ -141,7 +142,7 @@ class SessionBudget:
 
     def _day_cap(self) -> Cap:
         assert self.settings.daily_budget
-        return Cap(self.settings.daily_budget, self._today().total(), "day's budget", _RAISE_DAY)
+        return Cap(self.settings.daily_budget, self._today().total(), DAYS_BUDGET, _RAISE_DAY)
 
     def _today(self) -> DayLedger:
         if self._ledger.day != date.today():

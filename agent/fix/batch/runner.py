@@ -23,6 +23,7 @@ from agent.fix.delivery import path_prefix
 from agent.fix.folder import ResultFolder
 from agent.fix.job import PATCH, RESULT
 from agent.fix.outcome import Outcome, failed_outcome
+from agent.model.budget import DAYS_BUDGET
 from agent.storage.outputs import OutputFile
 from agent.storage.paths import Home
 from agent.workspace.git.command import GitFailed
@@ -131,7 +132,9 @@ def _check_folder(home: Home, folder: Path) -> None:
 
 
 def _may_go_further(earlier: Outcome, folder: Path, options: Sequence[str]) -> bool:
-    """Says whether a limit ended the task, and the options have changed since."""
+    """Says whether a limit ended the task, and may have changed since."""
+    if DAYS_BUDGET in (earlier.error or ""):  # It changes with no option, and every night.
+        return True
     with contextlib.suppress(OSError):
         return bool(earlier.error) and (folder / _OPTIONS).read_text() != json.dumps(options)
     return False
