@@ -461,6 +461,8 @@ class SessionController:
         await self.news.before_turn(agent, self.options)
         if not self._has_turns_to_take or self.pending_settings or self._changes_under_way:
             return  # The user was quicker than that look.
+        if agent.budget_refusal():
+            return  # Another session has spent the day's meanwhile. The task stays queued.
         self.current = agent.jobs.take_wake() or self.queue.popleft()
         try:
             with agent.jobs.waking():

@@ -1,5 +1,7 @@
 """A budget caps a whole session, and the day's caps all of them."""
 
+from datetime import date
+
 import pytest
 
 from agent import api
@@ -12,6 +14,7 @@ from agent.session.goal import pursue_goal
 from agent.session.review.running import review_changes
 from agent.session.side_question import ask_aside
 from agent.session.undo import UndoRequest
+from agent.storage.ledger import DayLedger
 from agent.storage.log import read_log
 from agent.storage.records import Charge, UserMessage
 from rigs.daemon_client import until
@@ -186,3 +189,15 @@ async def test_a_busy_server_that_bills_each_attempt_is_not_tried_all_night(agen
         session.presence.set_away(True)
         assert (await say(session, "Go")).status == "error"
     assert len(charges(agent)) == len(model.requests) == 6
+
+
+async def test_a_task_stays_queued_if_the_days_budget_goes_just_before_it(agent, model, home):
+    async with agent.session(daily_budget=1) as session:
+
+        async def another_session_spends(*_):
+            DayLedger(home.spending, date.today()).add(1)
+
+        session.news.before_turn = another_session_spends
+        session.send(UserMessage("One"))
+        await until(lambda: not session.busy)
+        assert [message.text for message in session.queue] == ["One"] and not model.requests

@@ -283,3 +283,10 @@ async def test_a_turn_that_fails_ends_its_own_wait(session, model, seen, workspa
     await queued_turn(session)
     await job_ends(session, seen, workspace)
     assert [result.status for result in seen.of(events.Result)] == ["error"]
+
+
+def test_control_characters_in_a_job_s_command_reach_no_terminal(cli, model):
+    model.will(calling(in_background(f"{unique_sleep()} # \x1b]0;x\x07\x9b2J; pytest")), "Started")
+    shown = cli.run("Serve it").stderr + cli("sessions", "report").stdout
+    shown += cli("sessions", "show").stdout
+    assert "Job 1 was still running" in shown and not {*"\x1b\x07\x9b"} & {*shown}
