@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from agent.core.evidence import MAY_RUN_TESTS
 from agent.storage.records import RunResult
-
-MAY_RUN_TESTS = re.compile(r"test|check|verify|spec|[tn]ox|jest|mocha|bats|phpunit|npm t\b")
-"""It rules out most scripts, far quicker than parsing them would."""
 
 _SIGPIPE = 141
 _WORD = r"""(?:[^\s'"\\;&|<>()]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""

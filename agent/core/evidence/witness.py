@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from agent.core.evidence.scripts import Script, ran_no_test, runners_summary
+from agent.core.evidence import MAY_RUN_TESTS
 from agent.core.runtime.runtime import Runtime
 from agent.sandbox.jobs import BackgroundJob
 from agent.sandbox.sandbox import Sandbox
@@ -15,10 +15,13 @@ from agent.text.escaping import well_formed
 from agent.tools.base import CommandEnding, ToolOutput
 from agent.tools.shell.output import readable
 
+if TYPE_CHECKING:
+    from agent.core.evidence.scripts import Script
+
 
 class StartedTests(NamedTuple):
     record: RanTests
-    script: Script
+    script: "Script"
 
 
 class Witness:
@@ -34,6 +37,10 @@ class Witness:
         self, command: str, runtime: Runtime, by_subagent: bool
     ) -> StartedTests | None:
         """Notes that tests start, so that a run which never ends is known too."""
+        if not MAY_RUN_TESTS.search(command):
+            return None
+        from agent.core.evidence.scripts import Script
+
         script = Script(command)
         if not script.runs_tests:
             return None
@@ -76,6 +83,8 @@ class Witness:
             self._end(tests, CommandEnding(last.exit_code or 0, last.stages, last.stopped), output)
 
     def _end(self, tests: StartedTests, ending: CommandEnding, output: str) -> None:
+        from agent.core.evidence.scripts import ran_no_test, runners_summary
+
         if ending.stopped:
             self._record(replace(tests.record, reason="they were stopped, or ran out of time"))
             return

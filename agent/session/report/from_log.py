@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from agent.core.evidence.scripts import MAY_RUN_TESTS, Script, runners_summary
+from agent.core.evidence import MAY_RUN_TESTS
+from agent.core.evidence.scripts import Script, runners_summary
 from agent.protocol.report import (
     Assumption,
     RefusedRequest,
