@@ -11,6 +11,7 @@ from agent.storage.records import UserAnswer
 from agent.text.escaping import well_formed
 from agent.text.wording import shorten
 from agent.tools.base import Effect
+from agent.tools.shell.job import TYPING
 
 _LONGEST_SUBJECT = 400
 _REFUSED = "Denied by the user. Do not try it another way; ask what they want instead."
@@ -83,6 +84,8 @@ class PermissionGate:
             return None
         if self._rules.allows(request.tool, request.subject):
             return None
+        if request.tool == "job" and not request.subject.startswith(TYPING):
+            return None  # Its command was allowed, and may have become a job only by being slow.
         can_last = can_be_granted(request)
         wanted = self.grants.missing(request, self._rules, isolated) if can_last else []
         if can_last and not wanted:

@@ -55,12 +55,23 @@ class RefusedRequest(Struct):
     reason: str = ""
 
 
+class ReportedJob(Struct):
+    id: int
+    command: str
+    ending: str = "running"
+    """Or `exited`, `stopped`, `closed` or `lost`, as in the event `job_ended`."""
+    exit_code: int | None = None
+    seconds: int = 0
+
+
 class ReportedTask(Struct, kw_only=True):
     """One turn, or all the rounds of a goal."""
 
     number: int
     turns: list[str]
     prompt: str = ""
+    goes_on_with: int | None = None
+    """The task whose job's end began this one, after other tasks had run."""
     status: str = "crashed"
     """A turn's status, or `running` or `crashed` if it has no end."""
     error: str | None = None
@@ -80,6 +91,7 @@ class ReportedTask(Struct, kw_only=True):
     goal: ReportedGoal | None = None
     assumptions: list[Assumption] = []
     refusals: list[RefusedRequest] = []
+    jobs: list[ReportedJob] = []
 
 
 class SessionReport(Struct, kw_only=True):
@@ -93,7 +105,11 @@ class SessionReport(Struct, kw_only=True):
     """It includes what was spent between tasks, as on a review."""
     usage: Usage = Usage()
     usage_estimated: bool = False
+    budget_usd: float | None = None
+    budget_tokens: int | None = None
     tasks: list[ReportedTask] = []
+    queued: list[str] = []
+    """The tasks that have not begun."""
     files: dict[str, str] = {}
     """What the tasks that are not undone add up to."""
     flagged: dict[str, str] = {}

@@ -12,8 +12,8 @@ from agent.text.wording import count, duration
 
 Tone = Literal["plain", "bold", "dim", "red", "green", "yellow"]
 
-# With the UI's own lines, that fills a screen of 40.
-_HEIGHT = 34
+# With the lines of the UI, of being away and of a held queue, that fills a screen of 40.
+_HEIGHT = 31
 _LABEL = 10
 _ALL = 10**6
 _TONES: dict[str, Tone] = {"✓": "green", "✗": "red", "!": "yellow", "○": "yellow", "↶": "dim"}
@@ -26,6 +26,12 @@ _MARKS = {
     "undone": "↶",
 }
 _RESULTS = {"unknown": "ran with no clear result", "unfinished": "not seen to finish"}
+_JOB_ENDINGS = {
+    "running": "still running",
+    "stopped": "stopped",
+    "closed": "ended with its sandbox",
+    "lost": "lost with its sandbox",
+}
 
 
 class _Room(NamedTuple):
@@ -93,6 +99,10 @@ def cost_in_words(cost_usd: float | None, usage: Usage) -> str:
 
 def _lines(report: SessionReport, room: _Room) -> list[str]:
     cost = ("~" if report.usage_estimated else "") + cost_in_words(report.cost_usd, report.usage)
+    if report.budget_usd:
+        cost += f" of ${report.budget_usd:g}"
+    elif report.budget_tokens:
+        cost += f", with a budget of {count(report.budget_tokens, 'token')}"
     facts = (count(len(report.tasks), "task"), duration(report.seconds), cost)
     lines = [f"Session {report.session} · {' · '.join(facts)}", *_tasks(report.tasks, room), ""]
     for label, section in _SECTIONS:
@@ -107,12 +117,20 @@ def _outcome(task: ReportedTask) -> str:
     return outcome_in_words(task.status, task.handed_over, task.goal.state if task.goal else None)
 
 
+def _mark(task: ReportedTask) -> str:
+    """A task that the model calls done may still want a look."""
+    mark = _MARKS.get(_outcome(task), "✗")
+    waits = any(refusal.deferred for refusal in task.refusals)
+    has_failed = task.tests is not None and task.tests.result == "failed"
+    return "!" if mark == "✓" and (waits or has_failed) else mark
+
+
 def _tasks(tasks: Sequence[ReportedTask], room: _Room) -> Iterator[str]:
     """If not all have room, the last is shown, then those that went wrong, then the latest."""
 
-    def urgency(task: ReportedTask) -> tuple[bool, bool, int]:
+    def urgency(task: ReportedTask) -> tuple[bool, bool, bool, int]:
         went_wrong = _MARKS.get(_outcome(task)) not in ("✓", "↶")
-        return task is tasks[-1], went_wrong, task.number
+        return task is tasks[-1], went_wrong, _mark(task) == "!", task.number
 
     ranked = sorted(tasks, key=urgency, reverse=True)
     digits = len(str(len(tasks)))
@@ -120,9 +138,11 @@ def _tasks(tasks: Sequence[ReportedTask], room: _Room) -> Iterator[str]:
         yield ""
     for task in sorted(ranked[: room.tasks], key=lambda task: task.number):
         outcome, cost = _outcome(task), cost_in_words(task.cost_usd, task.usage)
-        start = f"{_MARKS.get(outcome, '✗')} {task.number:>{digits}} "
+        start = f"{_mark(task)} {task.number:>{digits}} "
         end = f" {outcome:<12} {_briefly(task.seconds):>6} {cost:>{7 if '$' in cost else 11}}"
-        yield start + padded(_flat(task.prompt), max(10, room.width - len(start + end))) + end
+        earlier = task.goes_on_with
+        prompt = f"(task {earlier} goes on, since its job ended)" if earlier else _flat(task.prompt)
+        yield start + padded(prompt, max(10, room.width - len(start + end))) + end
         facts, why = _facts(task), (task.goal.reason if task.goal else "") or task.error or ""
         details = [facts] if facts else []
         if len(details) < room.details:
@@ -239,6 +259,24 @@ def _refusals(report: SessionReport, room: _Room) -> Iterator[str]:
     return _some(entries, room)
 
 
+def _jobs(report: SessionReport, room: _Room) -> Iterator[str]:
+    """Those that did not end well come last, where they are the last to be left out."""
+    jobs = [(task.number, job) for task in _kept(report) for job in task.jobs]
+    entries = []
+    for number, job in sorted(jobs, key=lambda pair: pair[1].exit_code != 0):
+        exited = f"exit code {job.exit_code} after {_briefly(job.seconds)}"
+        ending = _JOB_ENDINGS.get(job.ending, exited)
+        entries.append([f"task {number}, {ending}: {_flat(job.command)}"])
+    return _some(entries, room)
+
+
+def _queued(report: SessionReport, room: _Room) -> Iterator[str]:
+    shown = report.queued[: room.items + (len(report.queued) == room.items + 1)]
+    yield from map(_flat, shown)
+    if rest := len(report.queued) - len(shown):
+        yield f"and {rest:,} more (see --full)"
+
+
 def _hand_over(report: SessionReport, room: _Room) -> Iterator[str]:
     handed = [task for task in _kept(report) if task.model_hand_over]
     for task in handed if room.text == _ALL else handed[-1:]:
@@ -255,9 +293,11 @@ _SECTIONS: tuple[tuple[str, Callable[[SessionReport, _Room], Iterator[str]]], ..
     ("Tests", _tests),
     ("Files", _files),
     ("Commits", _commits),
+    ("Jobs", _jobs),
     ("Assumed", _assumptions),
     ("Refused", _refusals),
     ("Hand-over", _hand_over),
+    ("Queued", _queued),
     ("Unread", _problems),
 )
 """Each label, with what gives its lines. A section with no lines is left out."""

@@ -79,6 +79,8 @@ class UserMessage(Record, tag="user", frozen=True):
     """The text of attached files. It is kept apart, since it is not the user's own words."""
     continues: bool = False
     """The daemon sent it, to go on with the task of the turn before, which a restart cut short."""
+    woken_by: tuple[int, ...] = ()
+    """The session sent it, since these jobs have ended, and the model was waiting for them."""
 
 
 class UserCommand(Record, tag="command", frozen=True):

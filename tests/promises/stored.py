@@ -17,7 +17,7 @@ from PIL import Image
 
 from agent.config.credentials import save_key
 from agent.storage.paths import Home, folder_key
-from agent.storage.records import ImagesDropped
+from agent.storage.records import Deferred, Denied, ImagesDropped, RanTests, RequestsUnderWay
 from agent.tools.images import attachment
 from rigs.script import call, calling
 from rigs.scripted_model import ScriptedModel
@@ -25,6 +25,13 @@ from tests.harness import Agent, Command, say, shell, snapshot, write_files
 
 ARCHIVES = Path(__file__).with_name("archives")
 SERVER, KEY, HOST = "http://127.0.0.1:1/v1", "dummy-key", "packages.example.invalid"
+RARE_RECORDS = (
+    ImagesDropped(1),
+    RequestsUnderWay(),
+    Deferred("question", "Which colour?"),
+    Denied("shell", "make deploy", "A rule forbids it."),
+    RanTests("run", "pytest", "passed", summary="1 passed"),
+)
 
 
 def files_of(workspace):
@@ -66,7 +73,8 @@ async def _converse(model, home, workspace):
         await session.reconfigure({})
         tidy = shell("rm -r old; chmod +x run.sh; ln -s run.sh link; printf '\\0\\377' > data")
         await turn("Tidy for Blender.", tidy, images=(attachment("red.png", picture.getvalue()),))
-        session.agent.log.append(ImagesDropped(1))
+        for rare in RARE_RECORDS:
+            session.agent.log.append(rare)
         await turn("Add a note.", call("write", path="notes/a.md", content="A note.\n"))
     return states
 

@@ -17,6 +17,8 @@ from agent.storage.records import (
     Charge,
     Deferred,
     Denied,
+    JobEnded,
+    JobStarted,
     TurnEnded,
     TurnStarted,
     UserMessage,
@@ -281,3 +283,18 @@ def test_a_key_that_the_log_holds_is_masked(agent, model, workspace, cli):
     for options in ((), ("--json",)):
         shown = cli("sessions", "report", *options).stdout
         assert key[:20] not in shown and "[masked:" in shown
+
+
+def test_a_wake_joins_its_task_and_a_job_without_an_end_is_lost(agent, model, reported):
+    model.will("Done")
+    agent.run("First")
+    append(
+        agent,
+        *(TurnStarted("b", "", {}), UserMessage("Build"), JobStarted(1, "make")),
+        *(JobStarted(2, "make serve"), TurnEnded("done"), JobEnded(1, "make", "exited", 2, 61)),
+        *(TurnStarted("c", "", {}), UserMessage("Go on", woken_by=(1,)), TurnEnded("done")),
+    )
+    report = reported()
+    assert [task.turns for task in report.tasks[1:]] == [["b", "c"]]
+    assert "task 2, exit code 2 after 61 s: make\n" in screen(report)
+    assert "task 2, lost with its sandbox: make serve" in screen(report)

@@ -94,8 +94,10 @@ class JobTracker:
         self._wakes = self._wakes + 1 if due else 0
         for job in due:
             del self._awaited[job]
-        ended = " ".join(f"Job {job.id} has ended." for job in due)
-        return UserMessage(f"{ended} Go on with what was waiting for that.") if due else None
+        if not (ids := tuple(job.id for job in due)):
+            return None
+        ended = " ".join(f"Job {id} has ended." for id in ids)
+        return UserMessage(f"{ended} Go on with what was waiting for that.", woken_by=ids)
 
     def tell_model(self) -> None:
         """Runs before a request. At any other time, a note could land before a reply on its way."""

@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from agent.context.masking import masked, masker_for
+from agent.errors import UsageError
 from agent.protocol.report import SessionReport
 from agent.session.report.from_checkpoints import add_changes
 from agent.session.report.from_log import LogReader
 from agent.storage.log import read_log
 from agent.storage.paths import Home, folder_key, is_locked
+from agent.storage.unfinished import queued_texts
+from agent.text.escaping import well_formed
 from agent.text.wording import count
 
 
@@ -23,7 +26,12 @@ def session_report(
     if folder_key(workspace) != log.parent.name:
         workspace = Path(contents.header.workspace)
     reader = LogReader(log.stem, contents.header.workspace)
-    report = reader.read(contents.records, was_locked if is_running is None else is_running)
+    is_running = was_locked if is_running is None else is_running
+    report = reader.read(contents.records, is_running, is_open=was_locked)
+    try:
+        report.queued = queued_texts(log, contents.records)
+    except UsageError as error:
+        report.problems.append(well_formed(str(error)))
     damaged = len(contents.unreadable_lines) - (contents.ends_mid_line and was_locked)
     if damaged > 0:
         report.problems.append(f"The log has {count(damaged, 'damaged line')}.")

@@ -12,6 +12,7 @@ from agent.protocol.report import (
     Assumption,
     RefusedRequest,
     ReportedGoal,
+    ReportedJob,
     ReportedTask,
     ReportedTests,
     SessionReport,
@@ -52,8 +53,10 @@ class LogReader:
         """What the step's own records have told of, so that its results do not tell it again."""
         self._runs: dict[str, ReportedTests] = {}
         self._undone: set[str] = set()
+        self._jobs: dict[int, tuple[ReportedTask, ReportedJob]] = {}
 
-    def read(self, records: Sequence[log.Record], is_running: bool) -> SessionReport:
+    def read(self, records: Sequence[log.Record], is_running: bool, is_open: bool) -> SessionReport:
+        """Jobs can run in a session that is open, even if no turn is running."""
         report = self._report
         for record in records:
             self._take(record)
@@ -63,6 +66,9 @@ class LogReader:
         last = report.tasks[-1] if report.tasks else None
         if is_running and last and last.goal and last.goal.state == "refused":
             last.status = "running"  # It is between two rounds.
+        for _, job in self._jobs.values():
+            if job.ending == "running" and not is_open:
+                job.ending = "lost"
         for task in report.tasks:
             task.undone = self._undone.issuperset(task.turns)
         report.status = report.tasks[-1].status if report.tasks else None
@@ -75,6 +81,12 @@ class LogReader:
                 self._charge(record)
             case log.TurnStarted():
                 self._begin_turn(record)
+            case log.Reconfigured():
+                self._take_budget(record)
+            case log.JobEnded() if record.job in self._jobs:
+                _, job = self._jobs[record.job]
+                job.ending, job.exit_code = record.ending, record.exit_code
+                job.seconds = round(record.seconds)
             case log.UserCommand():
                 self.facts.ends_with_command = True
             case log.TurnUndone():
@@ -103,8 +115,13 @@ class LogReader:
                 self._result(task, self._message.calls[record.index], record)
             case log.UserMessage(continues=True) if task.number > 1 and not self._is_prompted:
                 self._go_on_with(self._report.tasks[-2])
+            case log.UserMessage(woken_by=(id, *_)) if id in self._jobs and not self._is_prompted:
+                self._wake(task, self._jobs[id][0], record.text)
             case log.UserMessage() if not self._is_prompted:
                 self._prompt(task, record.text)
+            case log.JobStarted():
+                task.jobs.append(ReportedJob(record.job, record.command))
+                self._jobs[record.job] = task, task.jobs[-1]
             case log.RanTests():
                 self._noted.add("tests")
                 self._runs[record.id] = self._tested(
@@ -138,11 +155,16 @@ class LogReader:
 
     def _begin_turn(self, record: log.TurnStarted) -> None:
         self._close_turn()
+        self._take_budget(record)
         self.facts.ends_with_command, tasks = False, self._report.tasks
         self._task = ReportedTask(number=len(tasks) + 1, turns=[record.id], began=record.time)
         tasks.append(self._task)
         self._began = self._latest = time_of(record)
         self._is_prompted, self._message = False, log.AssistantMessage(0)
+
+    def _take_budget(self, record: log.TurnStarted | log.Reconfigured) -> None:
+        self._report.budget_usd = record.settings.get("budget")
+        self._report.budget_tokens = record.settings.get("budget_tokens")
 
     def _close_turn(self) -> None:
         if self._task and self._began:
@@ -157,8 +179,16 @@ class LogReader:
             self._go_on_with(earlier)
             goal.rounds += 1
 
+    def _wake(self, task: ReportedTask, waiting: ReportedTask, text: str) -> None:
+        """Tasks stay in the order of time, so only the last one can take another turn."""
+        if waiting.number == task.number - 1:
+            self._go_on_with(waiting)
+        else:
+            self._is_prompted, task.prompt = True, text
+            task.goes_on_with = waiting.goes_on_with or waiting.number
+
     def _go_on_with(self, earlier: ReportedTask) -> None:
-        """Makes the open turn a part of that task: a goal's next round, or after a restart."""
+        """Makes the open turn a part of that task: a goal's round, or after a job or a restart."""
         new = self._report.tasks.pop()
         earlier.turns += new.turns
         earlier.status, earlier.error = new.status, None
