@@ -68,6 +68,7 @@ def common_settings(
         f"--served-model-name {name} --tp-size {tp} --ep-size {ep} --device cpu --dtype float32 "
         f"--context-length {context} --max-total-tokens {4 * context} --max-running-requests 4 "
         "--chunked-prefill-size 2048 --mem-fraction-static 0.5 --disable-overlap-schedule "
+        "--prefill-decode-interval 4 "
         "--grammar-backend xgrammar --enable-cache-report --enable-metrics --sleep-on-idle"
     )
     run_folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,10 @@ from serving.plan import upstream
 from serving.plan.kernels import planned_kernels
 from serving.plan.planner import HICACHE_RATIO, ServingPlan
 
+# Without these, SGLang runs every chunk of a prompt before it decodes again. The number is the one
+# in its verified recipe for throughput.
+DECODE_STEPS = 32
+
 
 class PlanChoice(NamedTuple):
     topic: str
@@ -121,7 +125,8 @@ def _prefill_chunk(plan: ServingPlan) -> PlanChoice:
     recipe = plan.recipe
     chunk = recipe.prefill_chunk_with_dcp if plan.layout.dcp > 1 else recipe.prefill_chunk
     argv = ["--chunked-prefill-size", str(chunk), *recipe.prefill_flags.split()]
-    reason = "SGLang's size for this GPU; decoding goes on between chunks"
+    argv += ["--prefill-decode-interval", str(DECODE_STEPS)]
+    reason = f"SGLang's size for this GPU; other streams get {DECODE_STEPS} steps after each chunk"
     return PlanChoice("prefill chunk", f"{chunk:,}", reason, argv)
 
 

@@ -125,7 +125,7 @@ INSTINCT = GpuRecipe(
     prefill_chunk=16384,
     prefill_chunk_with_dcp=32768,
     prefill_flags=(
-        "--prefill-decode-interval 32 --cuda-graph-backend-prefill breakable "
+        "--cuda-graph-backend-prefill breakable "
         "--cuda-graph-bs-prefill 256 512 768 1024 1536 2048 3072 4096"
     ),
     custom_kernels_checked=False,

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from serving.cpu.models import common_settings
 from serving.errors import ServingError
 from serving.plan.arguments import arguments
 from serving.plan.model import BUILT_IN
@@ -37,6 +38,14 @@ def test_every_plan_leaves_sglang_the_slots_and_cache_for_its_requests():
         assert memory.state_pool + memory.slot >= each * memory.state_per_request
         assert memory.pool - memory.state_pool >= 0.99 * each * memory.kv_per_request
     assert len(plans) > 150
+
+
+def test_every_plan_decodes_between_the_chunks_of_a_long_prompt(tmp_path):
+    on_cpu, _ = common_settings(tmp_path, "any", tmp_path)
+    for argv in (on_cpu, *map(arguments, grid())):
+        assert argv.count("--prefill-decode-interval") == 1
+        assert int(argv[argv.index("--prefill-decode-interval") + 1]) > 0
+        assert int(argv[argv.index("--chunked-prefill-size") + 1]) > 0
 
 
 def test_without_dcp_state_gets_far_less_than_sglangs_default():
