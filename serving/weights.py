@@ -16,13 +16,23 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MAX_HEADER_BYTES = 2**27
 
 
-def hub_home() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("HF_HOME") or cache / "huggingface")
-
-
 def hub_cache() -> Path:
-    return Path(os.environ.get("HF_HUB_CACHE") or hub_home() / "hub")
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).absolute()
+
+
+def hub_token() -> str | None:
+    """Returns the token from the environment, or else the one that `hf auth login` saved."""
+    from huggingface_hub import get_token
+
+    try:
+        return get_token()
+    except (OSError, ValueError) as error:
+        raise ServingError(
+            f"Cannot get your Hugging Face token ({type(error).__name__}). Run `hf auth login` "
+            "again, or set HF_TOKEN."
+        ) from None
 
 
 def is_repository(weights: str) -> bool:
@@ -100,10 +110,12 @@ def _known_commit(repository: str, revision: str | None) -> str | None:
 
 def _commit_on_the_hub(repository: str, revision: str | None) -> str | None:
     import httpx
+    from huggingface_hub import constants
 
-    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    url = f"{hub}/{repository}/resolve/{revision or 'main'}/config.json"
-    token = os.environ.get("HF_TOKEN")
+    if constants.HF_HUB_OFFLINE:
+        return None
+    url = f"{constants.ENDPOINT}/{repository}/resolve/{revision or 'main'}/config.json"
+    token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else hub_token()
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
         response = httpx.head(url, headers=headers, timeout=10)

@@ -95,7 +95,7 @@ def check_weights(plan: ServingPlan) -> Iterator[str]:
     fetch = f"hf download {inputs.weights} --revision {inputs.revision}"
     yield f"{problem if folder else 'The weights are not on this node.'} Fetch them first: {fetch}"
     needed = inputs.model.weights(inputs.model.layers).total * len(faults) / shards
-    yield from check_disk(weights.hub_cache(), needed, "Point HF_HOME at a larger disk.")
+    yield from check_disk(weights.hub_cache(), needed, "Point HF_HUB_CACHE at a larger disk.")
 
 
 def check_disk(folder: Path, needed: float, remedy: str) -> Iterator[str]:

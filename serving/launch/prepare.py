@@ -204,5 +204,7 @@ def _in_a_container(launch: LaunchSpec, plan: ServingPlan) -> LaunchSpec:
     passed = {
         name: value for name, value in os.environ.items() if name.startswith(_PASSED_TO_CONTAINERS)
     }
+    if token := weights.hub_token():  # The file that holds it is not mounted.
+        passed["HF_TOKEN"] = token
     environment = launch.environment | passed | {"HF_HUB_CACHE": str(hub)}
     return replace(launch, container_options=options, environment=environment)

@@ -7,7 +7,7 @@ from pathlib import Path
 from serving.errors import ServingError
 from serving.plan.choices import choices
 from serving.plan.kernels import planned_kernels, with_kernels
-from serving.plan.layout import STATIC_FRACTION
+from serving.plan.memory import STATIC_FRACTION
 from serving.plan.planner import ServingPlan
 
 SERVED_NAME = "kimi-k3.1-pro"
@@ -82,8 +82,6 @@ def environment(plan: ServingPlan) -> dict[str, str]:
     if plan.inputs.gpu.linked_nodes and plan.nodes > 1:
         variables["SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"] = "0"
     variables |= recipe.environment
-    if plan.hicache:
-        variables |= recipe.hicache_environment
     return with_kernels(variables, planned_kernels(plan).selection)
 
 

@@ -22,6 +22,7 @@ class PlanOptions:
     gpu: str
     count: int
     context: int
+    typical: int | None
     workload: str
     weights: str | None
     revision: str | None
@@ -53,6 +54,7 @@ def build_plan(options: PlanOptions) -> ServingPlan:
         count=options.count,
         workload=find_workload(options.workload),
         context=options.context,
+        typical=options.typical,
         sizes=sizes,
         speculation=options.speculation,
         hicache=options.hicache,

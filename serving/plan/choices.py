@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from serving.plan import upstream
 from serving.plan.kernels import planned_kernels
+from serving.plan.memory import MAX_RUNNING
 from serving.plan.planner import HICACHE_RATIO, ServingPlan
 
 # Without these, SGLang runs every chunk of a prompt before it decodes again. The number is the one
@@ -27,6 +28,7 @@ def choices(plan: ServingPlan) -> list[PlanChoice]:
         _kernels(plan),
         _speculation(plan),
         _prefill_chunk(plan),
+        _admission(plan),
         _state_pool(plan),
         _checkpoints(plan),
         _hicache(plan),
@@ -35,13 +37,15 @@ def choices(plan: ServingPlan) -> list[PlanChoice]:
 
 def _parallelism(plan: ServingPlan) -> Iterator[PlanChoice]:
     layout = plan.layout
-    widest = "the widest split that the heads and the memory allow"
-    yield PlanChoice("TP", str(layout.tp), widest, ["--tp-size", str(layout.tp)])
+    reason = (
+        f"{layout.tp} GPUs work on each layer at once" if layout.tp > 1 else "no layer is split"
+    )
+    yield PlanChoice("TP", str(layout.tp), reason, ["--tp-size", str(layout.tp)])
     yield _parallel_size(
         "PP",
         "--pp-size",
         layout.pp,
-        on="TP alone cannot use these GPUs; each stage holds only its layers",
+        on="each stage holds only its layers, and a token passes them in turn",
         off="TP uses every GPU",
     )
     whole = layout.ep == layout.tp
@@ -52,13 +56,12 @@ def _parallelism(plan: ServingPlan) -> Iterator[PlanChoice]:
         on="whole experts on each GPU" if whole else "as in SGLang's recipe with DCP",
         off="every GPU has a slice of each expert, so none is hot",
     )
-    one_cache = "one cache, so any request can hit any prefix"
     yield _parallel_size(
         "attention DP",
         "--attn-dp-size",
         layout.dp,
         on="separate caches hold more requests, for a copy of attention's weights",
-        off="DCP already spreads the cache" if layout.dcp > 1 else one_cache,
+        off="one cache, so any request can hit any prefix",
     )
     yield _dcp(plan)
 
@@ -73,7 +76,7 @@ def _parallel_size(topic: str, flag: str, size: int, *, on: str, off: str) -> Pl
 def _dcp(plan: ServingPlan) -> PlanChoice:
     recipe, dcp = plan.recipe, plan.layout.dcp
     if dcp == 1:
-        return PlanChoice("DCP", "1", recipe.no_dcp_reason, [])
+        return PlanChoice("DCP", "1", "each GPU keeps a whole copy of the cache", [])
     argv = ["--dcp-size", str(dcp)]
     all_linked = plan.nodes == 1 or plan.inputs.gpu.linked_nodes
     if recipe.dcp_backend and (all_linked or not recipe.dcp_backend_needs_nvlink):
@@ -130,17 +133,28 @@ def _prefill_chunk(plan: ServingPlan) -> PlanChoice:
     return PlanChoice("prefill chunk", f"{chunk:,}", reason, argv)
 
 
+def _admission(plan: ServingPlan) -> PlanChoice:
+    requests = str(max(1, plan.running))
+    argv = ["--max-running-requests", requests]
+    if plan.recipe.caps_decode_graphs:
+        argv += ["--cuda-graph-max-bs-decode", requests]
+    reason = f"as many as fit at {plan.inputs.typical_tokens:,} tokens each (--typical)"
+    if plan.demand.paused:
+        reason += ", beside the sessions that pause"
+    if plan.running > MAX_RUNNING - plan.layout.dp:
+        reason = "more would fit, but would slow every stream"
+    return PlanChoice("admission", f"{requests} at once", reason, argv)
+
+
 def _state_pool(plan: ServingPlan) -> PlanChoice:
-    memory = plan.memory
-    ratio, requests = memory.state_ratio, str(max(1, plan.running))
-    argv = ["--mamba-full-memory-ratio", str(ratio), "--max-running-requests", requests]
+    ratio = plan.memory.state_ratio
+    argv = ["--mamba-full-memory-ratio", str(ratio)]
     # Lazy states need the overlap scheduler, which PP turns off.
     if plan.recipe.lazy_states and plan.layout.pp == 1:
         argv += ["--mamba-radix-cache-strategy", "extra_buffer_lazy"]
-    if plan.recipe.caps_decode_graphs:
-        argv += ["--cuda-graph-max-bs-decode", requests]
-    slots = memory.state_per_request // max(1, memory.slot)
-    reason = f"{slots} slots a request, so state and cache run out together (SGLang's default: 47%)"
+    reason = (
+        f"{plan.demand.slots} slots a request, {plan.inputs.workload.saved_states} of them for hits"
+    )
     return PlanChoice("KDA state", f"{ratio / (1 + ratio):.0%} of the pool", reason, argv)
 
 
@@ -153,7 +167,7 @@ def _checkpoints(plan: ServingPlan) -> PlanChoice:
         level, value = "2", "branches, ends"
         reason = "few states; `serve warm` saves one where prompts part"
     argv = ["--hybrid-cache-checkpoints-level", level]
-    if workload != "batch":
+    if plan.inputs.workload.reuses_prefixes:
         argv += ["--schedule-policy", "lpm", "--radix-eviction-policy", "state_cost"]
     return PlanChoice("checkpoints", value, reason, argv)
 

@@ -28,7 +28,10 @@ def planned_kernels(plan: ServingPlan) -> KernelDecision:
     if plan.draft:
         unchecked.append("with speculation")
     if unchecked:
-        return KernelDecision(None, f"ours are not checked {' or '.join(unchecked)}")
+        reason = f"ours are not checked {' or '.join(unchecked)}"
+        if inputs.tuning and recipe.custom_kernels_checked:
+            reason += "; `--dcp 1 --no-speculation` lets your tuning count"
+        return KernelDecision(None, reason)
     if not inputs.kernels:
         return KernelDecision(None, "as you asked")
     return tuned_kernels(

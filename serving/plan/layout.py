@@ -1,17 +1,10 @@
-"""Describes how a model is spread over GPUs, and what memory that leaves for its caches."""
+"""Describes how a model is spread over GPUs."""
 
 import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from serving.plan.hardware import Gpu
 from serving.plan.model import ModelShape
-
-STATIC_FRACTION = 0.85
-PAGE_TOKENS = 64
-MAX_RUNNING = 256
-# The draft model's size is not published. This allows for it and its cache.
-DRAFT_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -63,73 +56,3 @@ class ParallelLayout:
         size, rest = divmod(len(model.layers), self.pp)
         ends = [n * size + max(0, n - (self.pp - rest)) for n in range(self.pp + 1)]
         return [range(start, stop) for start, stop in pairwise(ends)]
-
-
-@dataclass(frozen=True)
-class GpuMemory:
-    """Divides the memory of one GPU, in bytes."""
-
-    total: int
-    weights: int
-    kv_per_request: int
-    state_per_request: int
-    slot: int
-
-    @property
-    def reserved(self) -> int:
-        """Returns what is kept for activations, graphs and communication."""
-        return self.total - int(self.total * STATIC_FRACTION)
-
-    @property
-    def pool(self) -> int:
-        return self.total - self.reserved - self.weights
-
-    @property
-    def requests(self) -> int:
-        return max(0, self.pool // (self.kv_per_request + self.state_per_request))
-
-    @property
-    def shortfall(self) -> int:
-        return max(0, self.kv_per_request + self.state_per_request - self.pool)
-
-    @property
-    def state_ratio(self) -> float:
-        """Returns the ratio of state to cache at which both run out together.
-
-        It is rounded up, because a request cannot run without a state slot.
-        """
-        return math.ceil(self.state_per_request / self.kv_per_request * 1000) / 1000
-
-    @property
-    def state_pool(self) -> int:
-        return int(max(0, self.pool) * self.state_ratio / (1 + self.state_ratio))
-
-
-def size_memory(
-    model: ModelShape, gpu: Gpu, layout: ParallelLayout, *, context: int, slots: int, draft: bool
-) -> GpuMemory:
-    """Estimates the memory of the PP stage that has room for the fewest requests."""
-    attention_tp, page = layout.tp // layout.dp, PAGE_TOKENS * layout.dcp
-    tokens = math.ceil(context / page) * page // layout.dcp
-
-    def of_stage(stage: range) -> GpuMemory:
-        parts = model.weights(stage)
-        experts = parts.experts * (1 + layout.redundant / model.config.num_experts)
-        weights = (experts + parts.sharded) / layout.tp + parts.attention / attention_tp
-        slot = model.state_bytes(stage, attention_tp)
-        kv = model.kv_bytes_per_token(stage, scaled=gpu.recipe.scaled_cache) * tokens
-        held = int(weights + parts.replicated)
-        if draft:
-            held += DRAFT_BYTES
-        return GpuMemory(
-            total=gpu.memory,
-            weights=held,
-            kv_per_request=kv,
-            state_per_request=slot * slots,
-            slot=slot,
-        )
-
-    return min(
-        map(of_stage, layout.stages(model)),
-        key=lambda m: m.pool / (m.kv_per_request + m.state_per_request),
-    )

@@ -15,6 +15,7 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 _BF16, _FP32 = 2, 4
 _MXFP4 = 0.5 + 1 / 32  # Four bits, and a byte of scale for 32 values.
 _VISION_BYTES = 900 * 10**6
+_REPLAY_TOKENS = 16
 
 
 class _KdaConfig(msgspec.Struct):
@@ -47,6 +48,7 @@ class TextConfig(msgspec.Struct):
     dsa_config: _DsaConfig
     first_k_dense_replace: _Count = 0
     num_shared_experts: _Count = 0
+    num_experts_per_token: _Size = 16
     routed_expert_hidden_size: _Size | None = None
 
 
@@ -70,6 +72,14 @@ class WeightBytes:
             replicated=self.replicated + other.replicated,
         )
 
+    def __mul__(self, count: int) -> "WeightBytes":
+        return WeightBytes(
+            experts=self.experts * count,
+            sharded=self.sharded * count,
+            attention=self.attention * count,
+            replicated=self.replicated * count,
+        )
+
     @property
     def total(self) -> float:
         return self.experts + self.sharded + self.attention + self.replicated
@@ -86,11 +96,12 @@ class ModelShape:
         return layer + 1 in self.config.linear_attn_config.full_attn_layers
 
     def weights(self, layers: range) -> WeightBytes:
-        c, total = self.config, WeightBytes()
-        for layer in layers:
-            total += self._sparse_attention() if self.is_sparse(layer) else self._linear_attention()
-            dense = WeightBytes(sharded=3 * c.hidden_size * c.intermediate_size * _BF16)
-            total += dense if layer < c.first_k_dense_replace else self._mixture()
+        c, sparse = self.config, sum(map(self.is_sparse, layers))
+        dense = sum(layer < c.first_k_dense_replace for layer in layers)
+        total = self._sparse_attention() * sparse
+        total += self._linear_attention() * (len(layers) - sparse)
+        total += WeightBytes(sharded=3 * c.hidden_size * c.intermediate_size * _BF16) * dense
+        total += self._mixture() * (len(layers) - dense)
         embedding = c.vocab_size * c.hidden_size * _BF16
         # The first stage holds the embedding and the vision tower, and the last the output head.
         ends = WeightBytes()
@@ -111,10 +122,15 @@ class ModelShape:
             latent += c.kv_lora_rank // 128 * _FP32 + c.qk_rope_head_dim
         return sum(map(self.is_sparse, layers)) * (latent + c.dsa_config.index_head_dim + _FP32)
 
-    def state_bytes(self, layers: range, attention_tp: int) -> int:
-        """Returns a state slot's size on one GPU: each head's matrix and convolution history."""
+    def state_bytes(self, layers: range, attention_tp: int, replay: bool = False) -> int:
+        """Returns a state slot's size on one GPU: each head's matrix and convolution history.
+
+        With speculation, each slot also records its last tokens, to replay those that are accepted.
+        """
         kda = self.config.linear_attn_config
         head = kda.head_dim**2 * _FP32 + 3 * (kda.short_conv_kernel_size - 1) * kda.head_dim * _BF16
+        if replay:  # Keys and values, each in two forms; then the decay and beta.
+            head += _REPLAY_TOKENS * (4 * kda.head_dim * _BF16 + (kda.head_dim + 1) * _FP32)
         return (
             sum(not self.is_sparse(layer) for layer in layers)
             * kda.num_heads
@@ -125,6 +141,14 @@ class ModelShape:
     @property
     def layers(self) -> range:
         return range(self.config.num_hidden_layers)
+
+    @property
+    def active_parameters(self) -> float:
+        """Returns about how many parameters each token is multiplied with."""
+        c, parts = self.config, self.weights(self.layers)
+        experts = parts.experts / (_MXFP4 if self.quantised else _BF16)
+        chosen = min(1, c.num_experts_per_token / c.num_experts)
+        return (parts.total - parts.experts) / _BF16 + experts * chosen
 
     def _linear_attention(self) -> WeightBytes:
         hidden, kda = self.config.hidden_size, self.config.linear_attn_config

@@ -8,8 +8,10 @@ from pathlib import Path
 from serving.errors import ServingError
 from serving.plan import upstream
 from serving.plan.hardware import Gpu
-from serving.plan.layout import MAX_RUNNING, GpuMemory, ParallelLayout, size_memory
+from serving.plan.layout import ParallelLayout
+from serving.plan.memory import Demand, GpuMemory, size_memory
 from serving.plan.model import ModelShape
+from serving.plan.ranking import LayoutMerits, rank
 from serving.plan.recipes import GpuRecipe
 from serving.plan.workloads import Workload
 from serving.tuned import Tuning
@@ -18,7 +20,8 @@ DEFAULT_CONTEXT = 262_144
 MIN_CONTEXT = 1024
 HICACHE_RATIO = 2
 _MOST_GPUS = 128
-_MOST_DCP = 16
+_DP_SIZES = (1, 2, 4, 8)
+_DCP_SIZES = (1, 2, 4, 8, 16)
 _TP_SIZES = (32, 16, 8, 4, 2, 1)
 
 
@@ -32,6 +35,8 @@ class PlanInputs:
     """GPUs for one replica."""
     workload: Workload
     context: int = DEFAULT_CONTEXT
+    typical: int | None = None
+    """The mean length of a request, if it is not the workload's."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The fields of the layout that the operator has fixed."""
     speculation: bool = True
@@ -45,6 +50,13 @@ class PlanInputs:
     kernels: bool = True
     tuning: Tuning | None = None
 
+    @property
+    def typical_tokens(self) -> int:
+        """Returns the mean length of a request, which by default is half the context at most."""
+        if self.typical is not None:
+            return self.typical
+        return min(self.workload.typical_tokens, self.context // 2)
+
 
 @dataclass(frozen=True)
 class ServingPlan:
@@ -53,8 +65,12 @@ class ServingPlan:
     inputs: PlanInputs
     layout: ParallelLayout
     memory: GpuMemory
-    draft: bool
-    """Whether it speculates with the draft model."""
+    demand: Demand
+
+    @property
+    def draft(self) -> bool:
+        """Tells whether it speculates with the draft model."""
+        return self.demand.draft
 
     @property
     def recipe(self) -> GpuRecipe:
@@ -70,12 +86,31 @@ class ServingPlan:
 
     @property
     def running(self) -> int:
-        """Returns how many requests of the whole context can run at once."""
-        return min(self.memory.requests, MAX_RUNNING // self.layout.dp) * self.layout.dp
+        """Returns how many requests SGLang admits at once: as many typical ones as fit."""
+        return self.memory.requests * self.layout.dp
+
+    @property
+    def full_context_requests(self) -> int:
+        each = min(self.memory.requests, self.memory.cache_tokens // self.inputs.context)
+        return each * self.layout.dp
+
+    @property
+    def cache_tokens(self) -> int:
+        return self.memory.cache_tokens * self.layout.dp
+
+    @property
+    def merits(self) -> LayoutMerits:
+        return LayoutMerits(
+            layout=self.layout,
+            status=upstream.status_of(self.inputs.gpu, self.layout),
+            requests=self.running,
+            draft=self.draft,
+            scatters_prefixes=self.layout.dp > 1 and self.inputs.workload.reuses_prefixes,
+        )
 
     @property
     def hicache(self) -> bool:
-        return self.inputs.hicache and self.inputs.workload.name != "batch"
+        return self.inputs.hicache and self.inputs.workload.reuses_prefixes
 
     @property
     def gpus_per_node(self) -> int:
@@ -90,7 +125,20 @@ class ServingPlan:
 
 
 def make_plan(inputs: PlanInputs) -> ServingPlan:
-    """Plans with the first layout that fits, or else with the one that comes closest."""
+    """Plans with the best layout that fits, or else with the one that comes closest."""
+    return ranked_plans(inputs)[0]
+
+
+def ranked_plans(inputs: PlanInputs) -> list[ServingPlan]:
+    """Returns a plan for every layout that fits, best first, or else only the closest."""
+    _check(inputs)
+    plans = [_sized(inputs, layout) for layout in _candidates(inputs)]
+    if fitting := {plan.merits: plan for plan in plans if plan.fits}:
+        return [fitting[merits] for merits in rank(fitting)]
+    return [min(plans, key=lambda plan: plan.memory.shortfall)]
+
+
+def _check(inputs: PlanInputs) -> None:
     longest, gpu = inputs.model.config.max_position_embeddings, inputs.gpu
     if not MIN_CONTEXT <= inputs.context <= longest:
         raise ServingError(
@@ -101,16 +149,11 @@ def make_plan(inputs: PlanInputs) -> ServingPlan:
             f"--count {inputs.count} does not fill whole nodes of {gpu.per_node} GPUs. Give a "
             "multiple."
         )
-    plans = [_sized(inputs, layout) for layout in _candidates(inputs)]
-    fitting = [plan for plan in plans if plan.fits]
-    if not fitting:
-        return min(plans, key=lambda plan: plan.memory.shortfall)
-    first = fitting[0].layout
-    if inputs.workload.name != "batch" or first.dcp > 1:
-        return fitting[0]
-    # Batch work takes the attention DP size that runs the most requests.
-    alike = (plan for plan in fitting if replace(plan.layout, dp=first.dp) == first)
-    return max(alike, key=lambda plan: plan.running)
+    if not MIN_CONTEXT // 2 <= inputs.typical_tokens <= inputs.context:
+        raise ServingError(
+            f"--typical takes {MIN_CONTEXT // 2} tokens up to the --context of {inputs.context:,}, "
+            f"not {inputs.typical_tokens:,}."
+        )
 
 
 def smallest_that_fits(inputs: PlanInputs) -> ServingPlan | None:
@@ -133,20 +176,20 @@ def _sized(inputs: PlanInputs, layout: ParallelLayout) -> ServingPlan:
         and upstream.has_draft(inputs.gpu, layout)
     )
     running_slots = recipe.running_slots_with_pp if layout.pp > 1 else recipe.running_slots
-    slots = running_slots + inputs.workload.saved_states
-    memory = size_memory(
-        inputs.model, inputs.gpu, layout, context=inputs.context, slots=slots, draft=draft
+    demand = Demand(
+        context=inputs.context,
+        typical=inputs.typical_tokens,
+        paused=inputs.workload.paused,
+        slots=running_slots + inputs.workload.saved_states,
+        draft=draft,
     )
-    return ServingPlan(inputs, layout, memory, draft)
+    memory = size_memory(inputs.model, inputs.gpu, layout, demand)
+    return ServingPlan(inputs, layout, memory, demand)
 
 
 def _candidates(inputs: PlanInputs) -> list[ParallelLayout]:
-    """Returns the layouts that can run, best first, with the operator's fixed sizes applied."""
-    layouts = [
-        replace(layout, **inputs.sizes)
-        for tp in _tp_sizes(inputs)
-        for layout in _layouts_with_tp(inputs, tp)
-    ]
+    """Returns the layouts that can run and have the sizes that the operator fixed."""
+    layouts = [layout for tp in _tp_sizes(inputs) for layout in _layouts_with_tp(inputs, tp)]
     if usable := [layout for layout in layouts if not layout.objection(inputs.model)]:
         return usable
     raise ServingError(f"That layout cannot run: {layouts[0].objection(inputs.model)}. Change it.")
@@ -169,22 +212,13 @@ def _tp_sizes(inputs: PlanInputs) -> list[int]:
 
 
 def _layouts_with_tp(inputs: PlanInputs, tp: int) -> Iterator[ParallelLayout]:
-    """Yields SGLang's recipe for this kind of GPU first, and then what gains more room."""
-    recipe, workload = inputs.gpu.recipe, inputs.workload.name
-    moves_experts = inputs.placement or inputs.record_experts or inputs.sizes.get("redundant")
-    if recipe.whole_experts or moves_experts:
-        ep = ep_with_dcp = tp
-    else:
-        ep, ep_with_dcp = 1, recipe.ep_with_dcp.get(tp, 1)
-    attention_tp = max(1, tp // inputs.sizes.get("dp", 1))
-    plain = ParallelLayout(tp, pp=inputs.count // tp, ep=ep)
-    with_dcp = replace(plain, dcp=min(attention_tp, _MOST_DCP), ep=ep_with_dcp)
-    if not recipe.prefers_dcp:
-        yield plain
-        if workload == "batch":
-            yield from (replace(plain, dp=dp) for dp in (2, 4, 8))
-        yield with_dcp
-    elif workload == "research" and tp <= 8:
-        yield from (plain, with_dcp)
-    else:
-        yield from (with_dcp, plain)
+    recipe, fixed = inputs.gpu.recipe, inputs.sizes
+    moves_experts = inputs.placement or inputs.record_experts or fixed.get("redundant")
+    for dp in [fixed["dp"]] if "dp" in fixed else _DP_SIZES:
+        for dcp in [fixed["dcp"]] if "dcp" in fixed else _DCP_SIZES:
+            if recipe.whole_experts or moves_experts:
+                ep = tp
+            else:
+                ep = recipe.ep_with_dcp.get(tp, 1) if dcp > 1 else 1
+            layout = ParallelLayout(tp, pp=inputs.count // tp, ep=ep, dp=dp, dcp=dcp)
+            yield replace(layout, **fixed)

@@ -32,13 +32,10 @@ class GpuRecipe:
     # Parallelism
     whole_experts: bool = False
     """Whether EP equals TP, so that no expert is split."""
-    prefers_dcp: bool = True
-    """If not, attention DP is tried before DCP."""
     ep_with_dcp: dict[int, int] = field(default_factory=dict)
     """Maps a TP size to the EP size that goes with DCP."""
     dcp_backend: str | None = None
     dcp_backend_needs_nvlink: bool = False
-    no_dcp_reason: str = "it adds latency to each token"
 
     # Kernels
     moe_runner: str
@@ -56,6 +53,8 @@ class GpuRecipe:
     draft_block_with_dcp: int = 8
     draft_attention: str = "cutedsl_mla"
     draft_flags: str = ""
+    draft_window_needs_dcp: bool = False
+    """If so, the draft keeps every token without DCP, and not only those in its window."""
 
     # Caches
     scaled_cache: bool = True
@@ -72,7 +71,6 @@ class GpuRecipe:
     draft_environment: dict[str, str] = field(default_factory=dict)
     dcp8_environment: dict[str, str] = field(default_factory=dict)
     """Applies when TP and DCP are both 8."""
-    hicache_environment: dict[str, str] = field(default_factory=dict)
 
 
 NVIDIA = GpuVendor(
@@ -92,8 +90,6 @@ AMD = GpuVendor(
 HOPPER = GpuRecipe(
     vendor=NVIDIA,
     whole_experts=True,
-    prefers_dcp=False,
-    no_dcp_reason="SGLang has no Hopper recipe with it",
     moe_runner="marlin",
     moe_runner_reason="on Hopper, FlashInfer's MXFP4 runner lacks this activation",
     prefill_chunk=8192,
@@ -133,6 +129,7 @@ INSTINCT = GpuRecipe(
     draft_block_with_dcp=5,
     draft_attention="triton",
     draft_flags="--speculative-use-block-verification",
+    draft_window_needs_dcp=True,
     running_slots=3,
     running_slots_with_pp=3,
     lazy_states=True,
@@ -150,5 +147,4 @@ INSTINCT = GpuRecipe(
         "PYTORCH_HIP_ALLOC_CONF": "garbage_collection_threshold:0.95",
         "SGLANG_ROCM_RUNTIME_RESERVE_GB": "10",
     },
-    hicache_environment={"SGLANG_HICACHE_MAMBA_HOST_RATIO": "10"},
 )

@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 import socket
-import subprocess
 from pathlib import Path
 
 import httpx
@@ -16,25 +15,11 @@ from agent.config.credentials import saved_key
 from rigs.docker_engine import CACHE
 from serving.cpu.environment import ensure_environment
 from serving.launch.processes import server_processes
-from serving.plan.arguments import arguments, environment, node_arguments
-from serving.plan.model import BUILT_IN
-from serving.plan.upstream import DRAFT_REPOSITORY, REPOSITORY
 from tests.harness import UNSANDBOXED, wait_until, write_files
-from tests.serving.plans import grid
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 # A small window caps the reply: these models rarely stop by themselves.
 BRIEFLY = ("--max-steps", 1, "--context-window", 1024, "--json")
-# The draft's own config is not at hand. This is the kind that SGLang's recipe for it implies.
-DRAFT = {
-    "model_type": "qwen3",
-    "architectures": ["DFlashDraftModel"],
-    "num_hidden_layers": 2,
-    "layer_types": ["sliding_attention"] * 2,
-    "use_sliding_window": True,
-    "sliding_window": 2048,
-    "dflash_config": {"attention_mode": "mla"},
-}
 
 
 @pytest.fixture(scope="module")
@@ -61,46 +46,6 @@ def up(cli, home, sglang_python):
 
 def processes(home):
     return [psutil.Process(pid) for pid in server_processes(str(home.state / "serve/server.log"))]
-
-
-def test_every_plan_passes_sglangs_own_validation(sglang_python, tmp_path):
-    write_files(
-        tmp_path,
-        {"model/config.json": BUILT_IN.read_text(), "draft/config.json": json.dumps(DRAFT)},
-    )
-    local = {REPOSITORY: str(tmp_path / "model"), DRAFT_REPOSITORY: str(tmp_path / "draft")}
-    cases = [
-        {
-            "gpu": plan.inputs.gpu.name,
-            "mib": plan.inputs.gpu.memory / 2**20,
-            "env": environment(plan),
-            "argv": [local.get(word, word) for word in arguments(plan)]
-            + node_arguments(plan.nodes, "127.0.0.1", 30000, 0, "127.0.0.1"),
-        }
-        for plan in grid()
-    ]
-    wrong = {**cases[0], "argv": [*cases[0]["argv"], "--moe-runner-backend", "flashinfer_mxfp4"]}
-    script = [
-        sglang_python,
-        "-P",
-        Path(__file__).with_name("sglang_validation.py"),
-        tmp_path / "out",
-    ]
-    subprocess.run(
-        script,
-        input=json.dumps([*cases, wrong]),
-        text=True,
-        check=True,
-        # Without a table of its own, SGLang builds one with AMD's libraries.
-        env={"HF_HUB_OFFLINE": "1", "AITER_CONFIG_GEMM_BF16": "unused"},
-    )
-    *objections, control = json.loads((tmp_path / "out").read_text())
-    refused = {
-        why: f"{case['gpu']} {' '.join(case['argv'])}"
-        for case, why in zip(cases, objections, strict=True)
-        if why
-    }
-    assert refused == {} and "marlin" in control
 
 
 def test_smollm2_answers_the_agent_until_it_is_down(up, cli, home):

@@ -32,6 +32,10 @@ Context = Annotated[
         "--context", metavar="TOKENS", help="The longest request, such as 1M (default 256k)."
     ),
 ]
+Typical = Annotated[
+    str | None,
+    _planning("--typical", metavar="TOKENS", help="The mean request, which admission follows."),
+]
 Workload = Annotated[
     str, _planning("--workload", metavar="KIND", help="agent (default), research or batch.")
 ]
@@ -82,6 +86,7 @@ def plan_options(
     gpu: Gpu = None,
     count: Count = None,
     length: Context = DEFAULT_CONTEXT,
+    typical: Typical = None,
     workload: Workload = "agent",
     weights: Weights = None,
     revision: Revision = None,
@@ -131,6 +136,7 @@ def read_plan_options(context: typer.Context) -> "PlanOptions":
         gpu=given["gpu"],
         count=given["count"],
         context=tokens(given["length"], "--context"),
+        typical=tokens(given["typical"], "--typical") if given["typical"] else None,
         workload=given["workload"],
         weights=given["weights"],
         revision=given["revision"],
