@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 CPU = "cpu"
 _BEYOND_NOISE = 0.97
 # The first release hashed the files' bytes. Its code keeps that name, so its tuning still counts.
-_RELEASED_NAMES: dict[str, str] = {}
+_RELEASED_NAMES = {"89bf212ad104": "f6ba0179eac0"}
 
 
 class KernelTiming(msgspec.Struct):

@@ -114,7 +114,8 @@ def _commit_on_the_hub(repository: str, revision: str | None) -> str | None:
 
     if constants.HF_HUB_OFFLINE:
         return None
-    url = f"{constants.ENDPOINT}/{repository}/resolve/{revision or 'main'}/config.json"
+    hub = os.environ.get("HF_ENDPOINT", constants.ENDPOINT).rstrip("/")
+    url = f"{hub}/{repository}/resolve/{revision or 'main'}/config.json"
     token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else hub_token()
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:

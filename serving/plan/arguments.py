@@ -47,6 +47,9 @@ def arguments(plan: ServingPlan) -> list[str]:
         argv += choice.arguments
     if plan.nodes > 1:
         argv += ["--nnodes", str(plan.nodes), "--dist-timeout", "3600"]
+        if inputs.gpu.linked_nodes:
+            # Left to itself, SGLang takes a GiB of the pool for images here, and fails with PP.
+            argv += ["--mm-feature-transport", "cpu"]
     argv += expert_arguments(inputs.placement, plan.layout.redundant, inputs.record_experts)
     return [*argv, *inputs.extra]
 

@@ -14,9 +14,8 @@ MAX_RUNNING = 256
 # layers with a window of 2,048 tokens.
 DRAFT_BYTES = 2 * 10**9
 _DRAFT_TOKEN_BYTES, _DRAFT_WINDOW = 2 * 576, 2048
-# SGLang holds these back for images: their embeddings, and a buffer where NVLink joins the nodes.
+# SGLang holds this back for the embeddings of images.
 _IMAGE_CACHE_BYTES = 100 * 2**20
-_IMAGE_BUFFER_BYTES = 2**30
 # The weights' size is an estimate, so the longest request gets room to spare where there is any.
 _SPARE = 1.1
 
@@ -70,8 +69,6 @@ def size_memory(model: ModelShape, gpu: Gpu, layout: ParallelLayout, demand: Dem
     slot = max(model.state_bytes(stage, attention_tp, replay=demand.draft) for stage in stages)
     token = max(model.kv_bytes_per_token(stage, gpu.recipe.scaled_cache) for stage in stages)
     reserved = gpu.memory - int(gpu.memory * STATIC_FRACTION) + _IMAGE_CACHE_BYTES
-    if gpu.linked_nodes and layout.tp * layout.pp > gpu.per_node:
-        reserved += _IMAGE_BUFFER_BYTES
     window = 0
     if demand.draft:
         weights += DRAFT_BYTES

@@ -1,5 +1,7 @@
 """Makes the plans that several test files need."""
 
+import functools
+
 from serving.plan.hardware import GPUS
 from serving.plan.model import load_model
 from serving.plan.planner import PlanInputs, make_plan
@@ -12,7 +14,12 @@ def plan_inputs(gpu="h200", count=16, workload="agent", **more):
     return PlanInputs(MODEL, GPUS[gpu], count, WORKLOADS[workload], **more)
 
 
+@functools.cache
 def grid():
+    return tuple(_grid())
+
+
+def _grid():
     for gpu in GPUS:
         for count in (8, 16, 24, 32, 64):
             for workload in WORKLOADS:

@@ -109,7 +109,7 @@ def test_a_command_that_preflight_cannot_use_is_logged(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("token", "logged"), [("dummy-secret", "(HTTP "), ("dummy-secret\n", "LocalProtocolError")]
+    ("token", "logged"), [("dummy-secret", "(HTTP "), ("dummy-secret-é", "UnicodeEncodeError")]
 )
 def test_a_failed_look_up_is_logged_without_the_token(
     model, tmp_path, monkeypatch, caplog, token, logged

@@ -38,8 +38,6 @@ def case_of(plan, folder):
     local = {REPOSITORY: str(folder / "model"), DRAFT_REPOSITORY: str(folder / "draft")}
     argv = [local.get(word, word) for word in arguments(plan)]
     argv += node_arguments(plan.nodes, "127.0.0.1", 30000, 0, "127.0.0.1")
-    if plan.inputs.gpu.linked_nodes and plan.nodes > 1:
-        argv += ["--mm-feature-transport", "cuda_vmm"]  # SGLang's choice where it finds that link.
     return {
         "gpu": plan.inputs.gpu.name,
         "mib": plan.inputs.gpu.memory / 2**20,

@@ -1,14 +1,17 @@
 """How the results of tuning reach a plan. The results here are made up."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
+import serving
 from serving.errors import ServingError
 from serving.plan.arguments import environment
 from serving.plan.choices import choices
 from serving.plan.planner import make_plan
-from serving.tuned import KernelTiming, Tuning, current_build, encode_tuning, read_tuning
+from serving.tuned import KernelTiming, Tuning, build_of, current_build, encode_tuning, read_tuning
 from tests.serving.plans import plan_inputs
 
 
@@ -38,6 +41,10 @@ def tuning(gpu="NVIDIA H200", build=None):
     return Tuning(1, gpu, build or current_build(), results)
 
 
+def plan_without_dcp(**options):
+    return make_plan(plan_inputs(**{"sizes": {"dcp": 1, "pp": 1}} | options))
+
+
 def kernels_of(plan):
     selection = json.loads(environment(plan).get("KIMI_SERVING_KERNELS", '{"points": {}}'))
     return list(selection["points"]), next(c.reason for c in choices(plan) if c.topic == "kernels")
@@ -60,7 +67,7 @@ def test_a_kernel_runs_only_near_the_sizes_where_it_was_right_and_faster():
         ({"tuning": tuning("NVIDIA GH200 480GB")}, [], "tuned on NVIDIA GH200"),
         ({"tuning": tuning(build="other")}, [], "have changed"),
         ({"tuning": tuning(), "count": 32}, [], "--heads 3"),
-        ({"tuning": tuning(), "sizes": {"dcp": 2}}, [], "with DCP"),
+        ({"tuning": tuning(), "sizes": {}}, [], "with DCP; `--dcp 1"),
         ({"tuning": tuning("MI355X"), "gpu": "mi355x", "count": 8}, [], "on AMD"),
         (
             {"tuning": tuning("B300"), "gpu": "b300", "count": 8, "sizes": {"dcp": 1, "ep": 1}},
@@ -81,16 +88,39 @@ def test_a_kernel_runs_only_near_the_sizes_where_it_was_right_and_faster():
     ],
 )
 def test_when_a_plan_uses_the_kernels(options, kernels, reason):
-    found, why = kernels_of(make_plan(plan_inputs(**options)))
+    found, why = kernels_of(plan_without_dcp(**options))
     assert found == kernels and reason in why
 
 
 def test_the_decode_indexer_is_used_only_up_to_the_context_that_was_timed():
     timed = tuning()
     timed.results.append(result("index_decode", (1, 2**18), 0.5, heads=None))
-    assert "index_decode" in kernels_of(make_plan(plan_inputs(tuning=timed, context=2**18)))[0]
-    found, why = kernels_of(make_plan(plan_inputs(tuning=timed, context=2**19)))
+    assert "index_decode" in kernels_of(plan_without_dcp(tuning=timed, context=2**18))[0]
+    found, why = kernels_of(plan_without_dcp(tuning=timed, context=2**19))
     assert found == ["kda_prefill", "index_prefill"] and "--heads 6 --context 524288" in why
+
+
+def test_only_a_change_to_a_kernels_code_makes_a_new_build(tmp_path):
+    folder = shutil.copytree(Path(serving.__file__).with_name("kernels"), tmp_path / "kernels")
+    assert build_of(folder) == current_build()
+
+    def build_with(text):
+        (folder / "gpu/new.py").write_bytes(text.encode())
+        return build_of(folder)
+
+    first = build_with("def scale(x):\n    return x * 1\n")
+    reworded = '"""Scales."""\r\n\r\ndef scale(x):\r\n  """Why."""\r\n  return (x*1)  # How.\r\n'
+    assert build_with(reworded) == first != current_build()
+    others = ("x * 2", "x * 1.0", "x * True", "x * 0", "x * None", "x + 1", "1 * x")
+    builds = {build_with(f"def scale(x):\n    return {code}\n") for code in others}
+    assert len(builds | {first}) == len(others) + 1
+
+
+def test_the_last_releases_tuning_still_counts():
+    """Once the kernels' code changes it must not: then delete this test and `_RELEASED_NAMES`."""
+    released = tuning(build="f6ba0179eac0")
+    assert kernels_of(plan_without_dcp(tuning=released))[0] == ["kda_prefill", "index_prefill"]
+    assert len(released.updated(Tuning(1, released.gpu, current_build(), [])).results) == 8
 
 
 def test_tuning_again_keeps_other_head_counts_only_if_they_still_hold():
@@ -115,7 +145,7 @@ def test_a_broken_file_is_named(tmp_path, text, message):
 
 
 def test_plan_reads_the_usual_file_or_a_named_one(cli, home, workspace):
-    command = ["serve", "plan", "--gpu", "h200", "--count", 16, "--json"]
+    command = ["serve", "plan", "--gpu", "h200", "--count", 16, "--dcp", 1, "--pp", 1, "--json"]
     (workspace / "theirs.json").write_bytes(encode_tuning(tuning()))
     assert cli(*command).events[0]["env"] == {}
     named = cli(*command, "--tuned", "theirs.json").events[0]["env"]
