@@ -140,7 +140,7 @@ def _admission(plan: ServingPlan) -> PlanChoice:
         argv += ["--cuda-graph-max-bs-decode", requests]
     reason = f"as many as fit at {plan.inputs.typical_tokens:,} tokens each (--typical)"
     if plan.demand.paused:
-        reason += ", beside the sessions that pause"
+        reason += ", with room for paused sessions"
     if plan.running > MAX_RUNNING - plan.layout.dp:
         reason = "more would fit, but would slow every stream"
     return PlanChoice("admission", f"{requests} at once", reason, argv)

@@ -85,7 +85,9 @@ def size_memory(model: ModelShape, gpu: Gpu, layout: ParallelLayout, demand: Dem
     states = demand.slots * slot
     # SGLang pads the state pool with a slot, and the draft's cache with a request.
     least_state = states + slot
-    each = states + int(typical * (1 + demand.paused)) + window
+    # Where the cache is the dear part, requests come first, and paused sessions go to HiCache.
+    paused = min(int(typical * demand.paused), states)
+    each = states + typical + paused + window
     balanced = pool * states / each
     most_windows = window * (min(pool // each, MAX_RUNNING) + 1)
     state = max(least_state, min(balanced, pool - _SPARE * longest - most_windows))
@@ -97,7 +99,7 @@ def size_memory(model: ModelShape, gpu: Gpu, layout: ParallelLayout, demand: Dem
         )
 
     ratio = math.ceil(state / (pool - state) * 1000) / 1000
-    slots = int(pool * ratio / (1 + ratio)) // max(1, slot) - 1
+    slots = int(pool * ratio / (1 + ratio)) // slot - 1
     cache = pool - (slots + 1) * slot
     room = min(slots // demand.slots, cache // (typical + window))
     requests = max(1, min(room, MAX_RUNNING // layout.dp))

@@ -210,6 +210,8 @@ def load_model(path: Path | None) -> ModelShape:
         raise ServingError(
             f"In {file}, full_attn_layers names layers that the model lacks. Correct it."
         )
+    if len(set(config.linear_attn_config.full_attn_layers)) == config.num_hidden_layers:
+        raise ServingError(f"In {file}, full_attn_layers leaves no KDA layer. Correct it.")
     scheme = str(text.get("quantization_config") or whole.get("quantization_config")).lower()
     return ModelShape(
         config, "mxfp4" in scheme, "the built-in description" if path is None else str(file)

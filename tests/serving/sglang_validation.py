@@ -112,5 +112,6 @@ if __name__ == "__main__":
     set_dsa_shards_index_k()  # K3.1's attention layers do this when they are built.
     gc.freeze()  # Each sizing collects garbage, which would go through all the modules.
     verdicts = [verdict(case) for case in json.load(sys.stdin)]
+    gc.unfreeze()
     with open(sys.argv[1], "w") as file:
         json.dump(verdicts, file)

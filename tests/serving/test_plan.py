@@ -85,7 +85,8 @@ def test_the_best_layout_wins_and_the_others_say_why_they_lost(cli):
     for dcp in (1, 8):
         fixed = make_plan(plan_inputs(sizes={"dcp": dcp}))
         assert fixed.layout.dcp == dcp and fixed.running < plan["max_running_requests"]
-    assert "chosen: the highest score" in cli(*command).stdout
+    shown = cli(*command).stdout
+    assert "chosen: the highest score" in shown and "it lists is --tp 16 --dp 1 --dcp 1" in shown
 
 
 @pytest.mark.parametrize("gpu", ["b300", "gb300", "mi355x"])
@@ -176,6 +177,9 @@ def test_the_command_reads_a_config_and_explains_a_shortfall(cli, workspace):
     request = (2985 * 2 + 65_915 * 0.2 + 600 * 10) / 10**6
     assert small["break_even"]["output_tokens_per_second"] == round(0.01 / request * 600, 1)
     assert "KDA state" in cli(*options, "--config", ".").stdout
+    config["text_config"]["linear_attn_config"]["full_attn_layers"] = list(range(1, 94))
+    (workspace / "config.json").write_text(json.dumps(config))
+    assert "no KDA layer" in cli(*options, "--config", ".").stderr
     (workspace / "config.json").write_text("{}")
     assert "is no config.json" in cli(*options, "--config", ".").stderr
 

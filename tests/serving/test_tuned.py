@@ -145,7 +145,7 @@ def test_a_broken_file_is_named(tmp_path, text, message):
 
 
 def test_plan_reads_the_usual_file_or_a_named_one(cli, home, workspace):
-    command = ["serve", "plan", "--gpu", "h200", "--count", 16, "--dcp", 1, "--pp", 1, "--json"]
+    command = ["serve", "plan", "--gpu", "h200", "--count", 16, "--dcp", 1, "--json"]
     (workspace / "theirs.json").write_bytes(encode_tuning(tuning()))
     assert cli(*command).events[0]["env"] == {}
     named = cli(*command, "--tuned", "theirs.json").events[0]["env"]

@@ -101,7 +101,8 @@ def experts(
     terminal.line(
         f"\nBalance (mean load over the busiest GPU's), on this recording: {before.mean():.3f} "
         f"now, {after.mean():.3f} planned.\n{moved:,} of {new.size:,} slots change. "
-        f"Wrote {out}; restart the server with --placement to use it."
+        f"Wrote {out}; restart the server with --placement to use it.\n"
+        "It speeds up prefill, not decoding."
     )
 
 

@@ -91,6 +91,11 @@ def _show(summary: dict[str, Any], host: str) -> None:
         )
     verified = summary["upstream"] == "verified"
     out.line(f"\n{MEANINGS[summary['upstream']]}.", "plain" if verified else "yellow")
+    listed = [row for row in summary["layouts"] if row["upstream"] != "none"]
+    if listed and summary["upstream"] == "none":
+        sizes = "--tp {tp} --dp {dp} --dcp {dcp}".format(**listed[0]["layout"])
+        admitted = listed[0]["max_running_requests"]
+        out.line(f"The best that it lists is {sizes}, which admits {admitted}.", "yellow")
     if summary["team"]:
         _show_team(out, summary["team"], f"{summary['count']} x {summary['gpu'].upper()}")
     if even := summary["break_even"]:
@@ -151,8 +156,8 @@ def _show_team(out: Terminal, team: dict[str, Any], setup: str) -> None:
         "(--gpu-price), round the clock, without staff",
         "assumed": f"Everyone runs one agent at the same time, {WORKING_HOURS} hours a month. A "
         f"prompt has {traffic.typical_prompt:,} tokens, {traffic.cached_share:.0%} of them cached, "
-        f"and a reply {traffic.reply_tokens:,}. Pauses average {traffic.mean_pause:.0f} s. A stream "
-        f"makes {STREAM_TOKENS_PER_SECOND} tokens a second, and prefill reads "
+        f"and a reply {traffic.reply_tokens:,}. Pauses average {traffic.mean_pause:.0f} s. "
+        f"A stream makes {STREAM_TOKENS_PER_SECOND} tokens a second, and prefill reads "
         f"{team['prefill_tokens_per_second']:,}. `serve load` measures what a real server holds.",
     }
     out.line(f"\nEstimates for {counted(team['developers'], 'developer')}", "bold")
