@@ -25,6 +25,7 @@ _TEST_PROGRAMS = {
     "rg": "ripgrep",
     "pgrep": "procps",
     "vim": "vim",
+    "haproxy": "haproxy",
     "lowntfs-3g": "ntfs-3g",
     "mkfs.xfs": "xfsprogs",
     "notify-send": "libnotify-bin",

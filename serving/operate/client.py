@@ -67,6 +67,10 @@ class EndpointClient:
             trust_env=not is_loopback(parts.hostname),
         )
 
+    @property
+    def key(self) -> str | None:
+        return self._key
+
     def text(self, method: str, path: str, body: Json | None = None) -> str:
         with self._explaining_errors():
             response = self._http.request(method, self.root + path, json=body)
