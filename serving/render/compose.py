@@ -1,11 +1,12 @@
 """Renders one Docker Compose file, which is run on every node."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from serving.launch.entry import KEY_VARIABLE, is_loopback
 from serving.plan.arguments import node_arguments
 from serving.plan.planner import ServingPlan
-from serving.render.deployment import HUB, LOAD_SECONDS, NAME, PLACEMENT, SECRETS, Deployment
+from serving.render.deployment import HUB, NAME, PLACEMENT, ROUTER_SECRETS, SECRETS, Deployment
 from serving.render.yaml_text import yaml_text
 
 
@@ -17,7 +18,7 @@ def compose_file(deployment: Deployment) -> str:
     services = {"sglang": _server(deployment)}
     if deployment.replicas > 1:
         usage.append(
-            "# Then once, when all are healthy:\n"
+            "# Then on one node, with the same key:\n"
             "#   REPLICA_0=FIRST-NODE REPLICA_1=... docker compose up --detach router"
         )
         services["router"] = _router(deployment)
@@ -30,9 +31,6 @@ def _server(deployment: Deployment) -> dict[str, Any]:
     place = node_arguments(
         plan.nodes, _literal(host), deployment.port, "${NODE_RANK:?}", "${HEAD_ADDRESS:?}"
     )
-    secrets = {name: f"${{{name}:-}}" for name in SECRETS}
-    if not is_loopback(host):
-        secrets[KEY_VARIABLE] = f"${{{KEY_VARIABLE}:?any address but loopback needs a key}}"
     volumes = _model_files(deployment)
     if plan.inputs.placement:
         volumes.append(_bind("./placement.json", PLACEMENT))
@@ -43,7 +41,7 @@ def _server(deployment: Deployment) -> dict[str, Any]:
         "image": _literal(deployment.image),
         "build": ".",
         "entrypoint": [*map(_literal, deployment.command), *place],
-        "environment": deployment.environment | secrets,
+        "environment": deployment.environment | _secrets(deployment, SECRETS),
         "network_mode": "host",
         "ipc": "host",
         "init": True,
@@ -60,7 +58,7 @@ def _server(deployment: Deployment) -> dict[str, Any]:
             ],
             "interval": "30s",
             "timeout": "30s",
-            "start_period": f"{LOAD_SECONDS}s",
+            "start_period": f"{deployment.load_seconds}s",
         },
         "stop_grace_period": "60s",
         "restart": "on-failure:2",
@@ -91,12 +89,21 @@ def _router(deployment: Deployment) -> dict[str, Any]:
     return {
         "image": _literal(deployment.router_image),
         "profiles": ["router"],
-        "entrypoint": [*map(_literal, deployment.router_command(deployment.host)), *urls],
-        "environment": {"HF_TOKEN": "${HF_TOKEN:-}"},
+        "entrypoint": [*map(_literal, deployment.router_command), *urls],
+        "environment": _secrets(deployment, ROUTER_SECRETS),
         "network_mode": "host",
-        "volumes": _model_files(deployment),
+        "init": True,
+        "stop_grace_period": "200s",
         "restart": "unless-stopped",
     }
+
+
+def _secrets(deployment: Deployment, names: Iterable[str]) -> dict[str, str]:
+    """Passes on the variables of whoever runs Compose, so that the file holds no key."""
+    secrets = {name: f"${{{name}:-}}" for name in names}
+    if not is_loopback(deployment.worker_host):
+        secrets[KEY_VARIABLE] = f"${{{KEY_VARIABLE}:?any address but loopback needs a key}}"
+    return secrets
 
 
 def _model_files(deployment: Deployment) -> list[dict[str, Any]]:

@@ -1,12 +1,12 @@
 """Describes a deployment in the terms that all the formats share."""
 
-import json
+import re
 from dataclasses import dataclass
 
-from serving import weights
+from serving import router, weights
 from serving.errors import ServingError
 from serving.launch.entry import ADMIN_KEY_VARIABLE, KEY_VARIABLE
-from serving.plan.arguments import SERVED_NAME, arguments, environment
+from serving.plan.arguments import arguments, environment
 from serving.plan.planner import ServingPlan
 
 NAME = "kimi"
@@ -15,9 +15,7 @@ ROUTER_PORT = 8000
 PLACEMENT = "/etc/kimi/placement.json"
 HUB = "/root/.cache/huggingface"
 SECRETS = {KEY_VARIABLE: "api-key", ADMIN_KEY_VARIABLE: "admin-key", "HF_TOKEN": "hf-token"}
-LOAD_SECONDS = 7200
-UNTIL_HEALTHY = 'until curl --fail --silent --max-time 30 "$url/health"; do sleep 10; done'
-_EVENTS = json.dumps({"publisher": "zmq", "endpoint": "tcp://*:5557"})
+ROUTER_SECRETS = (router.KEY_VARIABLE, router.ADMIN_KEY_VARIABLE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +27,10 @@ class Deployment:
     port: int
     router_image: str
     base_image: str
+    load_seconds: int
+    rdma: dict[str, str]
+    """The amount of each resource by which a pod gets its node's RDMA devices."""
+    storage_class: str | None
 
     @property
     def weights_folder(self) -> str | None:
@@ -41,9 +43,6 @@ class Deployment:
         argv = arguments(self.plan)
         if self.plan.inputs.placement:
             argv[argv.index("--init-expert-location") + 1] = PLACEMENT
-        if self.replicas > 1:
-            # From these events the router learns which replica holds which prefix.
-            argv += ["--kv-events-config", _EVENTS]
         return [*ENTRY, *argv]
 
     @property
@@ -54,28 +53,29 @@ class Deployment:
     def worker_host(self) -> str:
         return "0.0.0.0" if self.replicas > 1 else self.host
 
-    def router_command(self, host: str) -> list[str]:
-        """Returns the router's command, to which the replicas' URLs are appended.
+    @property
+    def router_command(self) -> list[str]:
+        """Returns the router's command on a node, to which the replicas' URLs are appended."""
+        flags = router.arguments([], host=self.host, port=ROUTER_PORT, metrics_host=self.host)
+        return [*router.ENTRY, *flags]
 
-        The router asks each replica about itself only once, so it must start after them.
-        """
-        folder = self.weights_folder
-        # Or else it would look for a repository that is named as the served model.
-        tokenizer = f"{folder}/tiktoken.model" if folder else self.plan.inputs.weights
-        return [
-            *("sgl-router", "--model-id", SERVED_NAME, "--tokenizer-path", tokenizer),
-            # Its own rendering, which takes no revision, then only picks the replica.
-            "--disable-input-ids-forwarding",
-            *("--chat-routing", "reorg", "--policy", "cache_aware"),
-            *("--host", host, "--port", str(ROUTER_PORT), "--request-timeout-secs", "3600"),
-            *("--stale-request-timeout-secs", "3600", "--worker-urls"),
-        ]
+
+def parse_rdma(text: str) -> dict[str, str]:
+    if text == "none":
+        return {}
+    found = re.fullmatch(r"([a-z0-9.-]+/[\w.-]+)(?:=([1-9][0-9]*))?", text, re.ASCII)
+    if not found:
+        raise ServingError(
+            f"--rdma takes a resource such as rdma/ib or vpc.amazonaws.com/efa=32, or none, not "
+            f"{text!r}."
+        )
+    return {found[1]: found[2] or "1"}
 
 
 def check_names(*names: str) -> None:
-    """Refuses an image's name or an address that would break the line that it is put in."""
+    """Refuses a name or an address that would break the line that it is put in."""
     if not all(name.isprintable() and " " not in name for name in names):
-        raise ServingError("An image's name or an address has a space or a line break. Correct it.")
+        raise ServingError("A name or an address has a space or a line break. Correct it.")
 
 
 def default_base_image(plan: ServingPlan) -> str:

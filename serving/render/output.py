@@ -13,14 +13,22 @@ from serving.launch.entry import KEY_VARIABLE
 from serving.render.compose import compose_file
 from serving.render.deployment import Deployment
 from serving.render.image import dockerfile
-from serving.render.kubernetes import kubernetes_file, manifests
+from serving.render.kubernetes.files import (
+    WEIGHTS_FILE,
+    kubernetes_file,
+    server_manifests,
+    weights_file,
+)
+from serving.render.kubernetes.weights import weights_manifests
+from serving.render.monitoring import alerts_file, dashboard_file
 from serving.render.slurm import slurm_script
 from serving.wheel import make_wheel
 
 FORMATS = {
-    "compose": ("compose.yaml", compose_file),
-    "slurm": ("serve.sbatch", slurm_script),
-    "kubernetes": ("kubernetes.yaml", kubernetes_file),
+    "compose": {"compose.yaml": compose_file},
+    "slurm": {"serve.sbatch": slurm_script},
+    "kubernetes": {"kubernetes.yaml": kubernetes_file, WEIGHTS_FILE: weights_file},
+    "monitoring": {"alerts.yaml": alerts_file, "dashboard.json": dashboard_file},
 }
 
 
@@ -45,10 +53,11 @@ def write_files(
     """Writes the files and returns their names. It replaces a different file only with `force`."""
     files = {}
     for name in formats:
-        file_name, render = FORMATS[name]
-        files[file_name] = render(deployment).encode()
+        for file_name, render in FORMATS[name].items():
+            files[file_name] = render(deployment).encode()
     wheel, content = make_wheel()
-    files |= {"Dockerfile": dockerfile(deployment.base_image, wheel).encode(), wheel: content}
+    image = dockerfile(deployment.base_image, wheel, with_router=deployment.replicas > 1)
+    files |= {"Dockerfile": image.encode(), wheel: content}
     try:
         if placement := deployment.plan.inputs.placement:
             files["placement.json"] = placement.read_bytes()
@@ -85,15 +94,10 @@ def check_files(deployment: Deployment, formats: Sequence[str], out: Path) -> It
         yield FileCheck(
             "kubernetes.yaml",
             "unchecked",
-            "LeaderWorkerSet's own fields: use kubectl apply --dry-run=server",
+            "custom resources' own fields: use kubectl apply --dry-run=server",
         )
-    if deployment.replicas > 1:
-        yield FileCheck(
-            "sgl-router",
-            "unchecked",
-            "it follows the replicas' caches only if you add --worker-api-key KEY, which is left "
-            "out because process lists would show it",
-        )
+    if "monitoring" in formats:
+        yield _by_tool("alerts.yaml", ["promtool", "check", "rules", "alerts.yaml"], out)
     yield FileCheck("Dockerfile", "unchecked", "building it pulls SGLang's image: use docker build")
 
 
@@ -129,7 +133,8 @@ def _by_schema(deployment: Deployment) -> FileCheck:
         )
     from kubernetes_validate import utils
 
-    group, *others = manifests(deployment)
+    group, *others = server_manifests(deployment)
+    others = [other for other in others if other["kind"] != "ComputeDomain"]
     templates = group["spec"]["leaderWorkerTemplate"]
     pods = [
         {"apiVersion": "v1", "kind": "Pod", **templates[f"{r}Template"]}
@@ -137,10 +142,10 @@ def _by_schema(deployment: Deployment) -> FileCheck:
     ]
     version = utils.latest_version()
     try:
-        for manifest in (*pods, *others):
+        for manifest in (*pods, *others, *weights_manifests(deployment)):
             utils.validate(manifest, version, strict=True)
     except utils.ValidationError as error:
         return FileCheck("kubernetes.yaml", "failed", str(error.message))
     return FileCheck(
-        "kubernetes.yaml", "ok", f"pods, service and router, by Kubernetes {version}'s schema"
+        "kubernetes.yaml", "ok", f"all built-in kinds, by Kubernetes {version}'s schema"
     )

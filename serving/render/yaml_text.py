@@ -10,7 +10,9 @@ _AMBIGUOUS = re.compile(r"[-+]?\.?\d.*|[yYnN]")
 
 
 class _Dumper(yaml.SafeDumper):
-    pass
+    def ignore_aliases(self, data: Any) -> bool:
+        """Repeats a shared value, which is easier to read and to edit than an alias."""
+        return True
 
 
 def _string(dumper: _Dumper, text: str) -> yaml.ScalarNode:

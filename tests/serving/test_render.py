@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -8,21 +9,12 @@ import yaml
 
 from serving.experts.placement import default_placement
 from tests.harness import write_files
-
-COMMIT = "ab" * 20
-PINNED = ["--revision", COMMIT, "--draft-revision", COMMIT]
+from tests.serving.deploy.rendering import COMMIT, PINNED, rendered
 
 
 @pytest.fixture
-def render(cli, workspace):
-    def rendered(*options):
-        finished = cli("serve", "render", *options, env={"KIMI_SERVE_KEY": "dummy-secret"})
-        assert finished.code == 0, finished.stdout + finished.stderr
-        files = {path.name: path.read_bytes() for path in (workspace / "deploy").iterdir()}
-        assert not any(b"dummy-secret" in content for content in files.values())
-        return finished.stdout, files
-
-    return rendered
+def render(cli):
+    return functools.partial(rendered, cli)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +31,7 @@ def test_every_format_has_the_pinned_plan_and_passes_its_checks(render, hardware
     group, *others = yaml.safe_load_all(files["kubernetes.yaml"])
     templates = group["spec"]["leaderWorkerTemplate"]
     (leader,) = templates["leaderTemplate"]["spec"]["containers"]
-    assert templates["size"] * int(*leader["resources"]["limits"].values()) == int(count)
+    assert templates["size"] * int(next(iter(leader["resources"]["limits"].values()))) == int(count)
     assert ("--dist-init-addr" in leader["command"]) == (templates["size"] > 1)
     assert {"startupProbe", "readinessProbe", "livenessProbe"} <= leader.keys()
     assert ("cache_aware" in str(others)) == ("--replicas" in more)
@@ -62,7 +54,8 @@ def test_the_slurm_script_starts_each_node_with_exact_arguments(render, workspac
         "slurm",
     )
     # Slurm's two commands are played by functions; the script itself is the real one.
-    script = 'scontrol() { echo a; echo b; }; srun() { printf "%s\\n" "$@" > "$3"; sleep 0.5; }; '
+    script = 'scontrol() { echo a; echo b; }; srun() { printf "%s\\n" "$@" > "$3"; '
+    script += "until [ -s ./--nodelist=b ]; do sleep 0.01; done; }; "
     env = {**os.environ, "SGLANG_PYTHON": "py", "SLURM_JOB_NODELIST": "x", "SLURM_SUBMIT_DIR": "/s"}
     subprocess.run(
         ["bash", "-c", script + ". deploy/serve.sbatch"], cwd=workspace, env=env, check=True
@@ -73,31 +66,6 @@ def test_the_slurm_script_starts_each_node_with_exact_arguments(render, workspac
         "/s/placement.json" in argv and argv[argv.index("--ep-num-redundant-experts") + 1] == "16"
     )
     assert not (workspace / "spliced").exists()
-
-
-def test_the_router_has_a_tokenizer_and_waits_for_the_replicas(render, workspace):
-    said, files = render("--gpu", "b300", "--count", 8, "--replicas", 2, "--weights", "/w", *PINNED)
-    assert "--worker-api-key" in said
-    router = yaml.safe_load(files["compose.yaml"])["services"]["router"]
-    assert "/w/tiktoken.model" in router["entrypoint"] and router["volumes"][-1]["target"] == "/w"
-    pod = list(yaml.safe_load_all(files["kubernetes.yaml"]))[-1]["spec"]["template"]["spec"]
-    assert pod["containers"][0]["volumeMounts"][0]["mountPath"] == "/w"
-    assert pod["initContainers"][0]["command"][-1] == "http://kimi-1.kimi:30000"
-
-    write_files(workspace, {"sgl-router": '#!/bin/sh\necho "router $4" >> calls'})
-    (workspace / "sgl-router").chmod(0o755)
-    script = (
-        "scontrol() { echo a; echo b; }; srun() { exec sleep 60; }; "
-        'curl() { echo "${*: -1}" >> calls; }; . deploy/serve.sbatch'
-    )
-    env = {"SGLANG_PYTHON": "py", "SLURM_JOB_NODELIST": "x", "KIMI_SERVE_KEY": "k"}
-    env["PATH"] = f"{workspace}:{os.environ['PATH']}"
-    subprocess.run(["bash", "-c", script], cwd=workspace, env=env, check=True)
-    assert (workspace / "calls").read_text().splitlines() == [
-        "http://a:30000/health",
-        "http://b:30000/health",
-        "router /w/tiktoken.model",
-    ]
 
 
 def test_words_that_other_parsers_take_for_numbers_are_quoted(render):

@@ -1,0 +1,1 @@
+"""Renders the manifests for Kubernetes."""
