@@ -10,10 +10,13 @@ import httpx
 import psutil
 import pytest
 
+from agent.model.classify import classify
+from agent.model.failures import Kind
 from rigs.script import Reply, call, calling
 from rigs.system import find_program
 from serving.keys.proxy import KeyProxy
 from serving.keys.store import KeyStore
+from serving.router import SESSION_HEADER
 from tests.harness import wait_until, write_files
 from tests.support.ports import free_port
 from tests.support.servers import make_certificate, serving
@@ -146,8 +149,9 @@ def test_long_requests_and_replies_pass_whole(team, model):
     model.will(whole, Reply("x" * 300_000, pieces=3000))
     body = BODY | {"messages": [{"role": "user", "content": "y" * 8_000_000}]}
     with team.client(team.add("ada")) as client:
-        assert client.post(CHAT, json=body).text == whole.body
+        assert client.post(CHAT, json=body, headers={SESSION_HEADER: "s"}).text == whole.body
         assert client.post(CHAT, json=BODY).text.count("x" * 100) == 3000
+    assert model.requests[0].headers[SESSION_HEADER] == "s"
     assert model.requests[0].body == body and team.listed(2)[0]["input_tokens"] == 2000
 
 
@@ -157,6 +161,19 @@ def test_a_rate_limit_binds_only_its_own_key(team):
         assert sorted(pool.map(team.status, [slow] * 8)) == [200] * 3 + [429] * 5
     assert team.status(other) == 200
     assert [(key["requests"], key["limited"]) for key in team.listed(9)] == [(3, 5), (1, 0)]
+
+
+def test_the_agent_waits_at_a_rate_limit_however_long_its_request_is(team, model):
+    key = team.add("ada", "--rate", 1)
+    body = BODY | {"messages": [{"role": "user", "content": "y" * 8_000_000}]}
+    assert team.status(key) == 200
+    with team.client(key) as client, team.client("unknown") as stranger:
+        for _ in range(5):
+            limited = client.post(CHAT, json=body)
+            failure = classify(limited.status_code, limited.json(), limited.headers["Retry-After"])
+            assert (failure.kind, failure.retry_after) == (Kind.RATE_LIMIT, 5)
+            assert stranger.post(CHAT, json=body).status_code == 401
+    assert not model.requests
 
 
 def test_names_stay_text_and_no_key_is_in_a_file_or_a_command_line(team, home):

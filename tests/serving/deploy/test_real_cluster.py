@@ -127,6 +127,12 @@ class Trial:
         found = [float(series["value"][1]) for series in answer.get("data", {}).get("result", [])]
         return [value for value in found if math.isfinite(value)]
 
+    def has_data(self, query):
+        found = bool(self.values(query))
+        if not found:  # A rate needs a request between two scrapes.
+            self.cached("ada")
+        return found
+
     def raised(self, alert):
         return bool(self.values(f'ALERTS{{alertname="Kimi{alert}"}}'))
 
@@ -167,7 +173,7 @@ def test_the_router_finds_real_replicas_and_every_query_has_data(cluster, cli, t
         queries = [rule["expr"].rsplit(" ", 2)[0] for rule in rules]
         queries += [target["expr"] for panel in panels for target in panel["targets"]]
         for query in queries:
-            wait_until(lambda query=query: trial.values(query), 60)
+            wait_until(lambda query=query: trial.has_data(query), 300)
             print(trial.values(query), query)
         outages = ("NoRouter", "NoReplica", "RouterHasNoReplica", "ReplicaDown", "RouterFails")
         wait_until(lambda: not any(map(trial.raised, outages)), 60)
