@@ -167,7 +167,7 @@ def _variables(options: ProxyOptions) -> dict[str, str]:
         raise ServingError("The server's URL must look like http://10.0.0.5:30000, with no path.")
     tls = server.scheme == "https"
     variables = {
-        "PROXY_SCRIPT": str(_HERE / "count_tokens.lua"),
+        "PROXY_SCRIPT": str(_HERE / "haproxy.lua"),
         "PROXY_ADDRESS": f"{options.host}:{options.port}",
         "PROXY_SERVER": f"{name}:{server.port or (443 if tls else 80)}",
         "PROXY_SERVER_HOST": server.netloc,

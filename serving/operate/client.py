@@ -67,10 +67,6 @@ class EndpointClient:
             trust_env=not is_loopback(parts.hostname),
         )
 
-    @property
-    def key(self) -> str | None:
-        return self._key
-
     def text(self, method: str, path: str, body: Json | None = None) -> str:
         with self._explaining_errors():
             response = self._http.request(method, self.root + path, json=body)
@@ -96,6 +92,10 @@ class EndpointClient:
                     _add_chunk(reply, event.json(), time.monotonic() - began)
         reply.seconds = time.monotonic() - began
         return reply
+
+    @property
+    def key(self) -> str | None:
+        return self._key
 
     def _check(self, response: httpx.Response) -> None:
         if not response.is_success:

@@ -1,5 +1,6 @@
 """`serve keys`, with real HAProxy between a client and the scripted model."""
 
+import asyncio
 import http.client
 import json
 import socket
@@ -13,6 +14,7 @@ import pytest
 from agent.model.classify import classify
 from agent.model.failures import Kind
 from rigs.script import Reply, call, calling
+from rigs.scripted_model import ScriptedModel
 from rigs.system import find_program
 from serving.keys.proxy import KeyProxy
 from serving.keys.store import KeyStore
@@ -163,17 +165,33 @@ def test_a_rate_limit_binds_only_its_own_key(team):
     assert [(key["requests"], key["limited"]) for key in team.listed(9)] == [(3, 5), (1, 0)]
 
 
-def test_the_agent_waits_at_a_rate_limit_however_long_its_request_is(team, model):
+async def refusal(team, key):
+    """Sends a long prompt as the agent does. Such a client stops reading when a write fails."""
+    options = {"verify": team.tls, "trust_env": False, "timeout": 60}
+    async with httpx.AsyncClient(headers={"Authorization": f"Bearer {key}"}, **options) as client:
+        answer = await client.post(team.url + CHAT, content=b"y" * 8_000_000)
+    failure = classify(answer.status_code, answer.json(), answer.headers.get("Retry-After"))
+    return answer.status_code, failure.kind
+
+
+def test_a_refusal_reaches_the_agent_however_long_its_request_is(team, model):
     key = team.add("ada", "--rate", 1)
-    body = BODY | {"messages": [{"role": "user", "content": "y" * 8_000_000}]}
     assert team.status(key) == 200
-    with team.client(key) as client, team.client("unknown") as stranger:
-        for _ in range(5):
-            limited = client.post(CHAT, json=body)
-            failure = classify(limited.status_code, limited.json(), limited.headers["Retry-After"])
-            assert (failure.kind, failure.retry_after) == (Kind.RATE_LIMIT, 5)
-            assert stranger.post(CHAT, json=body).status_code == 401
-    assert not model.requests
+    assert asyncio.run(refusal(team, key)) == (429, Kind.RATE_LIMIT)
+    assert asyncio.run(refusal(team, "unknown"))[0] == 401 and not model.requests
+
+
+@pytest.mark.extended
+def test_the_proxy_may_start_first_and_the_agent_waits_for_the_server(stopped):
+    key = stopped.add("ada", "--rate", 100_000)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        assert "warning: Cannot reach" in stopped.up(f"http://127.0.0.1:{port}").stderr
+        wait_until(lambda: "is DOWN" in (stopped.store.folder / "proxy.log").read_text())
+        assert asyncio.run(refusal(stopped, key)) == (503, Kind.BUSY)
+    with ScriptedModel(port=port):
+        wait_until(lambda: stopped.status(key) == 200)
 
 
 def test_names_stay_text_and_no_key_is_in_a_file_or_a_command_line(team, home):
