@@ -93,6 +93,10 @@ class EndpointClient:
         reply.seconds = time.monotonic() - began
         return reply
 
+    @property
+    def key(self) -> str | None:
+        return self._key
+
     def _check(self, response: httpx.Response) -> None:
         if not response.is_success:
             said = " ".join(response.read()[:400].decode(errors="replace").split())
