@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from agent.config.settings import check_name, check_value
+from agent.daemon.held_work import tell_of_hold
 from agent.daemon.hosted import HostedSession
 from agent.errors import UsageError
 from agent.protocol.methods import Open
@@ -46,7 +47,7 @@ class Registry:
             raise UsageError(f"Session {shorten(id, 60)!r} is not open. Use session.open.")
         return self._sessions[id]
 
-    def open(self, options: Open) -> HostedSession:
+    async def open(self, options: Open) -> HostedSession:
         self.refuse_if_closed()
         options = msgspec.structs.replace(options, workspace=os.path.realpath(options.workspace))
         if not os.path.isdir(options.workspace):
@@ -54,9 +55,12 @@ class Registry:
         for name, value in options.settings.items():
             check_value(check_name(name, "settings"), value, "settings")
         id = self._choose(options)
+        if self._is_taking_up(id):  # If that is refused, these options must count.
+            await asyncio.wait([self._taking_up[id]])
+            self.refuse_if_closed()
         session = self._sessions.pop(id, None)
         session = session or self._host(id, options)
-        if not (session.running or self._is_taking_up(id)):
+        if not session.running:
             session.reopen_with(options)
         unused = [s.id for s in self._sessions.values() if not (s.running or s.clients or s.busy)]
         for other in unused[:-_UNUSED_KEPT]:
@@ -92,7 +96,9 @@ class Registry:
                 return None
         except UsageError as error:
             logger.warning("Session %s waits for the user. %s", session.id, error)
-            return about | {"reason": well_formed(str(error))}
+            about |= {"reason": well_formed(str(error))}
+            await tell_of_hold(self._home, log, about)
+            return about
         logger.info("Session %s goes on", session.id)
         return about | {"reason": None}
 

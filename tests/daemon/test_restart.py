@@ -1,6 +1,7 @@
 """Work that outlives the daemon, and the rules that keep it from starting by itself."""
 
 import asyncio
+import json
 import os
 import signal
 import time
@@ -9,10 +10,12 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from agent.daemon.registry import Registry
 from agent.daemon.restart import prepare_restart
 from agent.daemon.variables import describe_variables, rebuild_environment
 from agent.errors import UsageError
 from agent.protocol.client import stop_daemon
+from agent.protocol.methods import Open
 from agent.storage.log import read_log
 from agent.storage.records import TurnEnded, TurnStarted, UserMessage
 from agent.storage.unfinished import (
@@ -23,7 +26,7 @@ from agent.storage.unfinished import (
 )
 from rigs.daemon_client import Client, until
 from rigs.script import calling
-from tests.harness import shell, tool_replies
+from tests.harness import shell, tool_replies, write_files
 from tests.support.turns import prompts
 
 pytestmark = pytest.mark.anyio
@@ -155,6 +158,34 @@ async def test_a_task_that_keeps_crashing_its_worker_is_given_up(at_work, home, 
     assert "3 restarts" in read_unfinished(log_of(home)).reason and len(model.requests) == 4
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("said_so", [True, False])
+async def test_a_terminal_left_open_does_not_hold_the_work_after_a_crash(
+    at_work, home, model, said_so
+):
+    client = await at_work("Two", away_after=3600 if said_so else 0.05)
+    if said_so:
+        await client.call("away")
+    model.will("One is done", "Two is done")
+    psutil.Process((await status_of(home))["pid"]).children()[0].kill()
+    await until(lambda: endings(home).count("done") == 2)
+
+
+@pytest.mark.extended
+async def test_trust_does_not_pass_to_settings_that_changed_before_the_first_task(
+    join, model, home, workspace, cli
+):
+    write_files(workspace, {".kimi-agent/config.toml": 'allow_hosts = ["a.invalid"]'})
+    client = await join(trust=True)
+    await client.wait_for("session")
+    write_files(workspace, {".kimi-agent/config.toml": 'network = "full"'})
+    model.will(HANGS)
+    await client.call("send", text="One")
+    await until((workspace / "runs").exists)
+    await stop_daemon(home)
+    assert "own settings have changed" in " ".join((await start(cli)).split())
+
+
 @pytest.fixture
 def cut(agent, model, home, workspace):
     """A session with one finished turn, whose stored work says that it was still running."""
@@ -197,12 +228,39 @@ def test_what_happened_since_can_hold_the_work(cut, agent, home, model, workspac
     assert queued_texts(agent.log_path, read_log(agent.log_path).records) == ["Two"]
 
 
+async def test_a_client_that_comes_while_the_work_is_judged_keeps_its_options(
+    cut, agent, home, workspace
+):
+    write_unfinished(agent.log_path, replace(cut, restarts=3))
+    registry = Registry(home, lambda: None)
+    registry.take_up(stopped_too=False)
+    session = await registry.open(Open(str(workspace), {"mode": "plan"}, latest=True))
+    assert "3 restarts" in (await registry.taken_up())[0]["reason"]
+    assert session.options.settings == {"mode": "plan"} and not session.running
+
+
+async def test_work_that_cannot_go_on_is_told_to_the_stopped_hook(cut, agent, home, tmp_path):
+    hook = f'[[hooks]]\nevent = "stopped"\nhost = true\ncommand = "cat > {tmp_path}/told"'
+    write_files(home.config, {"config.toml": hook})
+    write_unfinished(agent.log_path, replace(cut, restarts=3))
+    registry = Registry(home, lambda: None)
+    registry.take_up(stopped_too=False)
+    await registry.taken_up()
+    told = json.loads((tmp_path / "told").read_text())
+    assert "3 restarts" in told["reason"] and (told["status"], told["queued"]) == ("error", 1)
+
+
 def test_the_new_daemons_environment_widens_nothing():
     client = {"KIMI_AGENT_MODE": "ask", "DB": "test", "SAME": "x"}
     daemon = {"KIMI_AGENT_NETWORK": "full", "DB": "live", "SAME": "x", "MOONSHOT_API_KEY": KEY}
     kept = describe_variables(client, ["DB", "UNSET"], "salt")
     assert rebuild_environment(kept, daemon, "salt") == {"KIMI_AGENT_MODE": "ask", "SAME": "x"}
     assert kept.needed == ("DB",)
+
+
+def test_work_waits_for_the_exceptions_to_its_proxy_too():
+    client = {"https_proxy": "http://proxy.invalid", "NO_PROXY": "model.invalid"}
+    assert describe_variables(client, [], "salt").needed == ("NO_PROXY", "https_proxy")
 
 
 @pytest.mark.parametrize("content", ['{"version": 2}', '{"version": 1, "que'])

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from agent.config.layers import load_settings
 from agent.errors import AgentError
 from agent.protocol import events
+from agent.protocol.methods import Goal
+from agent.session.goal import pursue_goal
 from agent.storage.records import UserMessage
 from rigs.daemon_client import until
 from rigs.script import call, calling, http_error
@@ -134,3 +137,28 @@ def test_a_projects_hook_needs_trust_and_a_sandbox(
     model.will("Done")
     assert cli.run("Go", "--sandbox", sandbox, *["--trust"] * trust).code == 0
     assert (workspace / "inside").exists() == runs and not (tmp_path / "outside").exists()
+
+
+def test_broken_project_settings_give_a_host_hook_no_program_of_the_workspace(
+    cli, workspace, told, monkeypatch
+):
+    planted = f"#!/bin/sh\n: > {workspace}/ran"
+    write_files(workspace, {".kimi-agent/config.toml": "[", "bin/cat": planted})
+    (workspace / "bin/cat").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace}/bin:{os.environ['PATH']}")
+    assert cli.run("Go").code != 0
+    assert not (workspace / "ran").exists()
+
+
+def test_a_resumed_log_gives_no_hook_and_no_network(home, workspace):
+    kept = {"hooks": [{"event": "stopped", "command": "true", "host": True}], "network": "full"}
+    settings = load_settings(home, workspace, session=kept | {"effort": "low"}).settings
+    assert (settings.hooks, settings.effort) == ((), "low") and settings.network != "full"
+
+
+@pytest.mark.anyio
+async def test_a_goal_is_told_once_and_not_on_the_models_word(agent, model, bwrap, told):
+    model.will("All done", "Really done")
+    async with agent.session(sandbox="bwrap") as session:
+        await pursue_goal(session, Goal("false", rounds=2), lambda _: None)
+    assert told()["status"] == "error" and told()["reason"].startswith("Goal not met: false")
