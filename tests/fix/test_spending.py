@@ -26,7 +26,7 @@ def test_a_batch_takes_up_again_what_the_days_budget_stopped(cli, model, project
 def test_the_tests_judge_a_fix_whatever_its_hand_over_says(fix_in, model, project, reply):
     work = EndlessWork(output=1000)
     model.improvise = lambda request: Reply(reply) if is_hand_over(request) else work(request)
-    outcome = fix_in("none", UNITTEST, attempts=3, flags={"budget": 0.2})
+    outcome = fix_in("none", UNITTEST, attempts=3, jobs=1, flags={"budget": 0.2})
     assert (outcome.status, outcome.exit_code) == ("not_fixed", 1)
     assert "--budget" in outcome.error and outcome.cost_usd <= 0.2
 
