@@ -69,7 +69,9 @@ def parse(words, whole):
                 if is_agents and not str(value).isupper():
                     check_value(setting, value, "example")
             if name == "set" and not context.params["name"].isupper():
-                check_value(check_name(context.params["name"], ""), context.params["value"], "")
+                setting, value = check_name(context.params["name"], ""), context.params["value"]
+                if whole or not value.isupper():
+                    check_value(setting, value, "")
             context.invoked_subcommand = words[end] if end < len(words) else None
             command, words = subcommands.get(context.invoked_subcommand), words[end + 1 :]
     except typer.Exit:  # --help

@@ -42,7 +42,11 @@ def add(
 
 @app.command()
 def revoke(user: User) -> None:
-    """Refuse a user's key from the next request on."""
+    """Refuse a user's key from the next request on.
+
+    Example:
+    kimi-agent serve keys revoke alice
+    """
     from serving.keys.proxy import KeyProxy
 
     store = _store()
