@@ -45,7 +45,7 @@ def revoke(user: User) -> None:
     """Refuse a user's key from the next request on.
 
     Example:
-    kimi-agent serve keys revoke alice
+    kimi-agent serve keys revoke ada
     """
     from serving.keys.proxy import KeyProxy
 
@@ -111,7 +111,7 @@ def up(
     """Start the proxy in front of a server or router, whose own key is KIMI_SERVE_KEY.
 
     Example:
-    kimi-agent serve keys up --host 0.0.0.0 --cert fullchain.pem --cert-key privkey.pem
+    kimi-agent serve keys up --host 0.0.0.0 --cert cert.pem --cert-key key.pem
     """
     from serving.errors import ServerError
     from serving.keys.proxy import KeyProxy, ProxyOptions
