@@ -4,6 +4,7 @@ from pathlib import Path
 
 from agent.context.small_models.policy import ModelPolicy
 from agent.storage import records
+from agent.storage.last_seen import mark_seen
 from agent.storage.log import SessionLog
 from agent.storage.paths import Home
 from agent.storage.sessions import SessionStore
@@ -36,4 +37,5 @@ def store_long_session(home: Home, workspace: Path, messages: int) -> str:
         ):
             log.append(record)
     log.close()
+    mark_seen(home, path.stem)  # So the UI opens at the last reply, and not with a report.
     return path.stem
