@@ -118,6 +118,8 @@ class HostedSession:
         self._jobs.review(is_unused=not (self._working or self._calls or self.clients))
         is_needed = self.busy or self.clients or self._memory.get("goes_on_alone")
         if self._worker and not is_needed:
+            if self.running:  # Its jobs end on purpose, so no restart must take them up.
+                self._worker.notify("unneeded")
             self._dismiss(self._worker)
         elif self._worker and self.running:
             focused = any(self.clients.values())

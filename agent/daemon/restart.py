@@ -29,6 +29,11 @@ _GO_ON = UserMessage(
     "A restart of kimi-agent cut this task short. Go on with it, and repeat nothing that is done.",
     continues=True,
 )
+_JOB_IS_GONE = UserMessage(
+    "A restart of kimi-agent ended the job that you were waiting for. Look at what it left, start "
+    "it again if that is needed and safe, and go on with what was waiting for it.",
+    continues=True,
+)
 
 
 def prepare_restart(home: Home, log: Path, environment: Mapping[str, str]) -> Open | None:
@@ -50,6 +55,8 @@ def prepare_restart(home: Home, log: Path, environment: Mapping[str, str]) -> Op
         raise UsageError(reason)
     queue = work.not_begun(records)
     has_begun = work.current and len(queue) == len(work.queue)
+    if work.waits_for_job:
+        queue.insert(0, _JOB_IS_GONE)
     if has_begun and _last_status(records) != "done":
         queue.insert(0, _GO_ON)
     if not queue:
@@ -59,6 +66,7 @@ def prepare_restart(home: Home, log: Path, environment: Mapping[str, str]) -> Op
         work,
         state="working",
         current=None,
+        waits_for_job=False,
         queue=tuple(queue),
         turn_marks=count_turn_marks(records),
         restarts=work.restarts + (work.state == "working"),

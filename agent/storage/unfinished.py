@@ -38,6 +38,8 @@ class UnfinishedWork(Struct, frozen=True, kw_only=True):
     current: UserMessage | None = None
     """The message whose turn was running, or about to."""
     queue: tuple[UserMessage, ...] = ()
+    waits_for_job: bool = False
+    """A task has ended its turn, to be woken when a job ends."""
     turn_marks: int = 0
     """What `count_turn_marks` gave before the turn of `current`."""
     restarts: int = 0

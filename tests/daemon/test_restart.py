@@ -27,6 +27,7 @@ from agent.storage.unfinished import (
 from rigs.daemon_client import Client, until
 from rigs.script import Reply, call, calling
 from tests.harness import shell, tool_replies, write_files
+from tests.support.jobs import WAITS_FOR_BUILD
 from tests.support.turns import prompts
 
 pytestmark = pytest.mark.anyio
@@ -198,6 +199,28 @@ async def test_trust_does_not_pass_to_settings_that_changed_before_the_first_tas
     await until((workspace / "runs").exists)
     await stop_daemon(home)
     assert "own settings have changed" in " ".join((await start(cli)).split())
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("keep_alive", [3600, 0])
+async def test_a_model_that_waited_for_a_job_is_woken_unless_it_was_ended_on_purpose(
+    join, model, home, cli, keep_alive
+):
+    model.will(*WAITS_FOR_BUILD)
+    client = await join(flags={"job_keep_alive": keep_alive})
+    await client.turn()
+    await until(lambda: not client.of("activity")[-1]["busy"])
+    (worker,) = psutil.Process((await status_of(home))["pid"]).children()
+    await leave(client, home)
+    if not keep_alive:
+        await until(lambda: has_gone(worker))
+        assert read_unfinished(log_of(home)) is None
+        return
+    await stop_daemon(home)
+    model.will("Built again")
+    assert "Going on with" in await start(cli)
+    await until(lambda: endings(home) == ["done", "done"])
+    assert "ended the job" in prompts(model.requests[-1])[-1]
 
 
 @pytest.fixture

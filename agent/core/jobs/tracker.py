@@ -92,6 +92,11 @@ class JobTracker:
     def is_wake_due(self) -> bool:
         return any(map(_wakes, self._awaited))
 
+    @property
+    def is_waiting(self) -> bool:
+        """Says whether a task is left to be woken, now or when its job ends."""
+        return any(job.ending is None or _wakes(job) for job in self._awaited)
+
     def take_wake(self) -> UserMessage | None:
         """Returns the prompt that wakes the model. With none due, the next turn is the user's."""
         due = [job for job in self._awaited if _wakes(job)]

@@ -87,6 +87,10 @@ class Requests:
             return self._watched(params["focused"], params.get("attached", True))
         if method in ("key", "session.here"):  # An older daemon passes the second on as it is.
             return self._controller.attendant.note_key()
+        if method == "unneeded":
+            if hasattr(self, "_session") and self._controller.agent:
+                self._controller.agent.jobs.stop_waiting()
+            return None
         if method in _SIGNS_OF_THE_USER:
             self._controller.presence.note_request()
         if self._session.watcher:

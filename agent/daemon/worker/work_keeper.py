@@ -16,7 +16,15 @@ from agent.daemon.restart import project_digest
 from agent.daemon.variables import describe_variables
 from agent.errors import UsageError
 from agent.model.endpoint import resolve_endpoint
-from agent.protocol.events import Emit, Event, Notice, Result, SessionStarted, TurnBegan
+from agent.protocol.events import (
+    Emit,
+    Event,
+    JobFinished,
+    Notice,
+    Result,
+    SessionStarted,
+    TurnBegan,
+)
 from agent.protocol.wire import Json
 from agent.session.controller import SessionController
 from agent.session.options import resolve_settings
@@ -80,7 +88,7 @@ class WorkKeeper:
             self._surroundings = None
             if self._controller.options.trust:  # Now, before a command can change the settings.
                 self._surroundings = self._look_around()
-        elif isinstance(event, TurnBegan):
+        elif isinstance(event, TurnBegan | JobFinished):
             self.save()
 
     def save(self, memory: Json | None = None) -> None:
@@ -115,7 +123,8 @@ class WorkKeeper:
         if agent and (current is None or current is not self._current):
             self._turn_marks = count_turn_marks(agent.log.records)
         self._current = current
-        if not (current or queue):
+        waits_for_job = bool(agent and agent.jobs.is_waiting)
+        if not (current or queue or waits_for_job):
             return None
         masker = agent.conversation.masker if agent else self._early_masker
         self._surroundings = self._surroundings or self._look_around()
@@ -133,6 +142,7 @@ class WorkKeeper:
             reason=_HAS_A_KEY if has_a_key else "",
             current=masked(current, masker),
             queue=masked(queue, masker),
+            waits_for_job=waits_for_job,
             turn_marks=self._turn_marks,
             restarts=self._restarts,
             trust=controller.options.trust,
