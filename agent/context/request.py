@@ -68,7 +68,8 @@ def build_request(header: Header, records: Sequence[Record]) -> Request:
         elif isinstance(record, UserCommand):
             told = f"I ran this myself:\n$ {record.command}\n{record.output}"
             messages.append({"role": "user", "content": told})
-    return Request(messages, header.tools, cache_key=header.pack or header.cache_key or header.id)
+    cache_key = header.pack or header.cache_key or header.id
+    return Request(messages, header.tools, cache_key=cache_key, session=header.id)
 
 
 def since_compaction(records: Sequence[Record]) -> tuple[Sequence[Record], Sequence[Record]]:

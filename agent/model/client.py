@@ -108,11 +108,13 @@ class ModelClient:
     def as_sent(self, request: Request, on_trial: frozenset[Change] = frozenset()) -> Request:
         profile = self.profile
         has_lifetimes = profile.marks_cache or (profile.is_kimi and not self.subscription)
+        may_be_a_fleet = self.endpoint.base_url and not self.endpoint.is_kimis
         request = replace(
             request,
             max_output=self._within_budget(request, self._output_cap(request)),
             effort=self._settings.effort if profile.takes_effort else None,
             cache_key=request.cache_key if profile.is_kimi else None,
+            session=request.session if may_be_a_fleet else None,
             hour_long=has_lifetimes and self.wants_an_hour(),
             marks_cache=profile.marks_cache,
         )

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from agent.model.profiles import Profile
 
 Message = dict[str, Any]
+SESSION_HEADER = "x-session-id"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Request:
     max_output: int | None = None
     effort: str | None = None
     cache_key: str | None = None
+    session: str | None = None
+    """Lets a router keep a session on one replica. Sessions with one pack share a `cache_key`."""
     tool_choice: str | None = None
     hour_long: bool = False
     marks_cache: bool = False
@@ -46,6 +49,9 @@ class Request:
     def tool_names(self) -> set[str]:
         added = [tool for m in self.messages if "tools" in m for tool in m["tools"]]
         return {tool["function"]["name"] for tool in (*self.tools, *added)}
+
+    def headers(self) -> dict[str, str]:
+        return {SESSION_HEADER: self.session} if self.session else {}
 
     def fields(self) -> dict[str, Any]:
         """Returns the OpenAI-style body without the model.

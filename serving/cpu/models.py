@@ -14,6 +14,7 @@ from serving.constants import FEATURES_VARIABLE
 from serving.cpu import tiny_model
 
 CONTEXT = 8192
+RENDEZVOUS_VARIABLE = "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 WEIGHT_FILES = ["config.json", "generation_config.json", "model.safetensors"]
@@ -72,14 +73,12 @@ def common_settings(
         "--grammar-backend xgrammar --enable-cache-report --enable-metrics --sleep-on-idle"
     )
     run_folder.mkdir(parents=True, exist_ok=True)
-    # Ranks meet through a file that must be new. Over TCP they listen on every interface.
-    rendezvous = run_folder.resolve() / f"rendezvous-{uuid.uuid4().hex}"
     variables = {
         FEATURES_VARIABLE: "cpu",
         "CUDA_VISIBLE_DEVICES": "",
         "GLOO_SOCKET_IFNAME": "lo",
         "SGLANG_HOST_IP": "127.0.0.1",
-        "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{rendezvous}",
+        RENDEZVOUS_VARIABLE: new_rendezvous(run_folder),
         "SGLANG_MAMBA_CONV_DTYPE": "float32",
         "TORCHDYNAMO_DISABLE": "1",
         "TRITON_INTERPRET": "1",
@@ -88,6 +87,11 @@ def common_settings(
         # Otherwise every rank starts a thread for every core, and they fight.
         variables["OMP_NUM_THREADS"] = "1"
     return ["--model-path", str(folder), *flags.split()], variables
+
+
+def new_rendezvous(run_folder: Path) -> str:
+    """Names a file where ranks meet, which must be new. Over TCP they listen on every interface."""
+    return f"file://{run_folder.resolve()}/rendezvous-{uuid.uuid4().hex}"
 
 
 def _check_parallelism(model: str, tp: int, ep: int) -> None:

@@ -19,6 +19,7 @@ _REMEDIES = {
     "Address already in use": "Choose another --port.",
     "unrecognized arguments|invalid choice|ambiguous option": "Correct the arguments after --.",
     "No space left": "Free some disk or shared memory.",
+    "No module named 'smg": "Install smg there, or leave out --router-python.",
     "No module named": "SGLang's environment is incomplete. Install it again.",
 }
 

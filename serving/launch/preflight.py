@@ -46,13 +46,13 @@ def check_sglang(python: list[str]) -> Iterator[str]:
         )
 
 
-def check_gpus(plan: ServingPlan) -> Iterator[str]:
+def check_gpus(plan: ServingPlan, replicas: int = 1) -> Iterator[str]:
     gpu = plan.inputs.gpu
     found = _GPU_LISTERS[gpu.recipe.vendor.name]()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(" ", "").split(",")
     if all(number.isdigit() for number in visible):
         found = [found[int(number)] for number in visible if int(number) < len(found)]
-    yield from judge_gpus(found, plan.gpus_per_node, gpu.name, gpu.memory)
+    yield from judge_gpus(found, plan.gpus_per_node * replicas, gpu.name, gpu.memory)
 
 
 def parse_nvidia(listing: str) -> list[InstalledGpu]:
@@ -104,9 +104,9 @@ def check_disk(folder: Path, needed: float, remedy: str) -> Iterator[str]:
         yield f"{folder} has {free / _GB:,.0f} GB free, and needs {needed / _GB:,.0f}. {remedy}"
 
 
-def check_host_memory(plan: ServingPlan) -> Iterator[str]:
+def check_host_memory(plan: ServingPlan, replicas: int = 1) -> Iterator[str]:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    needed = plan.host_bytes_per_node
+    needed = plan.host_bytes_per_node * replicas
     if needed > 0.8 * total:
         yield (
             f"HiCache would pin {needed / _GB:,.0f} of this node's {total / _GB:,.0f} GB of RAM. "

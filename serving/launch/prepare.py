@@ -39,6 +39,7 @@ class LaunchOptions:
     key: str | None
     python: str
     image: str | None
+    replicas: int = 1
 
     def launch(self, argv: list[str], env: dict[str, str], model: str, context: int) -> LaunchSpec:
         return LaunchSpec(
@@ -71,6 +72,11 @@ def on_gpus(
     plan: ServingPlan, options: LaunchOptions, rank: int, head: str | None, folder: ServerFolder
 ) -> tuple[LaunchSpec, list[str]]:
     """Returns the launch of one node of a plan, and the problems that preflight finds."""
+    if options.replicas > 1 and plan.nodes > 1:
+        raise ServingError(
+            f"Each replica of this plan spans {plan.nodes} nodes, and `serve up` starts a fleet on "
+            "one. Use `kimi-agent serve render --replicas`."
+        )
     if rank and plan.nodes == 1:
         raise ServingError("This plan has one node. Leave out --node-rank, or raise --count.")
     if rank >= plan.nodes or (plan.nodes > 1 and not head):
@@ -87,10 +93,10 @@ def on_gpus(
     if SELECTION_VARIABLE in launch.environment:
         launch = _with_this_package(launch, folder)
     problems = [
-        *preflight.check_gpus(plan),
+        *preflight.check_gpus(plan, options.replicas),
         *preflight.check_sglang(launch.python_command()),
         *preflight.check_weights(plan),
-        *preflight.check_host_memory(plan),
+        *preflight.check_host_memory(plan, options.replicas),
         *preflight.check_port(options.host, options.port),
     ]
     if plan.nodes > 1 and head:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 
-from serving.launch.state import ServerRecord
+from serving.launch.state import ReplicaRecord, ServerRecord
 
 logger = logging.getLogger(__name__)
 
@@ -28,19 +28,39 @@ def server_processes(log: str) -> list[int]:
     return found
 
 
-def stop(record: ServerRecord) -> bool:
-    """Stops the server, and returns whether any of its processes was alive."""
-    alive = bool(server_processes(record.log))
-    if record.container:
-        _remove_container(record.container)
+def running(*parts: ServerRecord | ReplicaRecord) -> list[int]:
+    return [pid for part in parts for pid in server_processes(part.log)]
+
+
+def stop(*parts: ServerRecord | ReplicaRecord) -> bool:
+    """Stops these together, and returns whether any of their processes was alive."""
+    alive = bool(running(*parts))
+    for part in parts:
+        if part.container:
+            _remove_container(part.container)
     for number in (signal.SIGTERM, signal.SIGKILL):
-        for pid in server_processes(record.log):
+        for pid in running(*parts):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
         deadline = time.monotonic() + _GRACE_SECONDS
-        while server_processes(record.log) and time.monotonic() < deadline:
+        while running(*parts) and time.monotonic() < deadline:
             time.sleep(0.1)
     return alive
+
+
+def drain(replica: ReplicaRecord, seconds: float) -> None:
+    """Lets a replica finish its requests for up to `seconds`, and then stops it.
+
+    Only the first process gets the signal, since the others are still doing that work.
+    """
+    deadline = time.monotonic() + seconds
+    for pid in running(replica):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(pid) == pid:
+                os.kill(pid, signal.SIGTERM)
+                while pid in running(replica) and time.monotonic() < deadline:
+                    time.sleep(0.1)
+    stop(replica)
 
 
 def _remove_container(name: str) -> None:

@@ -2,28 +2,20 @@
 
 import contextlib
 import fcntl
-import logging
 import os
 import secrets
-import subprocess
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import httpx
-
 from serving.constants import CONFIRMED, KERNELS_MARK, SELECTION_VARIABLE
 from serving.errors import ServerError, ServingError
 from serving.launch import entry, processes
-from serving.launch.log import cause_of_failure, stage_of
-from serving.launch.state import FORMAT_VERSION, ServerFolder, ServerRecord
-
-logger = logging.getLogger(__name__)
+from serving.launch.startup import Startup, stopped_on_failure, wait_until_ready
+from serving.launch.state import SINGLE_SERVER_VERSION, ReplicaRecord, ServerFolder, ServerRecord
 
 RECORDER_VARIABLE = "SGLANG_EXPERT_DISTRIBUTION_RECORDER_DIR"
-_WITHHELD = ("KIMI_AGENT_", "MOONSHOT_")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +59,16 @@ class LaunchSpec:
 @contextlib.contextmanager
 def exclusively(folder: ServerFolder) -> Iterator[None]:
     """Locks the folder, and refuses to go on while a server is running."""
+    with locked(folder):
+        if (record := folder.read()) and processes.running(*record.parts):
+            raise ServingError(
+                f"A server is running at {record.url}. First run `kimi-agent serve down`."
+            )
+        yield
+
+
+@contextlib.contextmanager
+def locked(folder: ServerFolder) -> Iterator[None]:
     try:
         folder.path.mkdir(parents=True, exist_ok=True, mode=0o700)
         lock = open(folder.path / "lock", "w")  # noqa: SIM115
@@ -79,12 +81,8 @@ def exclusively(folder: ServerFolder) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ServingError(
-                "Another `serve up` or `serve tune` is under way. Wait for it, or end it."
+                "Another `serve up`, `restart` or `tune` is under way. Wait for it, or end it."
             ) from None
-        if (record := folder.read()) and processes.server_processes(record.log):
-            raise ServingError(
-                f"A server is running at {record.url}. First run `kimi-agent serve down`."
-            )
         yield
 
 
@@ -92,57 +90,60 @@ def start(
     launch: LaunchSpec, folder: ServerFolder, progress: Callable[[str], None], timeout: float
 ) -> ServerRecord:
     """Starts SGLang and waits until it is healthy. A failure or an interruption stops it again."""
+    record = new_record(launch, folder)
+    record.container = container_name(launch)
+    folder.write(record)
+    with stopped_on_failure(record):
+        startup = spawn("SGLang", launch, record, record.admin_key, folder)
+        wait_until_ready([startup], progress, timeout)
+        confirm_kernels(launch, folder.log, progress)
+    return record
+
+
+def new_record(launch: LaunchSpec, folder: ServerFolder) -> ServerRecord:
+    """Returns the record of a server that takes the place of the earlier one."""
     earlier = folder.read()
-    record = ServerRecord(
-        version=FORMAT_VERSION,
+    if earlier:
+        processes.stop(*earlier.parts)  # A container may have outlived its client.
+    return ServerRecord(
+        version=SINGLE_SERVER_VERSION,
         url=launch.url,
         model=launch.model,
         context=launch.context,
         log=str(folder.log),
         admin_key=os.environ.get(entry.ADMIN_KEY_VARIABLE) or secrets.token_hex(24),
         key=launch.key,
-        container=f"kimi-serve-{secrets.token_hex(4)}" if launch.image else None,
         replaced_settings=earlier.replaced_settings if earlier else {},
     )
-    if earlier:
-        processes.stop(earlier)  # Its container may have outlived the client.
-    folder.write(record)
-    try:
-        process = _spawn(launch, record, folder)
-    except OSError as error:
-        remedy = "Install Docker, or leave out --image." if launch.image else "Correct --python."
-        raise ServingError(
-            f"Cannot start SGLang: {error.filename}: {error.strerror}. {remedy}"
-        ) from None
-    try:
-        _wait_until_healthy(process, record, folder, progress, timeout)
-        if SELECTION_VARIABLE in launch.environment:
-            progress(f"Kernels: {_confirmation(folder)}")
-    except BaseException:
-        logger.info("Stopping SGLang, which did not finish starting. Its log is %s", folder.log)
-        processes.stop(record)
-        process.wait()
-        raise
-    return record
 
 
-def _confirmation(folder: ServerFolder) -> str:
-    """Returns the plugin's line in the log, since SGLang serves on if it cannot load a plugin."""
-    _, found, rest = folder.log.read_text(errors="replace").partition(KERNELS_MARK + CONFIRMED)
+def container_name(launch: LaunchSpec) -> str | None:
+    return f"kimi-serve-{secrets.token_hex(4)}" if launch.image else None
+
+
+def confirm_kernels(launch: LaunchSpec, log: Path, progress: Callable[[str], None]) -> None:
+    """Shows the plugin's line in the log, since SGLang serves on if it cannot load a plugin."""
+    if SELECTION_VARIABLE not in launch.environment:
+        return
+    _, found, rest = log.read_text(errors="replace").partition(KERNELS_MARK + CONFIRMED)
     if not found:
         raise ServerError(
             "SGLang started without the kernels' hooks, and was stopped. Unset SGLANG_PLUGINS, or "
-            f"pass --no-kernels.\nThe log is {folder.log}."
+            f"pass --no-kernels.\nThe log is {log}."
         )
-    return rest.partition("\n")[0]
+    progress("Kernels: " + rest.partition("\n")[0])
 
 
-def _spawn(
-    launch: LaunchSpec, record: ServerRecord, folder: ServerFolder
-) -> subprocess.Popen[bytes]:
+def spawn(
+    name: str,
+    launch: LaunchSpec,
+    record: ServerRecord | ReplicaRecord,
+    admin_key: str,
+    folder: ServerFolder,
+) -> Startup:
     folder.dumps.mkdir(exist_ok=True)
     own = launch.environment | {
-        entry.ADMIN_KEY_VARIABLE: record.admin_key,
+        entry.ADMIN_KEY_VARIABLE: admin_key,
         entry.KEY_VARIABLE: launch.key or "",
     }
     own |= {RECORDER_VARIABLE: str(folder.dumps), "PYTHONUNBUFFERED": "1"}
@@ -151,22 +152,17 @@ def _spawn(
     options = [
         "--name",
         record.container or "",
-        *(word for name in own for word in ("--env", name)),
+        *(word for variable in own for word in ("--env", variable)),
     ]
     options += [*mount_options(script, "ro"), *mount_options(folder.dumps, "rw")]
-    inherited = {
-        name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)
-    }
-    with open(folder.log, "wb") as log:
-        return subprocess.Popen(
-            [*launch.python_command(*options), "-P", str(script), *launch.arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=folder.path,
-            env=inherited | own,
-            start_new_session=True,
-        )
+    command = [*launch.python_command(*options), "-P", str(script), *launch.arguments]
+    try:
+        return Startup(name, command, own, log=Path(record.log), health=f"{record.url}/health")
+    except OSError as error:
+        remedy = "Install Docker, or leave out --image." if launch.image else "Correct --python."
+        raise ServingError(
+            f"Cannot start SGLang: {error.filename}: {error.strerror}. {remedy}"
+        ) from None
 
 
 def mount_options(path: Path, access: Literal["ro", "rw"]) -> list[str]:
@@ -176,33 +172,3 @@ def mount_options(path: Path, access: Literal["ro", "rw"]) -> list[str]:
     if access == "ro":
         mount += ",readonly"
     return ["--mount", mount]
-
-
-def _wait_until_healthy(
-    process: subprocess.Popen[bytes],
-    record: ServerRecord,
-    folder: ServerFolder,
-    progress: Callable[[str], None],
-    timeout: float,
-) -> None:
-    deadline, shown = time.monotonic() + timeout, None
-    with (
-        open(folder.log, errors="replace") as log,
-        httpx.Client(trust_env=False, timeout=30) as http,
-    ):
-        while True:
-            if (stage := stage_of(log.read())) and stage != shown:
-                shown = stage
-                progress(stage)
-            if process.poll() is not None:
-                cause = cause_of_failure(folder.log.read_text(errors="replace"))
-                raise ServerError(f"SGLang ended while starting: {cause}\nThe log is {folder.log}.")
-            with contextlib.suppress(httpx.HTTPError):  # It is not listening yet.
-                if http.get(f"{record.url}/health").is_success:
-                    return
-            if time.monotonic() > deadline:
-                raise ServerError(
-                    f"SGLang was not ready after {timeout:g} s ({shown or 'starting'}), and "
-                    f"was stopped. Raise --timeout, or see {folder.log}."
-                )
-            time.sleep(0.5)

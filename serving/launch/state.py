@@ -8,7 +8,19 @@ import msgspec
 
 from serving.errors import ServingError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Only a fleet needs version 2, so an earlier release can still stop a single server.
+SINGLE_SERVER_VERSION = 1
+
+
+class ReplicaRecord(msgspec.Struct):
+    """Describes one SGLang of a fleet."""
+
+    url: str
+    log: str
+    container: str | None
+    launch: dict[str, Any]
+    """The fields of its LaunchSpec, for a restart."""
 
 
 class ServerRecord(msgspec.Struct):
@@ -24,6 +36,14 @@ class ServerRecord(msgspec.Struct):
     container: str | None = None
     replaced_settings: dict[str, Any] = {}
     """The agent's own, from before the first `up`."""
+    replicas: list[ReplicaRecord] = []
+    """If there are any, `url` and `log` are their router's."""
+    router_command: list[str] = []
+
+    @property
+    def parts(self) -> "list[ServerRecord | ReplicaRecord]":
+        """Returns all that has processes, with the router first."""
+        return [self, *self.replicas]
 
 
 class ServerFolder:
@@ -32,8 +52,12 @@ class ServerFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log = path.resolve() / "server.log"
+        self.router_log = path.resolve() / "router.log"
         self.dumps = path / "recordings"
         self._file = path / "server.json"
+
+    def replica_log(self, number: int) -> Path:
+        return self.path.resolve() / f"replica-{number}.log"
 
     def tuning(self, dev: bool) -> Path:
         return self.path / ("tuned-dev.json" if dev else "tuned.json")

@@ -13,6 +13,7 @@ from httpx_sse import connect_sse
 
 from serving.errors import ServerError, ServingError
 from serving.launch.entry import is_loopback
+from serving.launch.startup import answers
 
 Json = dict[str, Any]
 _SECONDS = 3600  # A cold prompt of a million tokens takes minutes.
@@ -25,9 +26,19 @@ class ChatReply:
     calls: list[Json] = field(default_factory=list)
     usage: Json = field(default_factory=dict)
     finish: str | None = None
-    pieces: int = 0
-    first_token_seconds: float = 0
+    piece_seconds: list[float] = field(default_factory=list)
+    """When each piece came, counted from the request."""
     seconds: float = 0
+    replica: str | None = None
+    """The URL of the replica that answered, if a router names it."""
+
+    @property
+    def pieces(self) -> int:
+        return len(self.piece_seconds)
+
+    @property
+    def first_token_seconds(self) -> float:
+        return self.piece_seconds[0] if self.piece_seconds else 0
 
     @property
     def cached(self) -> int:
@@ -64,8 +75,16 @@ class EndpointClient:
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=httpx.Timeout(_SECONDS, connect=10),
+            limits=httpx.Limits(max_connections=None),  # `serve load` must not queue here.
             trust_env=not is_loopback(parts.hostname),
         )
+
+    def for_url(self, url: str) -> "EndpointClient":
+        """Returns a client with the same key, for a replica behind this router."""
+        return EndpointClient(url, self._key)
+
+    def answers(self, path: str) -> bool:
+        return answers(self._http, self.root + path)
 
     def text(self, method: str, path: str, body: Json | None = None) -> str:
         with self._explaining_errors():
@@ -81,12 +100,16 @@ class EndpointClient:
         with self._explaining_errors():
             return dict(self.json("GET", "/v1/models")["data"][0])
 
-    def chat(self, body: Json) -> ChatReply:
+    def chat(self, body: Json, headers: dict[str, str] | None = None) -> ChatReply:
         body = {**body, "stream": True, "stream_options": {"include_usage": True}}
         reply, began = ChatReply(), time.monotonic()
         url = f"{self.root}/v1/chat/completions"
-        with self._explaining_errors(), connect_sse(self._http, "POST", url, json=body) as source:
+        with (
+            self._explaining_errors(),
+            connect_sse(self._http, "POST", url, json=body, headers=headers or {}) as source,
+        ):
             self._check(source.response)
+            reply.replica = source.response.headers.get("x-smg-routed-worker-id")
             for event in source.iter_sse():
                 if event.data.strip() not in ("", "[DONE]"):
                     _add_chunk(reply, event.json(), time.monotonic() - began)
@@ -143,5 +166,4 @@ def _add_chunk(reply: ChatReply, chunk: Json, seconds: float) -> None:
             for name in ("name", "arguments"):
                 call["function"][name] += (part.get("function") or {}).get(name) or ""
         if delta.get("content") or reasoning or delta.get("tool_calls"):
-            reply.first_token_seconds = reply.first_token_seconds or seconds
-            reply.pieces += 1
+            reply.piece_seconds.append(seconds)

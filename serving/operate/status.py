@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from serving.errors import ServerError
 from serving.operate.client import BadResponse, EndpointClient
+from serving.router import LIVE_PATH
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +34,56 @@ class ServerMetrics:
     """The bound of the histogram's bucket."""
 
 
+@dataclass(frozen=True)
+class ReplicaStatus:
+    url: str
+    metrics: ServerMetrics | None
+    """It is None for a replica that is down."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetStatus:
+    router_up: bool
+    replicas: list[ReplicaStatus]
+    total: ServerMetrics
+    faults: list[str]
+
+
+def read_fleet(router: EndpointClient, replicas: list[EndpointClient]) -> FleetStatus:
+    texts, found, faults = [], [], []
+    for number, replica in enumerate(replicas):
+        if replica.answers("/ready"):
+            texts.append(_metrics_text(replica))
+            found.append(ReplicaStatus(replica.root, parse_metrics(texts[-1])))
+        else:
+            found.append(ReplicaStatus(replica.root, None))
+            faults.append(
+                f"Replica {number} is not serving. Unless it is starting, run "
+                f"`kimi-agent serve restart --replica {number}`."
+            )
+    router_up = router.answers(LIVE_PATH)
+    if not (router_up or texts):
+        raise ServerError(
+            f"No part of the fleet at {router.root} answers. Run `kimi-agent serve up`."
+        )
+    if not router_up:
+        faults.insert(0, "The router is down. Run `kimi-agent serve restart --router`.")
+    total = parse_metrics("\n".join(texts))
+    return FleetStatus(router_up=router_up, replicas=found, total=total, faults=faults)
+
+
 def read_metrics(client: EndpointClient) -> ServerMetrics:
+    return parse_metrics(_metrics_text(client))
+
+
+def _metrics_text(client: EndpointClient) -> str:
     try:
-        return parse_metrics(client.text("GET", "/metrics/"))
+        return client.text("GET", "/metrics/")
     except BadResponse as error:
         if error.status not in (307, 404):
             raise
     try:
-        return parse_metrics(client.text("GET", "/metrics"))
+        return client.text("GET", "/metrics")
     except BadResponse as error:
         logger.info("The request for /metrics failed with status %d", error.status)
         raise ServerError(

@@ -20,6 +20,25 @@ class WarmedPrefix:
     cached_tokens: int
     """What a new question then got, in the worst attention group."""
 
+    @property
+    def hits(self) -> bool:
+        return self.cached_tokens >= self.reusable_tokens
+
+
+def warm_replicas(
+    replicas: list[EndpointClient], body: Json
+) -> tuple[dict[str, WarmedPrefix], dict[str, str]]:
+    """Warms each replica. Returns, by URL, what was warmed and why the others were not."""
+    warmed, failures = {}, {}
+    for replica in replicas:
+        try:
+            warmed[replica.root] = warm(replica, body)
+        except ServerError as error:
+            failures[replica.root] = str(error)
+    if not warmed:
+        raise ServerError(f"No replica was warmed. {failures[replicas[0].root]}")
+    return warmed, failures
+
 
 def warm(client: EndpointClient, body: Json) -> WarmedPrefix:
     """Caches the start of `body`, a chat request that holds only what prompts share."""
@@ -29,7 +48,7 @@ def warm(client: EndpointClient, body: Json) -> WarmedPrefix:
     except BadResponse as error:
         if error.status == 404:
             raise ServerError(
-                f"{error}\nWarming needs SGLang itself. Behind a router, name each replica."
+                f"{error}\nWarming needs SGLang itself. Name each replica, or their router."
             ) from None
         raise
     prefix = _common_prefix(one, other)

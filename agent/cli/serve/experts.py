@@ -114,9 +114,13 @@ def _record(
     from serving.operate.client import EndpointClient
     from serving.operate.record import read_expert_setup, record
 
-    client, folder = options.connect(url), options.state_folder()
-    started, setup = folder.read(), read_expert_setup(client)
-    ours = started if started and started.url == client.root else None
+    folder = options.state_folder()
+    started = folder.read()
+    if started and started.replicas and not url:  # Each replica sees the same kind of work.
+        url = started.replicas[0].url
+    client = options.connect(url)
+    setup = read_expert_setup(client)
+    ours = started if started and client.root in (part.url for part in started.parts) else None
     if not (dumps or ours):
         raise UsageError(
             "Say where this server writes its recordings, as seen from here: --dumps DIR."

@@ -1,7 +1,8 @@
-"""`kimi-agent serve up` and `down`."""
+"""`kimi-agent serve up`, `restart` and `down`."""
 
 import os
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from serving.launch.state import ServerFolder, ServerRecord
 
 _SETTINGS = ("base_url", "model", "context_window", "transport")
+_Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", min=1, callback=options.not_nan, help="To wait for it.")
+]
 
 
 @takes(options.plan_options)
@@ -32,10 +36,14 @@ def up(
     head: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="The first node, when there are several.")
     ] = None,
-    timeout: Annotated[
-        float,
-        typer.Option(metavar="SECONDS", min=1, callback=options.not_nan, help="To wait for it."),
-    ] = 7200,
+    replicas: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Start N on this machine, behind a router.")
+    ] = 1,
+    router_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="A Python that has smg; by default it is installed."),
+    ] = None,
+    timeout: _Timeout = 7200,
     preflight: Annotated[
         bool, typer.Option(help="Stop at problems that are found beforehand.")
     ] = True,
@@ -56,7 +64,7 @@ def up(
     from agent.config.credentials import check_key
     from agent.config.files import read_user_file
     from agent.storage.paths import Home
-    from serving.launch import prepare, server
+    from serving.launch import fleet, prepare, server
     from serving.launch.entry import KEY_VARIABLE, is_loopback
     from serving.plan.build import build_pinned_plan
 
@@ -71,9 +79,10 @@ def up(
     home, folder, notes = Home.locate(), options.state_folder(), Terminal(sys.stderr)
     read_user_file(home.settings_file)  # It is written afterwards, so it must not be broken.
     launch_options = prepare.LaunchOptions(
-        host=host, port=port, key=key, python=python, image=image
+        host=host, port=port, key=key, python=python, image=image, replicas=replicas
     )
     with server.exclusively(folder):
+        gpus = 0
         if dev:
             dev_options = prepare.DevOptions(
                 model=dev,
@@ -90,13 +99,21 @@ def up(
         else:
             plan = build_pinned_plan(options.read_plan_options(context))
             launch, problems = prepare.on_gpus(plan, launch_options, node_rank, head, folder)
+            gpus = plan.gpus_per_node
         if problems and preflight:
             listed = "".join(f"\n- {problem}" for problem in problems)
             raise UsageError(f"Not started:{listed}\n--no-preflight starts it anyway.")
         for problem in problems:
             notes.line(f"warning: {problem}", "yellow")
-        notes.line(f"Starting SGLang. Its log is {folder.log}.", "dim")
-        record = server.start(launch, folder, lambda stage: notes.line(stage, "dim"), timeout)
+        progress = partial(notes.line, style="dim")
+        if replicas > 1:
+            router = router_python or str(fleet.install_router(home.cache / "router", progress))
+            progress(f"Starting {replicas} replicas and a router. Their logs are in {folder.path}.")
+            spec = fleet.FleetSpec(launch, replicas=replicas, gpus=gpus, router_python=router)
+            record = fleet.start(spec, folder, progress, timeout)
+        else:
+            progress(f"Starting SGLang. Its log is {folder.log}.")
+            record = server.start(launch, folder, progress, timeout)
         if node_rank:
             Terminal(sys.stdout).line(f"Node {node_rank} is up. Requests go to {head}.", "green")
             return
@@ -106,12 +123,46 @@ def up(
     )
 
 
+def restart(
+    replica: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Only this one. They count from 0.")
+    ] = None,
+    router: Annotated[bool, typer.Option("--router", help="Only the router.")] = False,
+    drain: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0, callback=options.not_nan, help="For requests to finish."
+        ),
+    ] = 300,
+    timeout: _Timeout = 7200,
+) -> None:
+    """Restart a fleet's replicas one at a time, while the others serve.
+
+    Example:
+    kimi-agent serve restart --replica 1
+    """
+    from serving.launch import fleet, server
+
+    if router and replica is not None:
+        raise UsageError("Give --router or --replica, not both.")
+    options.end_like_ctrl_c()
+    folder, progress = options.state_folder(), partial(Terminal(sys.stderr).line, style="dim")
+    with server.locked(folder):
+        if router:
+            fleet.restart_router(folder, progress, timeout)
+            done = "Restarted the router."
+        else:
+            fleet.restart(folder, progress, only=replica, drain=drain, timeout=timeout)
+            done = "Restarted. `kimi-agent serve warm` fills the emptied caches again."
+    Terminal(sys.stdout).line(done, "green")
+
+
 def down(
     forget: Annotated[
         bool, typer.Option("--forget", help="Also give kimi-agent its earlier endpoint back.")
     ] = False,
 ) -> None:
-    """Stop the server that `serve up` started, with all its processes."""
+    """Stop the server or fleet that `serve up` started, with all its processes."""
     from agent.config.credentials import save_key
     from agent.config.files import read_user_file, update_user_file
     from agent.storage.paths import Home
@@ -119,7 +170,7 @@ def down(
 
     home, folder, out = Home.locate(), options.state_folder(), Terminal(sys.stdout)
     record = folder.read()
-    out.line("Stopped the server." if record and stop(record) else "No server is running.")
+    out.line("Stopped the server." if record and stop(*record.parts) else "No server is running.")
     current = read_user_file(home.settings_file).get("base_url")
     in_use = record and current and current.value == f"{record.url}/v1"
     if record and forget:

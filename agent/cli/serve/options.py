@@ -198,7 +198,7 @@ def connect(url: str | None) -> "EndpointClient":
             )
         url = record.url
     root = EndpointClient(url).root
-    if record and root == record.url:
+    if record and root in (part.url for part in record.parts):
         return EndpointClient(url, record.key)
     for name in (KEY_VARIABLE, "KIMI_AGENT_API_KEY"):
         if key := check_key(os.environ.get(name, ""), name):

@@ -1,6 +1,7 @@
-"""`kimi-agent serve check`, `status` and `warm`."""
+"""`kimi-agent serve check` and `warm`."""
 
 import sys
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -73,42 +74,6 @@ def check(
     raise typer.Exit(not passed)
 
 
-def status(url: options.Url = None, json: options.Json = False) -> None:
-    """Show the hit rate, cache use, queue and time to first token, and which setting to change."""
-    from dataclasses import asdict
-
-    from agent.cli.output.report import json_line
-    from serving.operate.status import advice, read_metrics
-
-    client = options.connect(url)
-    found = read_metrics(client)
-    if json:
-        send(sys.stdout, json_line({"url": client.root, **asdict(found), "advice": advice(found)}))
-        return
-
-    def shown(value: float | None, form: str) -> str:
-        return "no figure" if value is None else form.format(value)
-
-    first_token = shown(found.first_token_mean, "{:.2f} s on average")
-    if found.first_token_p95:
-        first_token += f"; 95% within {found.first_token_p95:g} s"
-    rows = {
-        "Server": f"{client.root}, {found.requests:,} requests since it started",
-        "Hit rate": shown(found.hit_rate, "{:.0%} of input tokens"),
-        "Cache": shown(found.cache_use, "{:.0%} in use"),
-        "State slots": shown(found.state_use, "{:.0%} in use"),
-        "Queue": f"{found.running} running, {found.queued} waiting",
-        "First token": first_token,
-    }
-    out = Terminal(sys.stdout)
-    for label, text in rows.items():
-        out.line(f"{label:<13}{text}")
-    if suggestions := advice(found):
-        out.line("\n".join(["", *suggestions]), "yellow")
-    else:
-        out.line("\nNo setting needs changing.", "dim")
-
-
 def warm(
     context: typer.Context,
     url: Annotated[
@@ -129,23 +94,34 @@ def warm(
     """
     from agent.cli.interruption import run_interruptibly
     from agent.cli.output.report import json_line
+    from serving.operate.replicas import replicas_behind
     from serving.operate.warm import warm as warm_server
+    from serving.operate.warm import warm_replicas
 
     flags = agent_options.setting_flags(context) | {"base_url": url, "transport": "direct"}
     base_url, body = run_interruptibly(shared_request(flags, trust))
-    warmed, out = warm_server(options.connect(base_url), body), Terminal(sys.stdout)
-    hit = warmed.cached_tokens >= warmed.reusable_tokens
-    if json:
-        send(sys.stdout, json_line(warmed))
+    client, out = options.connect(base_url), Terminal(sys.stdout)
+    if replicas := replicas_behind(client, options.state_folder().read()):
+        each, failures = warm_replicas(replicas, body)
     else:
-        text = (
-            f"A new question now reuses {warmed.cached_tokens:,} of the {warmed.prefix_tokens:,} "
-            "shared tokens."
-        )
-        if not hit:
-            text += f" It should be {warmed.reusable_tokens:,}: see `kimi-agent serve status`."
-        out.line(text, "green" if hit else "red")
-    raise typer.Exit(not hit)
+        each, failures = {client.root: warm_server(client, body)}, {}
+    if json:
+        worst = min(each.values(), key=lambda warmed: warmed.cached_tokens)
+        fleet = {"replicas": each, "failures": failures} if replicas else {}
+        send(sys.stdout, json_line(asdict(worst) | fleet))
+    else:
+        for root, warmed in each.items():
+            text = f"{root}: " if replicas else ""
+            text += (
+                f"A new question now reuses {warmed.cached_tokens:,} of the "
+                f"{warmed.prefix_tokens:,} shared tokens."
+            )
+            if not warmed.hits:
+                text += f" It should be {warmed.reusable_tokens:,}: see `kimi-agent serve status`."
+            out.line(text, "green" if warmed.hits else "red")
+        for root, failure in failures.items():
+            out.line(f"{root} was not warmed. {failure}", "red")
+    raise typer.Exit(bool(failures) or not all(warmed.hits for warmed in each.values()))
 
 
 async def shared_request(flags: dict[str, Any], trust: bool) -> tuple[str, dict[str, Any]]:

@@ -36,7 +36,7 @@ class DirectTransport:
         return stream_completion(
             self._connections,
             f"{endpoint.base_url}/chat/completions",
-            json_headers(endpoint.key) | {"Accept": _EVENT_STREAM},
+            json_headers(endpoint.key) | request.headers() | {"Accept": _EVENT_STREAM},
             msgspec.json.encode({"model": endpoint.model, **request.fields()}),
         )
 

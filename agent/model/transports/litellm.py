@@ -81,7 +81,7 @@ class LiteLLMTransport:
             url, headers, body = chat.url, chat.headers, chat.body
         if endpoint.is_openai_style:
             body = msgspec.json.encode(json.loads(body) | request.fields())
-        read = stream_completion(self._connections, url, headers, body)
+        read = stream_completion(self._connections, url, {**headers, **request.headers()}, body)
         async with contextlib.aclosing(read) as chunks:
             async for chunk in chunks:
                 yield chunk

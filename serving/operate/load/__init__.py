@@ -1,0 +1,1 @@
+"""`serve load`: replays agent traffic, and judges and plots what it measured."""
