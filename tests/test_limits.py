@@ -168,6 +168,7 @@ CODE = {
     "Turns in a row that a job's end begins": "core.jobs.tracker MOST_WAKES",
     "A session's title": "storage.catalogue _LONGEST_TITLE",
     "A message from an editor": "acp.stdio MAX_REQUEST_BYTES",
+    "Developers in a load test": "cli.serve.load _MOST_DEVELOPERS",
 }
 WITHOUT_A_CONSTANT = {
     "A folder's instructions, with their imports",

@@ -5,6 +5,7 @@ from bench.limits import (
     browser,
     documents,
     fixing,
+    fleet,
     front_ends,
     git,
     goals,
@@ -31,4 +32,5 @@ TRIALS: Rows = {
     **action.TRIALS,
     **goals.TRIALS,
     **front_ends.TRIALS,
+    **fleet.TRIALS,
 }

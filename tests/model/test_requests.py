@@ -7,6 +7,7 @@ from PIL import Image
 from agent.protocol.events import Notice, ReasoningDelta, TextDelta
 from agent.storage.usage import Usage
 from rigs.script import Call, Reply, call, calling, http_error
+from serving.router import SESSION_HEADER
 from tests.harness import assert_each_extends_the_last, shell, tool_replies
 
 
@@ -29,6 +30,14 @@ def test_request_has_what_kimi_wants(agent, model, monkeypatch):
     assert len(request.raw) < 9000
     assert [event.text for event in turn.of(ReasoningDelta)] == ["Let me think."]
     assert [event.text for event in turn.of(TextDelta)] == ["Hello ", "there."]
+
+
+def test_sessions_that_share_a_pack_each_name_themselves_to_a_router(agent, model, workspace):
+    (workspace / "a.py").write_text("print(1)\n")
+    model.will("One", "Two")
+    sessions = [agent.run(pack=True).result.session for _ in range(2)]
+    assert len({request.body["prompt_cache_key"] for request in model.requests}) == 1
+    assert [request.headers[SESSION_HEADER] for request in model.requests] == sessions
 
 
 def test_reasoning_and_argument_bytes_are_replayed(agent, model):

@@ -2,8 +2,10 @@
 
 import json
 import re
+import signal
 import socket
 import struct
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -57,6 +59,10 @@ def test_up_lists_every_problem_and_starts_nothing(cli, workspace, home):
     [
         ("up --gpu b300 --count 8 --no-preflight --python ./absent", "Correct --python"),
         ("up --gpu b300 --count 8 --node-rank 1", "has one node"),
+        ("up --gpu h200 --count 16 --replicas 2", "serve render --replicas"),
+        ("up --gpu b300 --count 8 --replicas 2", "the plan needs 16"),
+        ("restart", "No fleet is running"),
+        ("restart --router --replica 1", "not both"),
         ("plan --gpu b300 --count 8 --hourly-cost nan", "not a number"),
         ("plan --gpu b300 --count 8 --tuned absent", "Correct the path"),
         ("tune --out .", "Correct the path"),
@@ -98,6 +104,16 @@ def test_the_log_gives_progress_and_the_first_cause():
     assert cause_of_failure(log) == (
         "torch.OutOfMemoryError: CUDA out of memory.\nPlan a shorter --context."
     )
+
+
+def test_down_stops_a_server_that_the_last_release_started(cli, home):
+    log = home.state.resolve() / "serve/server.log"
+    stored = {"version": 1, "url": "http://127.0.0.1:9", "model": "m", "context": 8192}
+    stored |= {"log": str(log), "admin_key": "a", "key": None, "container": None}
+    write_files(log.parent, {"server.json": json.dumps(stored | {"replaced_settings": {}})})
+    with log.open("w") as file, subprocess.Popen(["sleep", "100"], stderr=file) as server:
+        assert "Stopped the server" in cli("serve", "down").stdout
+        assert server.wait() == -signal.SIGTERM
 
 
 def test_a_command_that_preflight_cannot_use_is_logged(tmp_path, caplog):

@@ -15,7 +15,7 @@ from agent.errors import UsageError
 
 if TYPE_CHECKING:
     from serving.operate.client import EndpointClient
-    from serving.operate.load.developer import Project
+    from serving.operate.load.developer import LoadSetup
     from serving.operate.load.summary import LoadRound, Spread
 
 _MOST_DEVELOPERS = 1024
@@ -80,11 +80,11 @@ def load(
     )
     ours = record if record and record.url == client.root else None
     notes.progress(f"Sending {client.root} the start that all sessions share")
-    project = _project(client, model, context or (ours and ours.context), pauses)
+    setup = _setup(client, model, context or (ours and ours.context), pauses)
     targets = Targets(first_token=first_token, stall=stall, speed=speed)
     replicas = [replica.url for replica in ours.replicas] if ours else []
     terminal, rounds = notes if json else Terminal(sys.stdout), []
-    replay = Replay(project, targets, _progress(notes), replicas)
+    replay = Replay(setup, targets, _progress(notes), replicas)
     for result in replay.rounds(sizes, seconds):
         rounds.append(result)
         notes.write("")  # This clears the line of progress.
@@ -92,17 +92,17 @@ def load(
         # After every round, so that an interruption loses only the one under way.
         report = {
             "url": client.root,
-            "model": project.model,
+            "model": setup.model,
             "developers_held": developers_held(rounds),
             "targets": asdict(targets),
-            "traffic": asdict(project.traffic),
+            "traffic": asdict(setup.traffic),
             "rounds": [asdict(each) for each in rounds],
         }
         print_note(data.write(json_line(report)))
         print_note(picture.write(plot(rounds, targets, _verdict(rounds))))
     held = developers_held(rounds)
     terminal.line(_verdict(rounds), "green" if held else "red")
-    if project.traffic != AGENT_TRAFFIC:
+    if setup.traffic != AGENT_TRAFFIC:
         terminal.line("The traffic was scaled, so a real team's would differ.", "yellow")
     terminal.line(f"Wrote {data.path} and {picture.path}.", "dim")
     if json:
@@ -121,10 +121,10 @@ def _sizes(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _project(
+def _setup(
     client: "EndpointClient", model: str | None, context: int | None, pauses: float
-) -> "Project":
-    from serving.operate.load.developer import Project
+) -> "LoadSetup":
+    from serving.operate.load.developer import LoadSetup
     from serving.traffic import AGENT_TRAFFIC
 
     listed = client.first_model()
@@ -134,7 +134,7 @@ def _project(
         tool_seconds=pauses * AGENT_TRAFFIC.tool_seconds,
         developer_seconds=pauses * AGENT_TRAFFIC.developer_seconds,
     )
-    return Project(client, model or str(listed.get("id")), traffic, context)
+    return LoadSetup(client, model or str(listed.get("id")), traffic, context)
 
 
 def _progress(notes: Terminal) -> Callable[[str], None]:

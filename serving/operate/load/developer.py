@@ -42,7 +42,7 @@ def words(count: int) -> str:
     return " ".join(random.choices(_WORDS, k=count))
 
 
-class Project:
+class LoadSetup:
     """Holds what all developers share: the server, the traffic and the start of every prompt."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Project:
         self.client, self.model, self.traffic, self.context = client, model, traffic, context
         # It is new in each run, so that none hits what an earlier one cached.
         self.system = {"role": "system", "content": words(traffic.shared_tokens)}
-        usage = self.ask([self.system, {"role": "user", "content": "Go"}], "project").usage
+        usage = self.ask([self.system, {"role": "user", "content": "Go"}], "setup").usage
         if not usage.get("prompt_tokens"):
             raise ServerError(f"{client.root} reports no usage. See `kimi-agent serve check`.")
         self.shared_tokens = int(usage["prompt_tokens"])
@@ -64,9 +64,9 @@ class Project:
 
 
 class Developer:
-    def __init__(self, project: Project, requests_done: int) -> None:
+    def __init__(self, setup: LoadSetup, requests_done: int) -> None:
         """Begins in mid-session, since a real team's sessions are of all lengths at once."""
-        self._project, traffic = project, project.traffic
+        self._setup, traffic = setup, setup.traffic
         self._begin_session()
         self._requests = requests_done
         for _ in range(requests_done):
@@ -78,19 +78,19 @@ class Developer:
     @property
     def pause(self) -> float:
         """Returns the seconds between the last reply and the next request."""
-        return self._project.traffic.pause_after(self._requests - 1)
+        return self._setup.traffic.pause_after(self._requests - 1)
 
     def send(self) -> Measurement:
         """Sends the next request. One that fails adds nothing to the session."""
-        project, traffic = self._project, self._project.traffic
+        setup, traffic = self._setup, self._setup.traffic
         # Twice, to leave room for a template and for another tokenizer.
         needed = self._known_tokens + 2 * (traffic.input_tokens + traffic.reply_tokens)
-        if self._requests >= traffic.requests_per_session or needed > project.context:
+        if self._requests >= traffic.requests_per_session or needed > setup.context:
             self._begin_session()
         asked = [*self._messages, {"role": "user", "content": words(traffic.input_tokens)}]
         began = time.monotonic()
         try:
-            reply = project.ask(asked, self._session)
+            reply = setup.ask(asked, self._session)
         except ServerError as error:
             return Measurement(began=began, session=self._session, error=str(error))
         if not (reply.finish and reply.usage.get("prompt_tokens")):
@@ -106,8 +106,8 @@ class Developer:
 
     def _begin_session(self) -> None:
         self._session, self._requests = secrets.token_hex(8), 0
-        self._messages: list[Json] = [self._project.system]
-        self._known_tokens = self._project.shared_tokens
+        self._messages: list[Json] = [self._setup.system]
+        self._known_tokens = self._setup.shared_tokens
 
     def _measure(self, reply: ChatReply, began: float) -> Measurement:
         prompt, output = reply.usage["prompt_tokens"], reply.usage.get("completion_tokens") or 0

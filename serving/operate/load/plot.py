@@ -48,15 +48,18 @@ class _Chart:
         self._width = (_RIGHT - _LEFT) / len(rounds)
         self._columns = [(_LEFT + n * self._width, each) for n, each in enumerate(rounds)]
         urls = sorted({load.url for each in rounds for load in each.replicas})
-        self._colours = {url: _COLOURS[n % len(_COLOURS)] for n, url in enumerate(urls)}
+        # More replicas than colours could not be told apart.
+        self._colours = (
+            dict(zip(urls, _COLOURS, strict=False)) if len(urls) <= len(_COLOURS) else {}
+        )
 
     def heading(self, title: str) -> None:
         self._text(_LEFT, 34, title, size=26)
         x: float = _LEFT
         for url, colour in self._colours.items():
             self._draw.circle((x + 5, 70), 5, colour)
-            x = self._text(x + 16, 70, url) + 24
-        self._text(x, 70, "A dot is a request. The red lines are the targets.")
+            x = self._text(x + 16, 70, url.partition("//")[2]) + 24
+        self._text(_RIGHT, 34, "A dot is a request. The red lines are the targets.", anchor="rm")
         for left, each in self._columns:
             verdict = "not held" if each.misses else "held"
             failed = f", {each.failed} failed" if each.failed else ""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from serving.operate.load.developer import Developer, Measurement, Project
+from serving.operate.load.developer import Developer, Measurement, LoadSetup
 from serving.operate.load.summary import LoadRound, Targets, summarise
 
 # Its multiples spread evenly from 0 to 1, however many of them are taken.
@@ -17,12 +17,12 @@ _JOINING_GAP_SECONDS = 0.05
 class Replay:
     def __init__(
         self,
-        project: Project,
+        setup: LoadSetup,
         targets: Targets,
         progress: Callable[[str], None],
         replicas: Sequence[str] = (),
     ) -> None:
-        self._project, self._targets, self._progress = project, targets, progress
+        self._setup, self._targets, self._progress = setup, targets, progress
         self._replicas = replicas
         self._team: list[Developer] = []
 
@@ -45,9 +45,9 @@ class Replay:
 
     def _grow_to(self, size: int) -> list[Measurement]:
         """Has each newcomer's history cached, which is not measured. Returns what failed."""
-        length, sent = self._project.traffic.requests_per_session, list[Measurement]()
+        length, sent = self._setup.traffic.requests_per_session, list[Measurement]()
         newcomers = [
-            Developer(self._project, requests_done=int(number * _GOLDEN % 1 * (length - 1)))
+            Developer(self._setup, requests_done=int(number * _GOLDEN % 1 * (length - 1)))
             for number in range(len(self._team), size)
         ]
 
@@ -68,7 +68,7 @@ class Replay:
 
         def work(developer: Developer) -> None:
             # Each begins somewhere in a pause, and sends at least once.
-            pause = random.uniform(0, min(self._project.traffic.mean_pause, seconds))
+            pause = random.uniform(0, min(self._setup.traffic.mean_pause, seconds))
             while True:
                 time.sleep(pause)
                 sent.append(measurement := developer.send())
