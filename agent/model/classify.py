@@ -54,6 +54,8 @@ _BUSY = _Words(
 )
 # The server could not use what its model wrote. Another sample may do.
 _BAD_SAMPLE = _Words(r"tool_use_failed|tool call validation|failed_generation|parsing tool call")
+# A router says so until it has found its replicas, and also of a wrong name. So few retries do.
+_NO_WORKER = _Words(r"no worker available")
 _WAIT = _Words(r"(?:try again|retry) (?:in|after) (\d+(?:\.\d+)?) ?(ms|s|sec|seconds?)\b")
 _NUMBER = re.compile(r"(?<![\w.-])(\d{1,3}(?:,\d{3})+|\d{1,9})([kK])?(?![\w-]|\.\d| ?\+)")
 _BEFORE_LIMIT = _Words(
@@ -110,7 +112,7 @@ def stated_input(words: str, cap: int | None, window: int) -> int | None:
 
 
 def _kind(status: int | None, words: str) -> Kind:
-    if _BAD_SAMPLE.search(words):
+    if _BAD_SAMPLE.search(words) or (status == 404 and _NO_WORKER.search(words)):
         return Kind.TRANSIENT
     if _FILTER.search(words) and status not in (502, 503, 504):
         return Kind.FILTERED

@@ -61,6 +61,7 @@ OTHERS = [
     (400, "total message size 5943865 exceeds limit 2097152", Kind.BODY_TOO_LARGE),
     (400, "The request was rejected because it was considered high risk", Kind.FILTERED),
     (404, "The model `m` does not exist", Kind.NOT_FOUND),
+    (404, "No worker available for model 'm'", Kind.TRANSIENT),
 ]
 
 

@@ -232,6 +232,18 @@ def test_a_rolling_restart_fails_no_run(fleet):
     assert [worker["is_healthy"] for worker in workers(record, record.url)] == [True, True]
 
 
+def test_a_run_outlives_the_router_and_then_every_replica(fleet):
+    record = fleet.record
+    run, _ = fleet.held_run()
+    fleet.kill(record)
+    assert fleet.serve("restart", "--router").code == 0
+    for replica in record.replicas:
+        fleet.kill(replica)
+    assert ask(record.url, "another").status_code in (502, 503)
+    assert fleet.serve("restart").code == 0
+    assert fleet.finish(run).result["status"] == "done"
+
+
 def test_a_fleet_that_cannot_start_names_the_cause_and_leaves_nothing(unstarted, home):
     def fails(*options):
         finished = unstarted.up(*options)

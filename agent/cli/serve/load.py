@@ -80,7 +80,7 @@ def load(
     )
     ours = record if record and record.url == client.root else None
     notes.progress(f"Sending {client.root} the start that all sessions share")
-    setup = _setup(client, model, context or (ours and ours.context), pauses)
+    setup = _setup(client, model, context or (ours.context if ours else None), pauses)
     targets = Targets(first_token=first_token, stall=stall, speed=speed)
     replicas = [replica.url for replica in ours.replicas] if ours else []
     terminal, rounds = notes if json else Terminal(sys.stdout), []

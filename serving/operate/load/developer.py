@@ -58,12 +58,16 @@ class LoadSetup:
         self.shared_tokens = int(usage["prompt_tokens"])
 
     def ask(self, messages: list[Json], session: str) -> ChatReply:
-        body = {"model": self.model, "messages": messages}
+        body: Json = {"model": self.model, "messages": messages}
         body |= {"max_completion_tokens": self.traffic.reply_tokens, "ignore_eos": True}
         return self.client.chat(body, {SESSION_HEADER: session})
 
 
 class Developer:
+    _messages: list[Json]
+    _known_tokens: int
+    """How many tokens of the next prompt the server has seen."""
+
     def __init__(self, setup: LoadSetup, requests_done: int) -> None:
         """Begins in mid-session, since a real team's sessions are of all lengths at once."""
         self._setup, traffic = setup, setup.traffic
@@ -106,7 +110,7 @@ class Developer:
 
     def _begin_session(self) -> None:
         self._session, self._requests = secrets.token_hex(8), 0
-        self._messages: list[Json] = [self._setup.system]
+        self._messages = [self._setup.system]
         self._known_tokens = self._setup.shared_tokens
 
     def _measure(self, reply: ChatReply, began: float) -> Measurement:

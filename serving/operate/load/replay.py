@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from serving.operate.load.developer import Developer, Measurement, LoadSetup
+from serving.operate.load.developer import Developer, LoadSetup, Measurement
 from serving.operate.load.summary import LoadRound, Targets, summarise
 
 # Its multiples spread evenly from 0 to 1, however many of them are taken.
