@@ -1,6 +1,6 @@
 """Two real SGLang replicas on the CPU, behind the real router: python -m bench.fleet [PART...]
 
-The parts are `routing`, `stall` and `failover`. Together they take about a quarter of an hour on
+The parts are `routing`, `stall` and `failover`. Together they take about twenty minutes on
 two cores. It exits 1 on a miss.
 """
 
@@ -30,7 +30,7 @@ from serving.launch.processes import running
 from serving.launch.state import ServerFolder, ServerRecord
 
 _PORT, _KEY = 27000, "bench-key"
-_DEVELOPERS, _SECONDS = 8, 90
+_DEVELOPERS, _SECONDS = 16, 120
 _CHUNK, _CHUNKS = 256, 5
 _AGENTS = 3
 _QUESTION = "What is the capital of France?"
@@ -124,7 +124,8 @@ def _load(bench: Bench, name: str, urls: list[str]) -> bool:
         f"{name:<12} {len(sent):>8} {cached / prompt:>6.1%} {ideal / prompt:>6.1%} "
         f"{cached / ideal:>6.1%} | {requests} {gap:.0%} | {tokens} {token_gap:.0%}"
     )
-    return cached >= 0.95 * ideal and gap <= 0.2 and not any(each["error"] for each in sent)
+    failed = any(each["error"] for each in sent)
+    return cached >= 0.95 * ideal and max(gap, token_gap) <= 0.2 and not failed
 
 
 def stall(bench: Bench) -> bool:
@@ -174,11 +175,13 @@ def failover(bench: Bench) -> bool:
     record = bench.record
     victim = record.replicas[0]
 
-    def is_busy() -> bool:
-        return any(w["url"] == victim.url and w["load"] for w in bench.workers(record.url))
+    def replies_begun() -> list[str]:
+        lines = bench.http.get(f"{victim.url}/metrics", follow_redirects=True).text.splitlines()
+        return [line for line in lines if "time_to_first_token_seconds_count" in line]
 
     def kill() -> None:
-        _wait_for(is_busy)
+        earlier = replies_begun()
+        _wait_for(lambda: replies_begun() != earlier)  # So it dies in mid-reply.
         for pid in running(victim):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -208,7 +211,7 @@ def _runs_during(bench: Bench, name: str, disturb: Callable[[], object]) -> bool
         for agent in agents:
             agent.result()
     results = [event for event in events if event["type"] == "result"]
-    retries = sum(event["type"] == "retrying" for event in events)
+    retries = sum(event["type"] == "retry" for event in events)
     endings = Counter(result["error"] or result["status"] for result in results)
     print(f"{name}, {time.monotonic() - began:.0f} s: {dict(endings)}, {retries} retries by agents")
     return set(endings) == {"done"}

@@ -5,6 +5,7 @@
 - `fail-N`: it ends at once, if N is its first GPU.
 - `hold`: a reply to the agent waits until this is gone, or until the replica is told to end.
   Meanwhile the file `held-PORT` exists.
+- `falter`: the next reply to the agent begins and never ends. This file becomes `held-PORT`.
 """
 
 import argparse
@@ -70,6 +71,9 @@ class ScriptedReplica(ScriptedModel):
         reply = tokens_of([{"content": text}])
         usage = (len(prompt), self.use_cache(prompt, reply), len(reply))
         if body.get("tools"):
+            if (self._cues / "falter").exists():
+                (self._cues / "falter").rename(self._cues / f"held-{self.server_port}")
+                return Reply(text, reasoning="", fault="silence")
             self._hold()
             if sum(message["role"] == "tool" for message in body["messages"]) < _STEPS:
                 return calling(call("shell", command=f"echo {len(prompt)}"), usage=usage)

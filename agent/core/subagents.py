@@ -34,6 +34,7 @@ from agent.storage.records import (
     ToolsAdded,
     UserMessage,
 )
+from agent.storage.sessions import new_id
 from agent.text.harness_tags import defused, harness_note
 from agent.text.wording import shorten
 from agent.tools.base import ToolContext, ToolError, ToolOutput
@@ -243,7 +244,13 @@ def _fresh_conversation(compactor: Compactor, **changes: Any) -> Conversation:
     parent = compactor.conversation
     instructions = [part for part in parent.header.preface if part["role"] == "system"]
     header = msgspec.structs.replace(
-        parent.header, preface=instructions, pack=None, seen={}, **changes
+        parent.header,
+        id=new_id(),  # It shares little with its parent, so a router may put it on any replica.
+        cache_key=parent.header.cache_key or parent.header.id,
+        preface=instructions,
+        pack=None,
+        seen={},
+        **changes,
     )
     conversation = Conversation(MemoryLog(header, []), parent.masker)
     facts = compactor.notes.restate(compactor.policy, to_subagent=True)

@@ -28,6 +28,7 @@ def test_subagents_run_together_from_the_shared_prefix(agent, model):
     _, parent, *subagents, last = model.requests
     for request in [*subagents, last]:
         assert_each_extends_the_last([parent, request])
+    assert {request.headers["x-session-id"] for request in model.requests} == {turn.result.session}
     assert tool_replies(last)[1:] == ["Found a", "Found b", "Found c"]
     assert (turn.result.text, turn.result.steps, turn.result.usage.output) == ("All done", 6, 120)
     assert [bool(event.aside) for event in turn.of(UsageCounted)] == [0, 0, 1, 1, 1, 0]
@@ -39,6 +40,8 @@ def test_a_fresh_subagent_knows_only_its_task_and_the_instructions(agent, model,
     agent.run("PRIVATE", pack=True)
     first, subagent, last = model.requests
     assert [r.body["reasoning_effort"] for r in model.requests] == ["high", "low", "high"]
+    assert subagent.headers["x-session-id"] != first.headers["x-session-id"]
+    assert subagent.body["prompt_cache_key"] == first.headers["x-session-id"]
     assert b"PRIVATE" not in subagent.raw and b"PACKED" not in subagent.raw
     assert b"Be brief." in subagent.raw and str(workspace).encode() in subagent.raw
     assert_each_extends_the_last([first, last])

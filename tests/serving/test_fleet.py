@@ -1,5 +1,6 @@
 """The real launcher and the real router, before scripted replicas. The router is installed once."""
 
+import asyncio
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ import httpx
 import psutil
 import pytest
 
+from agent.protocol.events import Retrying, TextDelta
 from rigs import scripted_replica
 from rigs.docker_engine import CACHE
 from serving import router
@@ -21,7 +23,7 @@ from serving.launch.preflight import check_port
 from serving.launch.processes import running, server_processes
 from serving.launch.startup import answers
 from serving.launch.state import ServerFolder
-from tests.harness import UNSANDBOXED, wait_until
+from tests.harness import UNSANDBOXED, say, wait_until
 from tests.support.ports import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -217,6 +219,24 @@ def test_a_replicas_death_fails_no_run_and_a_restart_brings_its_sessions_back(fl
     failure.unlink()
     assert fleet.serve("restart", "--replica", number).code == 0 and running(other) == survivor
     assert replica_of(ask(record.url, result["session"])) == dead.url
+
+
+def test_a_death_in_mid_reply_costs_the_agent_a_retry(fleet, agent):
+    seen = Counter()
+
+    def watch(event):
+        seen[type(event)] += 1
+        if type(event) is TextDelta and seen[TextDelta] == 1:
+            fleet.kill(fleet.record.replicas[fleet.holders()[0]])
+
+    async def run():
+        flags = {"base_url": f"{fleet.record.url}/v1", "retry_delay": 0.2, "retry_timeout": 120}
+        async with agent.session(watch, **flags) as session:
+            return await say(session, "Go", is_last=True)
+
+    (fleet.cues / "falter").touch()
+    result = asyncio.run(run())
+    assert (result.status, result.text) == ("done", "All is done.") and seen[Retrying] >= 1
 
 
 def test_a_rolling_restart_fails_no_run(fleet):

@@ -73,11 +73,8 @@ def load(
     for file in (data, picture):
         file.check(lambda _: False)
     options.end_like_ctrl_c()
-    client, notes, record = (
-        options.connect(url),
-        Terminal(sys.stderr),
-        options.state_folder().read(),
-    )
+    client, notes = options.connect(url), Terminal(sys.stderr)
+    record = options.state_folder().read()
     ours = record if record and record.url == client.root else None
     notes.progress(f"Sending {client.root} the start that all sessions share")
     setup = _setup(client, model, context or (ours.context if ours else None), pauses)
