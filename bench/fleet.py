@@ -129,6 +129,11 @@ def _load(bench: Bench, name: str, urls: list[str]) -> bool:
 
 
 def stall(bench: Bench) -> bool:
+    """Goes by the median, since the machine's load can change between the two halves of a trial."""
+    return statistics.median(_stall_in_chunks(bench) for _ in range(3)) <= 1.5
+
+
+def _stall_in_chunks(bench: Bench) -> float:
     """Times each chunk of one prompt alone, and then a stream beside another prompt as long."""
     url, session = f"{bench.record.url}/generate", {router.SESSION_HEADER: "one-replica"}
     arrivals: list[float] = []
@@ -168,7 +173,7 @@ def stall(bench: Bench) -> bool:
         f"{longest / max(chunks):.2f} times the slowest, and "
         f"{longest / statistics.mean(chunks):.2f} times their mean."
     )
-    return longest <= 1.5 * max(chunks)
+    return longest / max(chunks)
 
 
 def failover(bench: Bench) -> bool:
