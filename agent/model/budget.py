@@ -49,14 +49,20 @@ class Cap:
         return (price or STAND_IN_PRICE).cost(usage, usage.input - usage.cached, hour_long)
 
     def describe(self) -> str:
-        if self.in_tokens:
-            return f"{self.name} of {self.limit:,.0f} tokens ({self.spent:,.0f} used)"
         decimals = 2 if self.limit >= 1 else 4
-        return f"{self.name} of ${self.limit:g} (${self.spent:.{decimals}f} used)"
+        used = f"{self.spent:,.0f}" if self.in_tokens else f"${self.spent:.{decimals}f}"
+        return f"{self._title} ({used} used)"
+
+    @property
+    def _title(self) -> str:
+        limit = f"{self.limit:,.0f} tokens" if self.in_tokens else f"${self.limit:g}"
+        return f"{self.name} of {limit}"
 
     def refusal(self) -> BudgetSpent:
-        state = "is spent" if self.left <= 0 else "has too little left to go on"
-        return BudgetSpent(f"The {self.describe()} {state}. {self.remedy}")
+        if self.left <= 0:
+            return BudgetSpent(f"The {self.describe()} is spent. {self.remedy}")
+        # A hand-over may still follow, and would outdate the amount.
+        return BudgetSpent(f"The {self._title} has too little left to go on. {self.remedy}")
 
 
 class SessionBudget:

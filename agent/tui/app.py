@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -18,7 +18,7 @@ from textual.widgets import Input, Static
 from agent import __version__
 from agent.errors import AgentError
 from agent.protocol.events import Activity, Event, Failure, Reset
-from agent.protocol.methods import Open
+from agent.protocol.methods import Budgets, Open
 from agent.protocol.transcript import Block, Kind
 from agent.storage.paths import Home
 from agent.tui.commands.jobs import jobs_on_leaving
@@ -282,7 +282,15 @@ class AgentApp(App[str]):
         others = [entry for entry in stored["sessions"] if entry["session"] != self.link.session]
         if any(entry["state"] in ("working", "waiting") for entry in others):
             self.say("Another session is at work in this folder. /sessions shows it.", "notice")
-        if self.link.joined and self._options.settings:
+        if self.link.joined:
+            await self._join_with(self._options.settings)
+
+    async def _join_with(self, settings: dict[str, Any]) -> None:
+        """A budget is the one option that a running session takes from a client that joins it."""
+        names = Budgets.__struct_fields__
+        if budgets := {name: settings[name] for name in names if name in settings}:
+            await self.link.call("session.budget", **budgets)
+        if settings.keys() - budgets.keys():
             self.say("This session was running already, so it keeps its own options.", "notice")
 
     async def _find_files(self, query: str) -> list[str]:

@@ -42,3 +42,14 @@ async def test_a_changed_budget_and_the_spending_outlast_the_daemon(ui, model, h
         await user.enter("Second")
         await user.sees("Not started, and still queued: 1 task.")
     assert len(model.requests) == 1
+
+
+@pytest.mark.extended
+async def test_a_window_that_joins_a_running_session_can_change_its_budget(ui, model):
+    model.will(calling(UNTIL_GO, usage=A_DOLLAR))
+    async with ui(budget=9) as first:
+        await first.enter("First")
+        await first.sees("$1.00/$9")
+        session = first.app.link.session
+    async with ui(resume=session, budget=5) as second:
+        await second.sees("$1.00/$5")
