@@ -79,6 +79,9 @@ def arguments(
 def main() -> None:
     from smg.launch_router import launch_router, parse_router_args
 
+    # It would reach the replicas through the machine's web proxy, and show it the key and prompts.
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
     options = parse_router_args(sys.argv[1:])
     options.api_key = os.environ.pop(KEY_VARIABLE, "").strip() or None
     # Without one, anybody with the ordinary key could add a worker and be sent others' prompts.

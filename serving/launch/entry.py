@@ -33,6 +33,14 @@ def _check_plugin() -> None:
         sys.exit("Error: SGLANG_PLUGINS leaves out kimi_agent. Add it, or pass --no-kernels.")
 
 
+def _reach_itself_directly(host: str) -> None:
+    """Keeps SGLang's warm-up, which carries the key, from going through a web proxy."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if listed != "*":
+        own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        os.environ["no_proxy"] = f"{listed},{own}" if listed else own
+
+
 def main() -> None:
     if os.environ.get("KIMI_SERVING_FEATURES"):
         _check_plugin()
@@ -40,6 +48,7 @@ def main() -> None:
     host = arguments[arguments.index("--host") + 1] if "--host" in arguments else "127.0.0.1"
     if not (key or is_loopback(host)):
         sys.exit(f"Listening on {host} needs a key. Set {KEY_VARIABLE}.")
+    _reach_itself_directly(host)
     # Without one, anybody with the ordinary key could swap the weights.
     os.environ[ADMIN_KEY_VARIABLE] = os.environ.get(ADMIN_KEY_VARIABLE) or secrets.token_hex(24)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as file:

@@ -6,6 +6,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from rigs.script import Reply, call, calling, http_error
 from serving import weights
 from serving.errors import ServingError
-from serving.launch import preflight
+from serving.launch import entry, preflight
 from serving.launch.log import cause_of_failure, stage_of
 from serving.operate.status import ServerMetrics, advice
 from serving.plan.planner import make_plan
@@ -114,6 +115,19 @@ def test_down_stops_a_server_that_the_last_release_started(cli, home):
     with log.open("w") as file, subprocess.Popen(["sleep", "100"], stderr=file) as server:
         assert "Stopped the server" in cli("serve", "down").stdout
         assert server.wait() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+def test_sglang_uses_a_web_proxy_for_downloads_but_not_for_itself(tmp_path, host):
+    asks = (
+        "from urllib.request import proxy_bypass\n"
+        "print([bool(proxy_bypass(name)) for name in ('127.0.0.1:1', 'own.test', 'hub.test')])"
+    )
+    write_files(tmp_path, {"sglang/__init__.py": "", "sglang/launch_server.py": asks})
+    env = {"PYTHONPATH": str(tmp_path), "KIMI_SERVE_KEY": "dummy-secret"}
+    env |= {"HTTP_PROXY": "http://proxy.test", "NO_PROXY": "own.test"}
+    command = [sys.executable, "-P", entry.__file__, "--host", host]
+    assert subprocess.check_output(command, env=env, text=True) == "[True, True, False]\n"
 
 
 def test_a_command_that_preflight_cannot_use_is_logged(tmp_path, caplog):

@@ -30,7 +30,9 @@ def replicas():
         yield one, two
 
 
-def test_it_has_the_replicas_key_keeps_sessions_and_survives_a_restart(cli, replicas, tmp_path):
+def test_it_has_the_replicas_key_keeps_sessions_and_survives_a_restart(
+    cli, replicas, tmp_path, model
+):
     _, files = rendered(cli, "--gpu", "b300", "--count", 8, "--replicas", 2, *PINNED)
     service, port = yaml.safe_load(files["compose.yaml"])["services"]["router"], free_port()
     assert "KIMI_SERVE_KEY" in service["environment"] and b"smg==" in files["Dockerfile"]
@@ -43,6 +45,9 @@ def test_it_has_the_replicas_key_keeps_sessions_and_survives_a_restart(cli, repl
     command = rendering.on_loopback(service["entrypoint"][:-2], port, free_port())
     command += [replica.url.removesuffix("/v1") for replica in replicas]
     env = os.environ | {"KIMI_SERVE_KEY": KEY, "PYTHONPATH": rendering.router_path()}
+    # The replicas are found only if it leaves the machine's web proxy aside.
+    env |= dict.fromkeys(("HTTP_PROXY", "all_proxy"), model.url.removesuffix("/v1"))
+    env |= {"NO_PROXY": "", "no_proxy": ""}
 
     def ask(session, headers=AUTHORISED):
         body = {"model": NAME, "messages": [{"role": "user", "content": session}], "stream": True}
