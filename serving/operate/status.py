@@ -87,7 +87,8 @@ def _metrics_text(client: EndpointClient) -> str:
     except BadResponse as error:
         logger.info("The request for /metrics failed with status %d", error.status)
         raise ServerError(
-            f"{client.root} has no metrics. Start SGLang with --enable-metrics."
+            f"{client.root} has no metrics. Start SGLang with --enable-metrics, and name it or its "
+            "router, not the proxy of `serve keys`."
         ) from None
 
 
@@ -133,11 +134,12 @@ def advice(status: ServerMetrics) -> list[str]:
     if state is not None and state > _FULL and cache < _SLACK:
         found.append(
             "State slots are full while the cache has room, so prefixes lose the state that a hit "
-            "needs. Raise --mamba-full-memory-ratio, or plan for a shorter --context."
+            "needs. Raise --mamba-full-memory-ratio, or plan for a shorter --typical."
         )
     elif state is not None and cache > _FULL and state < _SLACK:
         found.append(
-            "The cache is full while state slots have room. Lower --mamba-full-memory-ratio."
+            "The cache is full while state slots have room. Lower --mamba-full-memory-ratio, or "
+            "plan for a longer --typical."
         )
     elif cache > _FULL and (status.hit_rate or 0) < _SLACK:
         found.append(
@@ -145,7 +147,8 @@ def advice(status: ServerMetrics) -> list[str]:
         )
     if status.retracted:
         found.append(
-            "Running requests were dropped for lack of cache. Lower --max-running-requests."
+            "Running requests were dropped for lack of cache. Lower --max-running-requests, or "
+            "plan for a longer --typical."
         )
     elif status.queued > status.running:
         room = (

@@ -157,7 +157,8 @@ def test_a_failed_look_up_is_logged_without_the_token(
     ("changes", "setting"),
     [
         ({}, None),
-        ({"state_use": 0.99}, "Raise --mamba-full-memory-ratio"),
+        ({"state_use": 0.99}, "Raise --mamba-full-memory-ratio, or plan for a shorter --typical"),
+        ({"cache_use": 0.99}, "a longer --typical"),
         ({"cache_use": 0.99}, "Lower --mamba-full-memory-ratio"),
         ({"cache_use": 0.99, "state_use": 0.99, "hit_rate": 0.2}, "--hicache-ratio"),
         ({"hit_rate": 0.2}, "serve warm"),
