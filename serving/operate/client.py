@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import ssl
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -77,6 +78,7 @@ class EndpointClient:
             timeout=httpx.Timeout(_SECONDS, connect=10),
             limits=httpx.Limits(max_connections=None),  # `serve load` must not queue here.
             trust_env=not is_loopback(parts.hostname),
+            verify=_authorities() if parts.scheme == "https" else True,
         )
 
     def for_url(self, url: str) -> "EndpointClient":
@@ -99,6 +101,15 @@ class EndpointClient:
     def first_model(self) -> Json:
         with self._explaining_errors():
             return dict(self.json("GET", "/v1/models")["data"][0])
+
+    def confirm_key(self) -> None:
+        """Raises if the server refuses the key. A router lists its models to anybody."""
+        self.first_model()
+        try:
+            self.text("GET", "/get_model_info")
+        except BadResponse as error:
+            if error.status == 401:
+                raise
 
     def chat(self, body: Json, headers: dict[str, str] | None = None) -> ChatReply:
         body = {**body, "stream": True, "stream_options": {"include_usage": True}}
@@ -136,13 +147,22 @@ class EndpointClient:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise ServerError(
-                f"Cannot reach {self.root}: {error}. Check the URL, or run `kimi-agent serve up`."
-            ) from None
+            remedy = "Check the URL, or run `kimi-agent serve up`."
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                remedy = "Use the name in its certificate, and name your own in SSL_CERT_FILE."
+            raise ServerError(f"Cannot reach {self.root}: {error}. {remedy}") from None
         except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise BadResponse(
                 f"{self.root} gave an answer that cannot be used: {error!r}", 0
             ) from None
+
+
+def _authorities() -> ssl.SSLContext:
+    """Reads SSL_CERT_FILE also for loopback, where the other variables do not count."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ServingError(f"Cannot use SSL_CERT_FILE: {error.strerror}. Correct it.") from None
 
 
 def _add_chunk(reply: ChatReply, chunk: Json, seconds: float) -> None:

@@ -143,6 +143,10 @@ def test_a_fleet_is_private_and_every_command_covers_all_of_it(fleet, cli, home)
     assert "SGLANG_ADMIN_API_KEY" in fleet.serve("status", record.url, **elsewhere).stderr
     admin = elsewhere | {"SGLANG_ADMIN_API_KEY": record.admin_key}
     assert fleet.serve("status", record.url, "--json", **admin).events == [after]
+    # The router lists its models whatever the key, so that is no proof of it.
+    wrong = elsewhere | {"KIMI_SERVE_KEY": "dummy-wrong"}
+    refused = fleet.serve("keys", "up", record.url, "--cert", "absent.pem", **wrong)
+    assert refused.code == 2 and "Set KIMI_SERVE_KEY" in refused.stderr
 
     options = ("--developers", 4, "--seconds", 2, "--context", "2k", "--pauses", 0.001, "--json")
     (load,) = cli(

@@ -120,7 +120,7 @@ def up(
     options.end_like_ctrl_c()
     store, server = _store(), options.connect(url)
     try:
-        server.first_model()
+        server.confirm_key()
     except ServerError as error:
         # Users would take a refusal of the server's key for one of their own.
         if isinstance(error, BadResponse) and error.status in (401, 403):

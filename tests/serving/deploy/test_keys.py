@@ -106,6 +106,20 @@ def test_an_agent_runs_through_tls_and_its_usage_is_counted(team, model, cli, wo
     assert refused.code and "unknown or revoked" in refused.stderr
 
 
+@pytest.mark.extended
+def test_the_serve_commands_trust_the_operators_own_certificate(team, model, cli):
+    model.improvise = lambda _: Reply("Go on")
+    options = ("--developers", 1, "--seconds", 1, "--context", "8k", "--pauses", 0.01)
+    options += ("--first-token", 99, "--stall", 99, "--speed", 0)
+    key = {"KIMI_AGENT_API_KEY": team.add("ada", "--rate", 100_000)}
+    trusting = key | {"SSL_CERT_FILE": str(team.certificate)}
+    loaded = cli("serve", "load", team.url, *options, env=trusting)
+    assert loaded.code == 0, loaded.stderr
+    assert "not the proxy" in cli("serve", "status", team.url, env=trusting).stderr
+    for env in (key, key | {"SSL_CERT_FILE": "absent.pem"}):
+        assert "SSL_CERT_FILE" in cli("serve", "status", team.url, env=env).stderr
+
+
 def test_a_revoked_key_is_refused_on_a_connection_that_is_kept_alive(team):
     keys = [team.add("ada"), team.add("bo")]
     connection = http.client.HTTPSConnection("127.0.0.1", team.port, context=team.tls)
