@@ -14,6 +14,7 @@ environment, so it may import only the standard library and `smg`.
 
 import os
 import secrets
+import socket
 import sys
 from collections.abc import Sequence
 
@@ -76,6 +77,14 @@ def arguments(
     ]
 
 
+def _address(host: str) -> str:
+    """Returns the host as `smg` takes it, which is not by name."""
+    try:
+        return host if ":" in host else socket.gethostbyname(host)
+    except OSError as error:
+        sys.exit(f"Error: Cannot find the address of {host}: {error.strerror}. Correct --host.")
+
+
 def main() -> None:
     from smg.launch_router import launch_router, parse_router_args
 
@@ -83,6 +92,7 @@ def main() -> None:
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     options = parse_router_args(sys.argv[1:])
+    options.host, options.prometheus_host = map(_address, (options.host, options.prometheus_host))
     options.api_key = os.environ.pop(KEY_VARIABLE, "").strip() or None
     # Without one, anybody with the ordinary key could add a worker and be sent others' prompts.
     admin_key = os.environ.pop(ADMIN_KEY_VARIABLE, "").strip() or secrets.token_hex(24)

@@ -140,14 +140,9 @@ def _new_record(spec: FleetSpec, folder: ServerFolder) -> ServerRecord:
     record.router_command = [
         os.path.abspath(python) if "/" in python else python,
         *("-I", str(Path(router.__file__).resolve())),
-        *router.arguments(urls, host=_address(front.host), port=front.port, metrics_port=ports[-1]),
+        *router.arguments(urls, host=front.host, port=front.port, metrics_port=ports[-1]),
     ]
     return record
-
-
-def _address(host: str) -> str:
-    """Returns the host as the router takes it, which is not by name."""
-    return _LOOPBACK if host == "localhost" else host
 
 
 def _free_ports(above: int) -> Iterator[int]:

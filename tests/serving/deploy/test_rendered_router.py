@@ -43,6 +43,7 @@ def test_it_has_the_replicas_key_keeps_sessions_and_survives_a_restart(
     assert " ".join(flags).encode() in files["serve.sbatch"]
 
     command = rendering.on_loopback(service["entrypoint"][:-2], port, free_port())
+    command = ["localhost" if word == "127.0.0.1" else word for word in command]  # As --host may.
     command += [replica.url.removesuffix("/v1") for replica in replicas]
     env = os.environ | {"KIMI_SERVE_KEY": KEY, "PYTHONPATH": rendering.router_path()}
     # The replicas are found only if it leaves the machine's web proxy aside.
