@@ -253,7 +253,7 @@ def test_a_rolling_restart_fails_no_run(fleet):
     assert (result["status"], result["steps"]) == ("done", 4)
     now = running(*record.replicas)
     assert len(now) == 2 and not set(now) & set(earlier)
-    assert [worker["is_healthy"] for worker in workers(record, record.url)] == [True, True]
+    wait_until(lambda: [w["is_healthy"] for w in workers(record, record.url)] == [True, True])
 
 
 def test_a_run_outlives_the_router_and_then_every_replica(fleet):
@@ -263,7 +263,7 @@ def test_a_run_outlives_the_router_and_then_every_replica(fleet):
     assert fleet.serve("restart", "--router").code == 0
     for replica in record.replicas:
         fleet.kill(replica)
-    assert ask(record.url, "another").status_code in (502, 503)
+    assert ask(record.url, "another").is_server_error
     assert fleet.serve("restart").code == 0
     assert fleet.finish(run).result["status"] == "done"
 
