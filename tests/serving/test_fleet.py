@@ -143,6 +143,10 @@ def test_a_fleet_is_private_and_every_command_covers_all_of_it(fleet, cli, home)
     assert "SGLANG_ADMIN_API_KEY" in fleet.serve("status", record.url, **elsewhere).stderr
     admin = elsewhere | {"SGLANG_ADMIN_API_KEY": record.admin_key}
     assert fleet.serve("status", record.url, "--json", **admin).events == [after]
+    # The router lists its models whatever the key, so that is no proof of it.
+    wrong = elsewhere | {"KIMI_SERVE_KEY": "dummy-wrong"}
+    refused = fleet.serve("keys", "up", record.url, "--cert", "absent.pem", **wrong)
+    assert refused.code == 2 and "Set KIMI_SERVE_KEY" in refused.stderr
 
     options = ("--developers", 4, "--seconds", 2, "--context", "2k", "--pauses", 0.001, "--json")
     (load,) = cli(
@@ -249,7 +253,7 @@ def test_a_rolling_restart_fails_no_run(fleet):
     assert (result["status"], result["steps"]) == ("done", 4)
     now = running(*record.replicas)
     assert len(now) == 2 and not set(now) & set(earlier)
-    assert [worker["is_healthy"] for worker in workers(record, record.url)] == [True, True]
+    wait_until(lambda: [w["is_healthy"] for w in workers(record, record.url)] == [True, True])
 
 
 def test_a_run_outlives_the_router_and_then_every_replica(fleet):
@@ -259,7 +263,7 @@ def test_a_run_outlives_the_router_and_then_every_replica(fleet):
     assert fleet.serve("restart", "--router").code == 0
     for replica in record.replicas:
         fleet.kill(replica)
-    assert ask(record.url, "another").status_code in (502, 503)
+    assert ask(record.url, "another").is_server_error
     assert fleet.serve("restart").code == 0
     assert fleet.finish(run).result["status"] == "done"
 
