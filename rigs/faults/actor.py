@@ -25,7 +25,8 @@ class Actor:
         if step == plan.broken_step and self.broken_sent < len(plan.broken_replies):
             self.broken_sent += 1
             return plan.broken_replies[self.broken_sent - 1]
-        return plan.replies[step]
+        # A restart may go on with a turn whose last reply had come.
+        return plan.replies[step] if step < len(plan.replies) else Reply("Done.")
 
 
 def is_resumed(request: Received) -> bool:

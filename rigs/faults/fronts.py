@@ -106,6 +106,10 @@ class ThroughDaemon:
         return ended and states[-1:] != [True]
 
 
+def start_daemon() -> None:
+    subprocess.run([*_COMMAND, "daemon", "start"], capture_output=True, timeout=60, check=True)
+
+
 def undo(workspace: Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [*_COMMAND, "undo"],

@@ -13,10 +13,11 @@ from pathlib import Path
 
 from agent.protocol.wire import Json
 from agent.storage.paths import Home
+from agent.storage.unfinished import all_unfinished
 from rigs.faults import checks
 from rigs.faults.actor import FIRST_PROMPT, RESUME_FILE, RESUME_PROMPT, Actor, is_resumed
 from rigs.faults.disk import Disk, small_disk
-from rigs.faults.fronts import Front, Headless, ThroughDaemon, undo
+from rigs.faults.fronts import Front, Headless, ThroughDaemon, start_daemon, undo
 from rigs.faults.plan import (
     DISK_FAULTS,
     MAX_RETRIES,
@@ -118,6 +119,7 @@ class _Trial:
         await self._meet_fault()
         await self._await_parting()
         after_fault = snapshot(self._workspace)
+        after_restart = await self._restart_daemon()
         await self._resume()
         self._front.leave()
         left = await self.remains.left_after(_PARTING_SECONDS)
@@ -125,6 +127,10 @@ class _Trial:
         self._complain(checks.no_crash([*self.shown, *self._front.events], self._front.stderr))
         if self._prompt_was_held():  # It ran just before the resumed turn, so none saw between.
             undo(self._workspace)
+        elif after_restart is not None:
+            self._undo_to(after_restart, "after undoing the resumed turn")
+            if after_restart != after_fault:
+                self._undo_to(after_fault, "after undoing the turn that went on")
         else:
             self._undo_to(after_fault, "after undoing the resumed turn")
         if snapshot(self._workspace) != original:
@@ -172,6 +178,16 @@ class _Trial:
         left = await self.remains.left_after(_PARTING_SECONDS, excused)
         self._complain(f"left after the fault: {what}" for what in left)
         self._verdict.unstarted_container = not left and bool(self.remains.containers())
+
+    async def _restart_daemon(self) -> Snapshot | None:
+        """A new daemon finishes the task that was cut short. Returns the files after that."""
+        if not (self._killed and self._plan.fault is Fault.DAEMON_KILLED):
+            return None
+        await asyncio.to_thread(start_daemon)
+        async with asyncio.timeout(_TURN_SECONDS):
+            while any(w.state == "working" for w in all_unfinished(self._home.sessions).values()):
+                await asyncio.sleep(0.05)
+        return snapshot(self._workspace)
 
     async def _resume(self) -> None:
         began = any(event["type"] == "turn" for event in self.shown)
