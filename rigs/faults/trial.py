@@ -110,6 +110,7 @@ class _Trial:
             "sandbox": "docker",
             "mode": "auto",
             "notifications": "false",
+            "job_keep_alive": 0,  # A job would rightly outlive the last client.
             "max_retries": MAX_RETRIES,
             "retry_delay": 0.01,
         }
@@ -129,8 +130,7 @@ class _Trial:
             undo(self._workspace)
         elif after_restart is not None:
             self._undo_to(after_restart, "after undoing the resumed turn")
-            if after_restart != after_fault:
-                self._undo_to(after_fault, "after undoing the turn that went on")
+            self._undo_to(after_fault, "after undoing the turn that went on")
         else:
             self._undo_to(after_fault, "after undoing the resumed turn")
         if snapshot(self._workspace) != original:
@@ -180,14 +180,15 @@ class _Trial:
         self._verdict.unstarted_container = not left and bool(self.remains.containers())
 
     async def _restart_daemon(self) -> Snapshot | None:
-        """A new daemon finishes the task that was cut short. Returns the files after that."""
+        """A new daemon finishes the task that was cut short. Returns the files if it did so."""
         if not (self._killed and self._plan.fault is Fault.DAEMON_KILLED):
             return None
+        asked_before = len(self._model.requests)
         await asyncio.to_thread(start_daemon)
         async with asyncio.timeout(_TURN_SECONDS):
             while any(w.state == "working" for w in all_unfinished(self._home.sessions).values()):
                 await asyncio.sleep(0.05)
-        return snapshot(self._workspace)
+        return snapshot(self._workspace) if len(self._model.requests) > asked_before else None
 
     async def _resume(self) -> None:
         began = any(event["type"] == "turn" for event in self.shown)
